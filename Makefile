@@ -1,0 +1,38 @@
+# Builds skiff under build/. `make help` lists the targets; each file in mk/ adds an area's rules.
+
+VERSION := $(shell sed -n 's/^\#define SKF_VERSION "\(.*\)"/\1/p' include/skiff/base.h)
+SOVERSION := 0
+BUILD ?= build
+PREFIX ?= /usr/local
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+ifneq ($(filter deps,$(MAKECMDGOALS)),)
+# The rules below look for libraries as they are read, so the other goals go to a second make, after deps.
+LATER := $(filter-out deps,$(MAKECMDGOALS))
+.PHONY: deps after-deps $(LATER)
+deps:
+	@tools/install-deps
+after-deps: deps
+	@$(MAKE) $(LATER)
+$(LATER): after-deps ; @:
+else
+include mk/library.mk
+include $(filter-out mk/library.mk,$(sort $(wildcard mk/*.mk)))
+
+.PHONY: all clean help
+all: ## build the libraries, examples and benchmarks
+clean: ## remove everything that was built
+	rm -rf $(BUILD)
+help: ## list the targets
+	@{ echo 'deps: ## install the Debian packages that the build needs'; cat Makefile mk/*.mk; } | \
+		sed -n 's/^\([a-z-]*\):.* \#\# /\1\t/p' | sort | expand -t 16
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+endif

@@ -1,0 +1,85 @@
+/* Facts about element types, and conversions of single elements. */
+#ifndef SKF_CORE_DTYPE_H
+#define SKF_CORE_DTYPE_H
+
+#include "skiff/tensor.h"
+
+#include <string.h>
+
+/* Marks a function that CUDA kernels share with the CPU. */
+#ifdef __CUDACC__
+#define SKF__SHARED static inline __host__ __device__
+#else
+#define SKF__SHARED static inline __attribute__((always_inline))
+#endif
+
+SKF__SHARED size_t skf__dtype_size(skf_dtype dtype)
+{
+    if (dtype == SKF_F32 || dtype == SKF_I32)
+        return 4;
+    if (dtype == SKF_F64 || dtype == SKF_I64)
+        return 8;
+    return dtype == SKF_F16 || dtype == SKF_BF16 ? 2 : 1;
+}
+
+SKF__SHARED bool skf__is_float(skf_dtype dtype)
+{
+    return dtype >= SKF_F32 && dtype <= SKF_BF16;
+}
+
+SKF__SHARED bool skf__is_low(skf_dtype dtype)
+{
+    return dtype == SKF_F16 || dtype == SKF_BF16;
+}
+
+/* The type that kernels compute and sum in: SKF_F32, SKF_F64 or SKF_I64. */
+SKF__SHARED skf_dtype skf__compute_dtype(skf_dtype dtype)
+{
+    return dtype == SKF_F64 ? SKF_F64 : skf__is_float(dtype) ? SKF_F32 : SKF_I64;
+}
+
+SKF__SHARED uint32_t skf__float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+SKF__SHARED float skf__bits_float(uint32_t bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+SKF__SHARED float skf__from_bf16(uint16_t bits)
+{
+    return skf__bits_float((uint32_t)bits << 16);
+}
+
+/* Rounds to nearest, ties to even. */
+SKF__SHARED uint16_t skf__to_bf16(float value)
+{
+    const uint32_t bits = skf__float_bits(value);
+    return (uint16_t)((value != value ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+
+float skf__from_f16(uint16_t bits);
+uint16_t skf__to_f16(float value);
+
+/* Element `index` of host memory. Storing converts as a cast does. */
+double skf__load_double(const void *data, skf_dtype dtype, int64_t index);
+void skf__store_double(void *data, skf_dtype dtype, int64_t index, double value);
+
+/* Truncates. NaN and values out of range, which C leaves undefined, give INT64_MIN. */
+SKF__SHARED int64_t skf__to_integer(double value)
+{
+    return value > -9223372036854775808.0 && value < 9223372036854775808.0 ? (int64_t)value : INT64_MIN;
+}
+
+const char *skf__dtype_name(skf_dtype dtype);            /* "f32" */
+bool skf__check_dtype(skf_dtype dtype, const char *who); /* accepts SKF_DEFAULT_DTYPE */
+/* The smallest dtype that holds both, by PyTorch's table. SKF_DEFAULT_DTYPE yields to the other. */
+skf_dtype skf__promote(skf_dtype a, skf_dtype b);
+
+#endif

@@ -1,0 +1,66 @@
+/* The two levels under a tensor: buffers hold bytes, and storages give them an identity that can be written.
+ *
+ * Views share a storage, so they see each other's writes. Storages share a buffer until one of them is written, which
+ * is how reshapes, recipes and cached casts hold on to a value without copying it. */
+#ifndef SKF_CORE_STORAGE_H
+#define SKF_CORE_STORAGE_H
+
+#include "core/device.h"
+#include "core/error.h"
+
+typedef struct skf__buffer skf__buffer;
+
+/* How to compute a deferred buffer. fusion/ extends it. */
+typedef struct skf__recipe {
+    bool (*compute)(skf__buffer *buffer);
+    void (*release)(struct skf__recipe *recipe);
+} skf__recipe;
+
+struct skf__buffer {
+    int32_t refs;
+    bool external; /* the caller can write these bytes, so nothing shares, caches or defers on them */
+    void *data;    /* NULL while deferred */
+    size_t bytes;
+    skf__device *device;
+    void (*release)(skf__buffer *buffer); /* gives `data` back */
+    void *owner;                          /* for `release` */
+    skf__recipe *recipe;                  /* may outlast the computation, as a hint for the backward pass */
+    skf__buffer *casts[2];                /* the whole buffer in f16 and in bf16, element for element; atomic */
+};
+
+typedef struct skf__storage {
+    int32_t refs;
+    int32_t views;  /* live tensors that are views; atomic */
+    bool parameter; /* its low-precision casts are worth caching */
+    uint64_t version;
+    const char *writer; /* the call that made this version; static */
+    skf__buffer *buffer;
+} skf__storage;
+
+static inline void skf__ref(int32_t *refs)
+{
+    __atomic_fetch_add(refs, 1, __ATOMIC_RELAXED);
+}
+
+static inline bool skf__sole(const int32_t *refs)
+{
+    return __atomic_load_n(refs, __ATOMIC_ACQUIRE) == 1;
+}
+
+/* True if that was the last reference. A sole owner has nobody to race with. */
+static inline bool skf__unref(int32_t *refs)
+{
+    return skf__sole(refs) || __atomic_sub_fetch(refs, 1, __ATOMIC_ACQ_REL) == 0;
+}
+
+/* A buffer without bytes yet. */
+skf__buffer *skf__buffer_new(skf__device *device, size_t bytes);
+void skf__buffer_release(skf__buffer *buffer);
+/* Forgets the recipe and the cached casts. */
+void skf__buffer_forget(skf__buffer *buffer);
+
+/* Takes over the reference to `buffer`, even on failure. NULL passes through. */
+skf__storage *skf__storage_new(skf__buffer *buffer);
+void skf__storage_release(skf__storage *storage);
+
+#endif

@@ -1,0 +1,96 @@
+/* The tensor object behind a handle: a strided window on a storage, and a place in the graph.
+ * Functions that return a pointer return a new reference, or NULL after raising an error. */
+#ifndef SKF_CORE_TENSOR_H
+#define SKF_CORE_TENSOR_H
+
+#include "core/dtype.h"
+#include "core/shape.h"
+#include "core/storage.h"
+
+typedef struct skf__node skf__node;
+
+typedef struct skf__tensor {
+    int32_t refs;
+    skf_dtype dtype;
+    skf__storage *storage;
+    skf__device *device;
+    int64_t offset, numel; /* in elements */
+    skf_dims shape;
+    int64_t strides[SKF_MAX_RANK]; /* in elements, never negative */
+    bool row_major;                /* dense, in logical order */
+    bool is_view;
+    bool is_scalar; /* from skf_scalar(), whose exact value is `scalar` */
+    bool requires_grad;
+    bool owns_grad; /* the gradient that `node` accumulates goes with this tensor */
+    int32_t slot;   /* which of node's outputs this is */
+    uint32_t trace; /* the value that a tracer knows it as, or 0 */
+    skf__node *node;
+    double scalar;
+} skf__tensor;
+
+/* A dense tensor over `storage`, whose reference it takes over even on failure. NULL passes through. */
+skf__tensor *skf__tensor_over(skf__storage *storage, const skf_dims *shape, skf_dtype dtype, skf__order order);
+/* The same window on the same storage, with no history. */
+skf__tensor *skf__tensor_alias(const skf__tensor *t);
+/* An alias that counts as a view. Change its geometry, then call skf__tensor_update(). */
+skf__tensor *skf__tensor_view(const skf__tensor *t);
+/* Makes a view an ordinary tensor, when its base is out of everyone's reach. */
+void skf__tensor_unview(skf__tensor *t);
+/* Derives `numel` and `row_major` from the shape and strides. */
+void skf__tensor_update(skf__tensor *t);
+void skf__tensor_destroy(skf__tensor *t);
+int64_t skf__live_tensors(void);
+
+static inline skf__tensor *skf__retain(skf__tensor *t)
+{
+    skf__ref(&t->refs);
+    return t;
+}
+
+/* Accepts NULL. */
+static inline void skf__release(skf__tensor *t)
+{
+    if (t && skf__unref(&t->refs))
+        skf__tensor_destroy(t);
+}
+
+/* `SKF__OWNED skf__tensor *t = ...;` releases t when the block is left. */
+#define SKF__OWNED __attribute__((cleanup(skf__release_at)))
+static inline void skf__release_at(skf__tensor **t)
+{
+    skf__release(*t);
+}
+
+static inline bool skf__is_deferred(const skf__tensor *t)
+{
+    return t->storage->buffer->data == NULL;
+}
+
+/* Computes t if it is deferred. The dispatcher has done so for a kernel's inputs. */
+static inline bool skf__force(const skf__tensor *t)
+{
+    skf__buffer *buffer = t->storage->buffer;
+    return SKF__LIKELY(buffer->data != NULL) || buffer->recipe->compute(buffer);
+}
+
+/* The address, on t's device, of the first element of a tensor that is not deferred. NULL gives NULL. */
+static inline void *skf__data(const skf__tensor *t)
+{
+    return t ? (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype) : NULL;
+}
+
+static inline size_t skf__bytes(const skf__tensor *t)
+{
+    return (size_t)t->numel * skf__dtype_size(t->dtype);
+}
+
+/* The axes by falling stride. */
+skf__order skf__order_of(const skf__tensor *t);
+/* Whether t is dense in that order. Axes of length 1 fit anywhere. */
+bool skf__is_in_order(const skf__tensor *t, skf__order order);
+/* Whether t is dense in some order. */
+bool skf__is_dense(const skf__tensor *t);
+/* Whether both have one shape, and the same strides along every axis longer than 1. */
+bool skf__same_layout(const skf__tensor *a, const skf__tensor *b);
+
+#endif

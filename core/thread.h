@@ -1,0 +1,94 @@
+/* Everything that is per thread: modes, the pending error, counters, the random stream, scopes and pools. */
+#ifndef SKF_CORE_THREAD_H
+#define SKF_CORE_THREAD_H
+
+#include "core/device.h"
+#include "core/error.h"
+#include "skiff/modes.h"
+
+enum {
+    SKF__MODE_GRAD = 1 << 0,
+    SKF__MODE_AUTOCAST = 1 << 1,
+    SKF__MODE_AUTOTUNE = 1 << 2,
+    SKF__MODE_FUSION = 1 << 3,
+    SKF__MODE_CHECK_FINITE = 1 << 4,
+    SKF__MODE_DETERMINISTIC = 1 << 5,
+    SKF__MODE_TF32_CONV = 1 << 6,
+    SKF__MODE_TF32_MATMUL = 1 << 7,
+    SKF__MODE_TRACE = 1 << 8, /* `tracer` is set */
+};
+
+struct skf__call;
+/* Sees each op that the dispatcher has run, and may fail it. A composite is seen after its parts. */
+typedef struct skf__tracer {
+    bool (*op)(struct skf__tracer *self, const struct skf__call *call);
+    void (*host_read)(struct skf__tracer *self, const char *who); /* of a traced value */
+} skf__tracer;
+
+typedef struct {
+    uint32_t flags;
+    skf_amp_level amp_level;
+    skf_dtype amp_dtype;
+    const struct skf__amp_lists *amp_lists; /* immortal; NULL for the defaults */
+    skf__device *device;                    /* NULL for the CPU */
+    skf__tracer *tracer;
+} skf__modes;
+
+/* A place in the random stream: the Philox key, and the number of draws (whole tensors) taken so far. */
+typedef struct {
+    uint64_t seed, draw;
+} skf__random;
+
+enum { SKF__POOL_CLASSES = 16, SKF__MESSAGE_BYTES = 4096 };
+
+typedef struct skf__thread {
+    skf__modes modes; /* change them through skf__change_modes() */
+    skf_status error;
+    uint32_t id;
+    struct skf__frame *frame; /* the innermost scope */
+    struct skf__slot *free_slots;
+    int32_t free_slot_count;
+    struct {
+        void *first;
+        int32_t count;
+    } pools[SKF__POOL_CLASSES];
+    int64_t kernels, casts, relayouts;
+    uint64_t scope_serial, node_serial;
+    uint64_t failed_backwards;
+    struct skf__node *dying_nodes; /* the queue that frees a graph without recursion */
+    bool freeing_nodes;
+    skf__random random;
+    char message[SKF__MESSAGE_BYTES];
+} skf__thread;
+
+extern __thread skf__thread *skf__this_thread __attribute__((tls_model("initial-exec")));
+skf__thread *skf__thread_start(void);
+
+static inline skf__thread *skf__self(void)
+{
+    skf__thread *self = skf__this_thread;
+    return SKF__LIKELY(self != NULL) ? self : skf__thread_start();
+}
+
+static inline bool skf__mode(uint32_t flags)
+{
+    return (skf__self()->modes.flags & flags) != 0;
+}
+
+/* The modes, to be changed until the innermost scope ends. */
+skf__modes *skf__change_modes(void);
+void skf__set_mode(uint32_t flags, bool on);
+
+/* Takes the next draw of this thread's random stream. */
+static inline skf__random skf__next_draw(void)
+{
+    skf__random *random = &skf__self()->random;
+    const skf__random draw = *random;
+    random->draw++;
+    return draw;
+}
+
+/* How many forks lie between the first process and this one. Threads and GPU state do not survive a change. */
+uint32_t skf__fork_depth(void);
+
+#endif

@@ -1,0 +1,45 @@
+/* Making, copying and writing tensor data, below the dispatcher: nothing here is recorded, cast or deferred.
+ * Functions that return a tensor return a new reference with no history, or NULL after raising an error. */
+#ifndef SKF_DEVICE_DATA_H
+#define SKF_DEVICE_DATA_H
+
+#include "core/tensor.h"
+#include "device/device.h"
+
+/* Dense and uninitialized. It checks the size for overflow. */
+skf__tensor *skf__empty(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order);
+/* The same without bytes: the caller gives its buffer a recipe, or bytes. */
+skf__tensor *skf__empty_deferred(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order);
+/* A dense copy in that dtype, device and order. Counts as a cast or a relayout if it is one. */
+skf__tensor *skf__convert(const skf__tensor *t, skf_dtype dtype, skf__device *device, skf__order order);
+/* t itself, computed, if it is dense in that order, and otherwise a copy that is. */
+skf__tensor *skf__in_order(skf__tensor *t, skf__order order);
+/* t's present value, with t's strides: later writes to either do not show in the other. Copies only external bytes. */
+skf__tensor *skf__snapshot(const skf__tensor *t);
+/* A row-major window on bytes that the caller owns. `release(owner)`, if given, runs when nothing uses them any more,
+ * but not if this call fails. `bytes` covers all that the tensor's final strides can reach. */
+skf__tensor *skf__wrap(void *data, size_t bytes, const skf_dims *shape, skf_dtype dtype, skf__device *device,
+                       void (*release)(void *owner), void *owner);
+/* Makes t's bytes its own and marks them external, so that their address can be handed out. */
+bool skf__expose(skf__tensor *t);
+
+/* The write gate, which comes before every write to a tensor that someone else may have seen. It refuses while an error
+ * is pending, gives the storage bytes of its own, drops cached casts and bumps the version. Take skf__data() after it.
+ */
+bool skf__begin_write(skf__tensor *t, const char *who);
+
+/* These write `target` as it is: it is new, or has passed the gate. */
+bool skf__fill(const skf__tensor *target, double value);
+/* Broadcasts, converts, and crosses devices. The two must not overlap. */
+bool skf__copy(const skf__tensor *target, const skf__tensor *source);
+bool skf__write_host(const skf__tensor *target, const void *row_major);
+
+/* Copies t out in logical order and its own dtype. Waits for the device. */
+bool skf__read_host(const skf__tensor *t, void *row_major);
+
+/* Runs one formula (device/formulas.h) over inputs that broadcast to `out`. They may have any dtypes and strides, and
+ * may be skf_scalar()s. It computes in skf__compute_dtype(dtype). `parameters` is NULL or the formula's p and q. */
+bool skf__map(int32_t formula, skf_dtype dtype, const skf__tensor *out, const skf__tensor *const *inputs,
+              const double *parameters);
+
+#endif

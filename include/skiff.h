@@ -1,0 +1,13 @@
+/** @file
+ * skiff, an eager-mode autograd tensor framework: include this one header. */
+#ifndef SKIFF_H
+#define SKIFF_H
+
+#include "skiff/autograd.h"
+#include "skiff/base.h"
+#include "skiff/elementwise.h"
+#include "skiff/modes.h"
+#include "skiff/tensor.h"
+#include "skiff/views.h"
+
+#endif

@@ -1,0 +1,62 @@
+# libskiff, shared and static. V=1 shows commands, WERROR=1 makes warnings errors, SANITIZE=address,undefined sanitizes.
+
+CFLAGS ?= -O2 -g1
+Q := $(if $(V),,@)
+say = $(if $(V),,@printf '  %-5s %s\n' $(1) $(2))
+
+PACKAGES := openblas libuv zlib jansson libjpeg libpng
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
+LIBRARY_CFLAGS := $(PUBLIC_CFLAGS) -I. -I$(BUILD)/generated -fPIC -fvisibility=hidden -fno-semantic-interposition \
+	-fno-math-errno -fno-trapping-math -fopenmp $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+LIBRARY_LIBS := -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
+
+# Files in device/cpu/simd/ are compiled once for each instruction set.
+ISAS := baseline
+ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
+ISAS += avx2 avx512
+LIBRARY_LIBS += -lsleefgnuabi
+endif
+LIBRARY_LIBS += -lm
+ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
+ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
+SIMD_CFLAGS := $(if $(SANITIZE),,-O3) -ffp-contract=fast
+
+FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train onnx onnx/export onnx/import
+SOURCES := $(wildcard $(FOLDERS:%=%/*.c))
+SIMD_SOURCES := $(wildcard device/cpu/simd/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
+
+SHARED := $(BUILD)/lib/libskiff.so
+STATIC := $(BUILD)/lib/libskiff.a
+all: $(SHARED) $(STATIC)
+
+$(BUILD)/obj/%.o: %.c
+	$(call say,CC,$<)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+define simd_rule
+$$(BUILD)/obj/%.$(1).o: %.c
+	$$(call say,CC,"$$< ($(1))")
+	@mkdir -p $$(@D)
+	$$(Q)$$(CC) $$(LIBRARY_CFLAGS) $$(CPPFLAGS) $$(CFLAGS) $$(SIMD_CFLAGS) $$(ISA_FLAGS_$(1)) -DSKF__FOR_$(1) \
+		-MMD -MP -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS),$(eval $(call simd_rule,$(isa))))
+
+# nodelete: threads that used the library run its destructors when they exit.
+$(SHARED).$(VERSION): $(OBJECTS)
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared -Wl,-soname,libskiff.so.$(SOVERSION) -Wl,-Bsymbolic-functions,-z,nodelete,--as-needed \
+		$(if $(SANITIZE),,-z defs) $(SANITIZER) $(LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
+
+$(SHARED): $(SHARED).$(VERSION)
+	$(Q)ln -sf $(<F) $@.$(SOVERSION) && ln -sf $(<F) $@
+
+$(STATIC): $(OBJECTS)
+	$(call say,AR,$@)
+	@mkdir -p $(@D)
+	$(Q)rm -f $@ && $(AR) qcs $@ $^
