@@ -6,7 +6,10 @@
 #include "skiff/autograd.h"
 #include "skiff/base.h"
 #include "skiff/elementwise.h"
+#include "skiff/init.h"
+#include "skiff/models.h"
 #include "skiff/modes.h"
+#include "skiff/module.h"
 #include "skiff/tensor.h"
 #include "skiff/views.h"
 

@@ -1,0 +1,79 @@
+/* The inside of a module, and the walks that optimizers, checkpoints and exporters make over a tree. */
+#ifndef SKF_NN_MODULE_H
+#define SKF_NN_MODULE_H
+
+#include "core/handle.h"
+#include "skiff/module.h"
+
+/* One of a module's own parameters or buffers. */
+typedef struct {
+    char *name;
+    skf__tensor *tensor; /* dense; the same object under each of its names, and across moves */
+    skf_tensor handle;   /* borrowed, and holds the reference */
+    bool is_buffer;
+    bool is_counter; /* num_batches_tracked: stays on the host, where counting takes no kernel; a file may lack it */
+} skf__member;
+
+struct skf_module {
+    skf_tensor (*forward)(skf_module *self, skf_tensor x);
+    void *state;
+    void (*destroy)(void *state);
+    /* Whether a file's entry, named relative to this module, is a leftover that loading should pass over. */
+    bool (*ignores)(const char *dotted_name);
+    const char *kind; /* static, or `own_kind` */
+    char *own_kind;
+    char *name; /* NULL for a root */
+    skf_module *parent;
+    skf_module **children;
+    size_t child_count, child_capacity;
+    skf__member *members;
+    size_t member_count, member_capacity;
+    bool training;
+    bool keeps_f32;  /* under O2 */
+    bool incomplete; /* something could not be added to it */
+};
+
+typedef struct {
+    char *name;          /* dotted */
+    skf__tensor *tensor; /* the list holds a reference */
+    skf_tensor handle;   /* borrowed from `owner` */
+    skf_module *owner;
+    size_t first; /* the index of the first entry with this tensor: its own, unless it is tied to an earlier one */
+    bool is_buffer, is_counter;
+} skf__named_tensor;
+
+typedef struct {
+    skf__named_tensor *items;
+    size_t count, capacity;
+} skf__tensor_list;
+
+/* Fills a zeroed list in state-dict order: a module's parameters, its buffers, then its children. Checks m for NULL.
+ * On failure the list is empty. */
+bool skf__list_tensors(skf_module *m, const char *who, skf__tensor_list *list);
+void skf__tensor_list_free(skf__tensor_list *list);
+/* `SKF__LISTED skf__tensor_list list = {0};` is freed when the block is left. */
+#define SKF__LISTED __attribute__((cleanup(skf__tensor_list_free)))
+
+/* Whether loading should pass over an entry that the tree lacks, such as the masks in GPT-2's published weights. */
+bool skf__module_ignores(skf_module *m, const char *dotted_name);
+
+/* The descendant named by the first `length` bytes of a dotted name, or NULL with no error raised. */
+skf_module *skf__find_module(skf_module *m, const char *dotted_name, size_t length);
+/* The member with this dotted name, or NULL with no error raised. Valid until its module gains another. */
+skf__member *skf__find_member(skf_module *m, const char *dotted_name);
+/* Writes m's dotted name below its root, cut to fit, and returns `text`. */
+const char *skf__module_path(const skf_module *m, char *text, size_t size);
+
+/* Sees each module that this thread runs. `leave` is given the output, which may be poison. */
+typedef struct skf__module_observer {
+    void (*enter)(struct skf__module_observer *self, skf_module *m);
+    void (*leave)(struct skf__module_observer *self, skf_module *m, skf_tensor output);
+} skf__module_observer;
+/* Sets this thread's observer, or none, and returns the one before. */
+skf__module_observer *skf__observe_modules(skf__module_observer *observer);
+
+/* Every way to run a module lies between these two, which open and end its scope. */
+skf_scope skf__enter_module(skf_module *m);
+skf_tensor skf__leave_module(skf_module *m, skf_scope scope, skf_tensor output);
+
+#endif
