@@ -5,8 +5,10 @@
 
 #include "skiff/autograd.h"
 #include "skiff/base.h"
+#include "skiff/conv.h"
 #include "skiff/elementwise.h"
 #include "skiff/init.h"
+#include "skiff/matmul.h"
 #include "skiff/models.h"
 #include "skiff/modes.h"
 #include "skiff/module.h"

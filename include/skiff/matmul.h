@@ -1,0 +1,36 @@
+/** @file
+ * Matrix products, and the ops that are made of them. */
+#ifndef SKIFF_MATMUL_H
+#define SKIFF_MATMUL_H
+
+#include "tensor.h"
+
+SKF_BEGIN_DECLS
+
+/** The product of a [..., rows, depth] and b [..., depth, columns], whose leading axes broadcast. A vector counts as a
+ * row on the left or a column on the right, and the result lacks that axis. Both have one dtype, which is not SKF_BOOL;
+ * integers wrap around. */
+skf_tensor skf_matmul(skf_tensor a, skf_tensor b);
+/** x [..., in] times the transpose of weight [out, in], plus bias [out], which may be SKF_NONE. */
+skf_tensor skf_linear(skf_tensor x, skf_tensor weight, skf_tensor bias);
+
+/** Options of skf_attention_with(). */
+typedef struct {
+    SKF__HEADER;
+    /** Broadcasts to [..., queries, keys]. SKF_BOOL is true where a query may attend to a key; q's dtype is added to
+     * the scores. */
+    skf_tensor mask;
+    double dropout; /**< the probability of dropping each weight, in 0..1; leave it zero for evaluation */
+    double scale;   /**< of the scores: 1 / sqrt(width) */
+    bool causal;    /**< query i attends to keys 0..i only; it combines with a mask */
+} skf_attention_options;
+/** Scaled dot-product attention, softmax(scale * q k^T + mask) v, for q [..., queries, width], k [..., keys, width] and
+ * v [..., keys, value_width], whose leading axes broadcast. A query that may attend to no key gives zeros. Memory is
+ * linear in the lengths, unless the backward pass creates a graph or the mask requires a gradient. The result's heads
+ * (axis -3) lie side by side in memory, so a transpose and a reshape join them without a copy. */
+skf_tensor skf_attention_with(skf_tensor q, skf_tensor k, skf_tensor v, const skf_attention_options *options);
+#define skf_attention(...) SKF__CALL3(skf_attention_with, skf_attention_options, __VA_ARGS__, )
+
+SKF_END_DECLS
+
+#endif
