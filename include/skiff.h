@@ -6,13 +6,16 @@
 #include "skiff/autograd.h"
 #include "skiff/base.h"
 #include "skiff/conv.h"
+#include "skiff/data.h"
 #include "skiff/elementwise.h"
+#include "skiff/files.h"
 #include "skiff/init.h"
 #include "skiff/matmul.h"
 #include "skiff/models.h"
 #include "skiff/modes.h"
 #include "skiff/module.h"
 #include "skiff/tensor.h"
+#include "skiff/transforms.h"
 #include "skiff/views.h"
 
 #endif

@@ -1,0 +1,21 @@
+/* A loader's position, for checkpoints. */
+#ifndef SKF_DATA_LOADER_H
+#define SKF_DATA_LOADER_H
+
+#include "skiff/data.h"
+
+/* It is the same on every rank, and means the same for any batch size and number of ranks. */
+typedef struct {
+    uint64_t seed;
+    int64_t epoch;
+    int64_t consumed; /* samples of this epoch's order that have been handed out, over all ranks */
+    int64_t length;   /* of the dataset, without which the order is another one */
+} skf__loader_position;
+
+skf__loader_position skf__loader_get_position(const skf_loader *loader);
+/* Raises an error unless the position fits this loader. Changes nothing. */
+bool skf__loader_check_position(const skf_loader *loader, const skf__loader_position *position, const char *who);
+/* Moves to a position that passed the check, and forgets the batches made ahead. Cannot fail. */
+void skf__loader_set_position(skf_loader *loader, const skf__loader_position *position);
+
+#endif

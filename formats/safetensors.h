@@ -1,0 +1,48 @@
+/* Reading and writing safetensors files. */
+#ifndef SKF_FORMATS_SAFETENSORS_H
+#define SKF_FORMATS_SAFETENSORS_H
+
+#include "formats/input_file.h"
+
+enum { SKF__SAFETENSORS_MAX_HEADER = 16 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1 << 16 };
+
+typedef struct {
+    const char *name;
+    skf_dims shape;
+    skf_dtype dtype; /* as it will be read; SKF_DEFAULT_DTYPE for one, such as F8_E4M3, that reading refuses */
+    const char *stored_name;
+    skf__stored_type stored;
+    int64_t offset, bytes; /* in the file */
+} skf__stored_tensor;
+
+/* An open file whose header is in memory. It and its strings last until it is closed. */
+typedef struct {
+    skf__stored_tensor *tensors; /* sorted by name */
+    size_t count;
+    skf__input_file input;
+    struct json_t *header;
+} skf__safetensors;
+
+/* Checks the whole header against the file's size, so that only I/O and memory can fail later. A pickle file gets a
+ * message that says how to convert it. `who` is borrowed. NULL after an error. */
+skf__safetensors *skf__safetensors_open(const char *path, const char *who);
+void skf__safetensors_close(skf__safetensors *file); /* accepts NULL */
+/* These two give NULL, and no error, for what the file does not have. */
+const skf__stored_tensor *skf__safetensors_find(const skf__safetensors *file, const char *name);
+const char *skf__safetensors_metadata(const skf__safetensors *file, const char *key);
+/* One tensor, new, row-major and on the CPU; skf__convert() takes it further. NULL after an error. */
+skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stored_tensor *stored);
+
+typedef struct {
+    const char *name;
+    const skf__tensor *tensor; /* of any layout and device */
+} skf__safetensors_entry;
+typedef struct {
+    const char *key, *value;
+} skf__metadata;
+
+/* Replaces the file atomically, copying at most one tensor at a time. Names are unique and all text is UTF-8. */
+bool skf__safetensors_write(const char *path, const skf__safetensors_entry *entries, size_t count,
+                            const skf__metadata *metadata, size_t metadata_count, const char *who);
+
+#endif

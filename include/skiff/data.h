@@ -1,0 +1,144 @@
+/** @file
+ * Datasets, and the loader that turns one into batches on worker threads. Shapes are those of a batch of N samples. */
+#ifndef SKIFF_DATA_H
+#define SKIFF_DATA_H
+
+#include "tensor.h"
+
+SKF_BEGIN_DECLS
+
+/** Numbered samples of up to eight fields: x, y and six extras. */
+typedef struct skf_dataset skf_dataset;
+
+/** MNIST-style IDX files, plain or gzip. x: f32 [N, 1, H, W] in 0..1; y: i64 [N], or none if `labels` is NULL. */
+skf_dataset *skf_dataset_idx(const char *images, const char *labels);
+/** One subfolder of JPEG and PNG images per class, numbered in the order of their names. x: f32 [N, 3, H, W] in 0..1;
+ * y: i64 [N]. Unless a transform sets H and W, images that share one size of up to 1024 pixels a side keep it, and
+ * others are scaled and cropped to 224 x 224. */
+skf_dataset *skf_dataset_folder(const char *root);
+/** A list of image files, read as in skf_dataset_folder(). With NULL `labels` there is no y. */
+skf_dataset *skf_dataset_images(const char *const *paths, const int64_t *labels, size_t count);
+
+/** Options of skf_dataset_cifar_with(). */
+typedef struct {
+    SKF__HEADER;
+    bool test;   /**< a folder's test set, not its training set */
+    bool coarse; /**< CIFAR-100's 20 superclasses */
+} skf_cifar_options;
+/** The binary version of CIFAR-10 or CIFAR-100: its folder, or one file. x: f32 [N, 3, 32, 32] in 0..1; y: i64 [N]. */
+skf_dataset *skf_dataset_cifar_with(const char *path, const skf_cifar_options *options);
+#define skf_dataset_cifar(...) SKF__CALL1(skf_dataset_cifar_with, skf_cifar_options, __VA_ARGS__, )
+
+/** Options of skf_dataset_tensors_with(). */
+typedef struct {
+    SKF__HEADER;
+    skf_tensor extra[6]; /**< further fields */
+} skf_tensors_options;
+/** The rows of tensors whose first axes agree, with their dtypes and their present values. y may be SKF_NONE. */
+skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_tensors_options *options);
+#define skf_dataset_tensors(...) SKF__CALL2(skf_dataset_tensors_with, skf_tensors_options, __VA_ARGS__, )
+/** The rows of `.npy` files, as skf_npy_read() gives them. `y` may be NULL. */
+skf_dataset *skf_dataset_npy(const char *x, const char *y);
+
+/** Options of skf_dataset_tokens_with(). */
+typedef struct {
+    SKF__HEADER;
+    int64_t stride;       /**< tokens from one sample's start to the next one's; the context */
+    int64_t header_bytes; /**< to skip at the start of the file */
+    int32_t token_bytes;  /**< 2; also 1, for plain text, or 4 */
+} skf_tokens_options;
+/** Windows on a memory-mapped file of unsigned little-endian tokens, which must not shrink while it is in use.
+ * x: i64 [N, context]; y: the same, one token later. */
+skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_tokens_options *options);
+#define skf_dataset_tokens(...) SKF__CALL2(skf_dataset_tokens_with, skf_tokens_options, __VA_ARGS__, )
+
+/** One sample for a callback to fill. The pointers are row-major host memory, or NULL for an absent field. */
+typedef struct {
+    int64_t index;
+    uint64_t seed; /**< for the callback's own randomness: fixed by the loader's seed, the epoch and the index */
+    void *x, *y, *extra[6];
+} skf_sample;
+/** The shape of one sample's field, without the batch axis, and its dtype. A field with neither is absent. */
+typedef struct {
+    skf_dims shape;
+    skf_dtype dtype; /**< SKF_F32 */
+} skf_field;
+/** Options of skf_dataset_callback_with(). */
+typedef struct {
+    SKF__HEADER;
+    skf_field x, y, extra[6];
+    void *user;                  /**< passed to the callbacks */
+    void (*release)(void *user); /**< called once, when the samples are no longer needed or creation fails */
+} skf_callback_options;
+/** `count` samples that `fetch` makes, on several threads at once. It may call skiff, in a scope of its own. A status
+ * other than SKF_OK, or an error that it leaves pending, becomes the loader's. */
+skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(void *user, const skf_sample *sample),
+                                       const skf_callback_options *options);
+#define skf_dataset_callback(...) SKF__CALL2(skf_dataset_callback_with, skf_callback_options, __VA_ARGS__, )
+
+/** Moves a random `fraction` of the samples, rounded to the nearest count, into a new dataset, which starts with the
+ * same transforms. The choice depends on the seed and the length alone. */
+skf_dataset *skf_dataset_split(skf_dataset *dataset, double fraction, uint64_t seed);
+/** The number of samples. */
+int64_t skf_dataset_length(const skf_dataset *dataset);
+/** The number of named classes, or else one more than the largest label, or 0 if the labels are not known. */
+int64_t skf_dataset_classes(const skf_dataset *dataset);
+/** A class's folder or CIFAR name, or else its number as text. Valid for the dataset's life. */
+const char *skf_dataset_class_name(const skf_dataset *dataset, int64_t label);
+/** Frees a dataset that no loader owns. Accepts NULL. */
+void skf_dataset_free(skf_dataset *dataset);
+
+/** Makes batches ahead of their use. They depend on the seed and the epoch, never on the number of workers. */
+typedef struct skf_loader skf_loader;
+/** Borrowed until the loader's next call. Data that anything still refers to is never overwritten. */
+typedef struct {
+    skf_tensor x, y, extra[6];
+} skf_batch;
+
+/** As `workers`: make each batch on the calling thread, when it is asked for. */
+#define SKF_NO_WORKERS (-1)
+/** Options of skf_loader_new_with(). */
+typedef struct {
+    SKF__HEADER;
+    int64_t batch_size; /**< 1; on each rank */
+    bool shuffle;       /**< a new order in every epoch */
+    bool drop_last;     /**< leave out an epoch's last batch if it is short */
+    uint64_t seed;      /**< of the order and the augmentation: the thread's last skf_seed(), or 0 on several ranks */
+    double mixup;       /**< alpha of the Beta distribution that blends pairs of samples; y becomes f32 [N, classes] */
+    double cutmix;      /**< the same for pasting a box; with both, each batch gets one of the two */
+    int64_t classes;    /**< for those two; skf_dataset_classes() */
+    int32_t workers;    /**< threads: one for small samples in memory, and otherwise one per core, up to 32 */
+    int32_t prefetch;   /**< batches made ahead; 3 */
+    /** This process's share of each batch of `batch_size * world_size` samples. Every rank gets the same number of
+     * batches. With `shuffle`, a short last batch repeats up to `world_size - 1` samples, so that shares are equal.
+     * Without it every sample comes exactly once, and a last share can be empty. */
+    int32_t rank, world_size;
+    bool skip_broken; /**< leave a damaged or unreadable sample out of its batch, with one warning */
+} skf_loader_options;
+/** A loader that owns the dataset, even if this call fails. It belongs to the process that made it. */
+skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *options);
+#define skf_loader_new(...) SKF__CALL1(skf_loader_new_with, skf_loader_options, __VA_ARGS__, )
+/** The next batch, on the thread's device. False at an epoch's end (the next call starts the next epoch) and while an
+ * error is pending. A batch that failed is tried again after SKF_ENOMEM, and passed over after any other error. */
+bool skf_loader_next(skf_loader *loader, skf_batch *batch);
+/** Abandons this epoch, if it has begun. Without it, a loop left early resumes. */
+void skf_loader_reset(skf_loader *loader);
+/** Stops the workers and frees the dataset. Accepts NULL. */
+void skf_loader_free(skf_loader *loader);
+
+/** This rank's batches in a whole epoch. */
+int64_t skf_loader_batches(const skf_loader *loader);
+/** The samples in a whole epoch, over all ranks. */
+int64_t skf_loader_samples(const skf_loader *loader);
+/** The epochs that have ended, counting those of a loaded checkpoint. */
+int64_t skf_loader_epoch(const skf_loader *loader);
+/** The batches that this epoch has given so far. */
+int64_t skf_loader_step(const skf_loader *loader);
+/** How many different samples `skip_broken` has left out. */
+int64_t skf_loader_skipped(const skf_loader *loader);
+/** The loader's dataset, borrowed. */
+const skf_dataset *skf_loader_dataset(const skf_loader *loader);
+
+SKF_END_DECLS
+
+#endif
