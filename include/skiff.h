@@ -14,6 +14,8 @@
 #include "skiff/models.h"
 #include "skiff/modes.h"
 #include "skiff/module.h"
+#include "skiff/norm.h"
+#include "skiff/pool.h"
 #include "skiff/tensor.h"
 #include "skiff/transforms.h"
 #include "skiff/views.h"

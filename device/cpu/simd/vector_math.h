@@ -1,4 +1,4 @@
-/* f32 maths that the compiler can vectorize: include it before device/formulas.h.
+/* f32 maths that the compiler can vectorize.
  * exp and tanh, which activations and softmax live on, are inline so that they fuse into their loops. The rest are
  * SLEEF's, through the vector ABI. */
 #ifndef SKF_DEVICE_CPU_SIMD_VECTOR_MATH_H
@@ -42,8 +42,5 @@ SKF__SHARED float skf__tanhf(float x)
     const float far = 1.0F - 2.0F / (skf__expf(2.0F * magnitude) + 1.0F);
     return magnitude < 0.4F ? x + x * s * series : copysignf(far, x);
 }
-
-#define SKF__EXPF skf__expf
-#define SKF__TANHF skf__tanhf
 
 #endif
