@@ -33,6 +33,7 @@
     X(layer_norm)             \
     X(layer_norm_backward)    \
     X(grad_norm)              \
+    X(loss_scale)             \
     X(optimizer)
 
 #define SKF__DECLARE_ARGS(name) typedef struct skf__##name##_args skf__##name##_args;

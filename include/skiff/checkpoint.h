@@ -1,0 +1,56 @@
+/** @file
+ * Weights and whole training states in safetensors files, and published weights. */
+#ifndef SKIFF_CHECKPOINT_H
+#define SKIFF_CHECKPOINT_H
+
+#include "data.h"
+#include "ema.h"
+#include "scaler.h"
+
+SKF_BEGIN_DECLS
+
+/** A number of the program's own that a checkpoint holds, such as the epoch or the best accuracy. */
+typedef struct {
+    const char *name;
+    double *value;
+} skf_checkpoint_value;
+
+/** What to save or load besides the module. An optimizer brings its schedule, and an optimizer or a loader brings the
+ * thread's random state. Loading takes the parts that are asked for, and needs each to be in the file. */
+typedef struct {
+    SKF__HEADER;
+    skf_optimizer *optimizer;
+    skf_loader *loader;
+    skf_optimizer *const *optimizers; /**< more of them, after `optimizer` */
+    size_t optimizer_count;
+    skf_scaler *scaler;
+    skf_ema *ema;
+    const skf_checkpoint_value *values;
+    size_t value_count;
+    /** Loading: comma-separated `old=new` prefixes, of which the first that fits renames a tensor of the file. Either
+     * side may be empty. */
+    const char *rename;
+    /** Loading: comma-separated dotted names of tensors or modules to leave alone, in the module and (after renaming)
+     * in the file. `*` matches any text. */
+    const char *skip;
+    /** Loading: take the module's tensors that fit, and list the rest in a warning. If none fits it is still an error.
+     */
+    bool partial;
+} skf_checkpoint_options;
+
+/** Writes a safetensors file with PyTorch's state-dict names. The file at `path` is at every moment either the old one
+ * or the whole new one. */
+skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
+/** Loads all or nothing, converting to the module's dtypes and devices. The error lists the names that are missing or
+ * unexpected (SKF_EFORMAT) and mis-shaped (SKF_ESHAPE, if there are no others). */
+skf_status skf_load_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
+/** skf_load_with() on published weights. `source` is a file, a folder with model.safetensors, or else a Hugging Face
+ * name, "owner/model" or "owner/model@revision", which is downloaded once into a cache. */
+skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf_checkpoint_options *options);
+#define skf_save(...) SKF__CALL2(skf_save_with, skf_checkpoint_options, __VA_ARGS__, )
+#define skf_load(...) SKF__CALL2(skf_load_with, skf_checkpoint_options, __VA_ARGS__, )
+#define skf_load_pretrained(...) SKF__CALL2(skf_load_pretrained_with, skf_checkpoint_options, __VA_ARGS__, )
+
+SKF_END_DECLS
+
+#endif
