@@ -52,6 +52,7 @@ typedef struct skf__backend {
     bool (*synchronize)(skf__device *device);
     /* Whether arithmetic in this low-precision dtype is faster than in f32. */
     bool (*accelerates)(skf__device *device, skf_dtype dtype);
+    const struct skf__queue *queue; /* device/queue.h; NULL for the CPU */
 
 #define SKF__DECLARE_KERNEL(name) bool (*name)(skf__device *, const skf__##name##_args *);
     SKF__KERNELS(SKF__DECLARE_KERNEL)
