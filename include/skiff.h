@@ -14,6 +14,7 @@
 #include "skiff/files.h"
 #include "skiff/index.h"
 #include "skiff/init.h"
+#include "skiff/layers.h"
 #include "skiff/loss.h"
 #include "skiff/matmul.h"
 #include "skiff/models.h"
