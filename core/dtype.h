@@ -81,5 +81,13 @@ const char *skf__dtype_name(skf_dtype dtype);            /* "f32" */
 bool skf__check_dtype(skf_dtype dtype, const char *who); /* accepts SKF_DEFAULT_DTYPE */
 /* The smallest dtype that holds both, by PyTorch's table. SKF_DEFAULT_DTYPE yields to the other. */
 skf_dtype skf__promote(skf_dtype a, skf_dtype b);
+/* The dtype when skf_scalar(value) meets an operand of `dtype`, or none for SKF_DEFAULT_DTYPE. */
+skf_dtype skf__promote_scalar(skf_dtype dtype, double value);
+
+/* No dtype, bool, integers and floats, in rising order. */
+static inline int skf__dtype_kind(skf_dtype dtype)
+{
+    return dtype == SKF_DEFAULT_DTYPE ? 0 : dtype == SKF_BOOL ? 1 : skf__is_float(dtype) ? 3 : 2;
+}
 
 #endif

@@ -20,6 +20,9 @@ static inline bool skf__false(void)
 /* Prints "skiff: who: text" to stderr. Not an error. */
 void skf__warn(const char *who, const char *format, ...) SKF__PRINTF(2);
 
+/* An environment variable that is off if it is "0", and otherwise on if it is set. */
+bool skf__switch(const char *variable, bool fallback);
+
 /* The status that a public call returns. */
 static inline skf_status skf__status(bool ok)
 {

@@ -18,6 +18,10 @@ skf_tensor skf__handle(skf__tensor *t);
 /* The same, but owned by the library: skf_drop() refuses it, and only skf__end_borrow() ends it. */
 skf_tensor skf__borrowed_handle(skf__tensor *t);
 void skf__end_borrow(skf_tensor t); /* accepts none and poison */
+/* Points a borrowed handle at another tensor, taking over the reference. */
+void skf__rebind(skf_tensor borrowed, skf__tensor *t);
+/* For a thread that exits: ends all its scopes, the outermost too. */
+void skf__release_handles(void);
 /* Ends `scope` and returns a new handle to `result` in the scope outside it. None and poison pass through. */
 skf_tensor skf__scope_return(skf_scope scope, skf_tensor result);
 

@@ -28,6 +28,12 @@ typedef struct skf__tensor {
     double scalar;
 } skf__tensor;
 
+/* Slots that autograd/ fills before it makes its first node. */
+typedef struct {
+    void (*drop_history)(skf__tensor *t);
+} skf__graph_slots;
+extern skf__graph_slots skf__graph;
+
 /* A dense tensor over `storage`, whose reference it takes over even on failure. NULL passes through. */
 skf__tensor *skf__tensor_over(skf__storage *storage, const skf_dims *shape, skf_dtype dtype, skf__order order);
 /* The same window on the same storage, with no history. */
@@ -90,6 +96,13 @@ skf__order skf__order_of(const skf__tensor *t);
 bool skf__is_in_order(const skf__tensor *t, skf__order order);
 /* Whether t is dense in some order. */
 bool skf__is_dense(const skf__tensor *t);
+/* Whether t is dense and covers all of its buffer. */
+static inline bool skf__is_whole(const skf__tensor *t)
+{
+    return skf__bytes(t) == t->storage->buffer->bytes && skf__is_dense(t);
+}
+/* Whether two of t's elements could lie at one address. */
+bool skf__overlaps_itself(const skf__tensor *t);
 /* Whether both have one shape, and the same strides along every axis longer than 1. */
 bool skf__same_layout(const skf__tensor *a, const skf__tensor *b);
 

@@ -39,13 +39,23 @@ typedef struct {
     uint64_t seed, draw;
 } skf__random;
 
-enum { SKF__POOL_CLASSES = 16, SKF__MESSAGE_BYTES = 4096 };
+/* An open scope. */
+typedef struct skf__frame {
+    struct skf__frame *outer;
+    struct skf__slot *handles; /* newest first */
+    uint64_t id;
+    bool modes_changed;
+    skf__modes modes; /* to restore, if they changed */
+} skf__frame;
+
+enum { SKF__POOL_CLASSES = 20, SKF__MESSAGE_BYTES = 4096 };
 
 typedef struct skf__thread {
     skf__modes modes; /* change them through skf__change_modes() */
     skf_status error;
     uint32_t id;
-    struct skf__frame *frame; /* the innermost scope */
+    skf__frame *frame; /* the innermost scope */
+    skf__frame outermost;
     struct skf__slot *free_slots;
     int32_t free_slot_count;
     struct {
@@ -57,6 +67,8 @@ typedef struct skf__thread {
     uint64_t failed_backwards;
     struct skf__node *dying_nodes; /* the queue that frees a graph without recursion */
     bool freeing_nodes;
+    bool quiet;  /* a worker, whose errors someone else reports: no handler runs */
+    bool serial; /* a worker, whose kernels start no threads */
     skf__random random;
     char message[SKF__MESSAGE_BYTES];
 } skf__thread;

@@ -28,6 +28,9 @@ bool skf__expose(skf__tensor *t);
  */
 bool skf__begin_write(skf__tensor *t, const char *who);
 
+/* The gate and a write of `value`, which has target's shape, dtype and device, in one: shares its bytes if it can. */
+bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who);
+
 /* These write `target` as it is: it is new, or has passed the gate. */
 bool skf__fill(const skf__tensor *target, double value);
 /* Broadcasts, converts, and crosses devices. The two must not overlap. */

@@ -1,0 +1,130 @@
+/* The sticky error, its handler, and the check of options structs. */
+#include "core/error.h"
+
+#include "core/thread.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void print_error(skf_status status, const char *message, void *user)
+{
+    (void)status, (void)user;
+    fprintf(stderr, "skiff: %s\n", message);
+}
+
+typedef struct {
+    void (*run)(skf_status status, const char *message, void *user);
+    void *user;
+} error_handler;
+
+static error_handler installed = {print_error, NULL};
+static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+
+const char *skf_version(void)
+{
+    return SKF_VERSION;
+}
+
+skf_status skf_error(void)
+{
+    return skf__self()->error;
+}
+
+const char *skf_error_message(void)
+{
+    return skf__self()->message;
+}
+
+void skf_error_clear(void)
+{
+    skf__thread *self = skf__self();
+    self->error = SKF_OK;
+    self->message[0] = '\0';
+}
+
+void skf_on_error(void (*handler)(skf_status status, const char *message, void *user), void *user)
+{
+    pthread_mutex_lock(&handler_lock);
+    installed = (error_handler){handler, user};
+    pthread_mutex_unlock(&handler_lock);
+}
+
+void skf__raise(skf_status status, const char *who, const char *format, ...)
+{
+    skf__thread *self = skf__self();
+    if (self->error != SKF_OK)
+        return;
+    char message[SKF__MESSAGE_BYTES]; /* an argument may be the last message */
+    const int length = snprintf(message, sizeof message, "%.200s: ", who);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + length, sizeof message - (size_t)length, format, arguments);
+    va_end(arguments);
+    memcpy(self->message, message, strlen(message) + 1);
+    self->error = status;
+    if (self->quiet)
+        return;
+
+    pthread_mutex_lock(&handler_lock);
+    const error_handler handler = installed;
+    pthread_mutex_unlock(&handler_lock);
+    if (handler.run)
+        handler.run(status, message, handler.user);
+    if (skf__switch("SKIFF_ABORT", false))
+        abort();
+}
+
+void skf__warn(const char *who, const char *format, ...)
+{
+    char text[SKF__MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "skiff: %s: %s\n", who, text);
+}
+
+bool skf__switch(const char *variable, bool fallback)
+{
+    const char *value = getenv(variable);
+    return value && *value ? strcmp(value, "0") != 0 : fallback;
+}
+
+typedef struct {
+    SKF__HEADER;
+} options_header;
+
+/* The caller's struct_size, or 0 after an error. */
+static size_t checked_size(const void *options, size_t size, size_t oldest_size, const char *who)
+{
+    options_header header;
+    memcpy(&header, options, sizeof header);
+    if (header.struct_size == size || header.struct_size == oldest_size)
+        return header.struct_size;
+    skf__raise(SKF_EINVAL, who, "the options' struct_size is %u, not %zu; give every option by name, as .name = value",
+               header.struct_size, size);
+    return 0;
+}
+
+const void *skf__read_options(const void *options, size_t size, const char *who)
+{
+    static const max_align_t zeros[32];
+    return !options ? zeros : checked_size(options, size, size, who) ? options : NULL;
+}
+
+bool skf__copy_options(void *copy, size_t size, const void *options, size_t oldest_size, const char *who)
+{
+    memset(copy, 0, size);
+    if (options) {
+        const size_t given = checked_size(options, size, oldest_size, who);
+        if (!given)
+            return false;
+        memcpy(copy, options, given);
+    }
+    const options_header header = {.struct_size = (uint32_t)size};
+    memcpy(copy, &header, sizeof header);
+    return true;
+}

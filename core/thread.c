@@ -1,0 +1,112 @@
+/* The life of a thread's state, and the calls that set its modes. */
+#include "core/thread.h"
+
+#include "core/handle.h"
+#include "core/pool.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+__thread skf__thread *skf__this_thread __attribute__((tls_model("initial-exec")));
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static uint32_t last_id, fork_depth;
+/* Stands in for a state that could not be allocated, so that the thread can still be told. */
+static skf__thread starved;
+
+static void thread_exit(void *state)
+{
+    skf__release_handles();
+    skf__pool_drain();
+    skf__this_thread = NULL;
+    free(state);
+}
+
+static void after_fork(void)
+{
+    fork_depth++;
+}
+
+static void start_process(void)
+{
+    pthread_key_create(&exit_key, thread_exit);
+    pthread_atfork(NULL, NULL, after_fork);
+}
+
+skf__thread *skf__thread_start(void)
+{
+    pthread_once(&once, start_process);
+    /* Not the replaceable allocator, whose failures this state has to record. */
+    skf__thread *state = calloc(1, sizeof *state), *self = state ? state : &starved;
+    self->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
+    self->frame = &self->outermost;
+    self->modes.flags = SKF__MODE_GRAD | SKF__MODE_AUTOTUNE | SKF__MODE_TF32_CONV |
+                        (skf__switch("SKIFF_FUSION", true) ? SKF__MODE_FUSION : 0);
+    self->modes.amp_level = SKF_AMP_O0;
+    skf__this_thread = self;
+    if (state)
+        pthread_setspecific(exit_key, state);
+    else
+        skf__raise(SKF_ENOMEM, "allocate", "out of host memory for a new thread");
+    return self;
+}
+
+uint32_t skf__fork_depth(void)
+{
+    pthread_once(&once, start_process);
+    return fork_depth;
+}
+
+skf__modes *skf__change_modes(void)
+{
+    skf__thread *self = skf__self();
+    if (!self->frame->modes_changed) {
+        self->frame->modes = self->modes;
+        self->frame->modes_changed = true;
+    }
+    return &self->modes;
+}
+
+void skf__set_mode(uint32_t flags, bool on)
+{
+    const uint32_t now = skf__self()->modes.flags, wanted = on ? now | flags : now & ~flags;
+    if (wanted != now)
+        skf__change_modes()->flags = wanted;
+}
+
+void skf_set_grad(bool on)
+{
+    skf__set_mode(SKF__MODE_GRAD, on);
+}
+
+void skf_set_layout_autotune(bool on)
+{
+    skf__set_mode(SKF__MODE_AUTOTUNE, on);
+}
+
+void skf_set_fusion(bool on)
+{
+    skf__set_mode(SKF__MODE_FUSION, on && skf__switch("SKIFF_FUSION", true));
+}
+
+void skf_set_check_finite(bool on)
+{
+    skf__set_mode(SKF__MODE_CHECK_FINITE, on);
+}
+
+void skf_set_deterministic(bool on)
+{
+    skf__set_mode(SKF__MODE_DETERMINISTIC, on);
+}
+
+void skf_set_tf32(bool convolutions, bool matmul)
+{
+    skf__set_mode(SKF__MODE_TF32_CONV, convolutions);
+    skf__set_mode(SKF__MODE_TF32_MATMUL, matmul);
+}
+
+void skf_seed(uint64_t seed)
+{
+    skf__self()->random = (skf__random){.seed = seed};
+}

@@ -1,0 +1,264 @@
+/* The caching allocator: best fit within large segments, with splitting and merging.
+ * Its records are kept apart from the memory, which the host may not be able to read. */
+#include "device/allocator.h"
+
+#include "core/pool.h"
+#include "device/backend.h"
+
+#include <pthread.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define GUARD(device, data, bytes) ((device)->is_host ? ASAN_POISON_MEMORY_REGION(data, bytes) : (void)0)
+#define UNGUARD(device, data, bytes) ((device)->is_host ? ASAN_UNPOISON_MEMORY_REGION(data, bytes) : (void)0)
+enum { GUARD_BYTES = 64 };
+#else
+#define GUARD(device, data, bytes) ((void)0)
+#define UNGUARD(device, data, bytes) ((void)0)
+enum { GUARD_BYTES = 0 };
+#endif
+
+/* Small blocks have segments of their own, so that a long-lived one does not pin a large segment. */
+enum { GRAIN = 256, SMALL_BLOCK = 1 << 20, SMALL_SEGMENT = 4 << 20, LARGE_SEGMENT = 128 << 20, BINS = 64 };
+/* Idle segments go back to the system once the cache holds this much more than twice the most it has had in use. */
+#define SLACK ((size_t)512 << 20)
+
+typedef struct skf__block {
+    char *data;
+    size_t bytes;
+    bool used, small;
+    skf__device *device;
+    struct skf__block *left, *right; /* its neighbours in the segment */
+    struct skf__block *next, **link; /* in its bin, while it is free */
+} block;
+
+typedef struct skf__cache {
+    block *bins[2][BINS]; /* by `small`, and by the size's highest bit */
+    size_t reserved, used, most_used;
+} cache;
+
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+static void lock_caches(void)
+{
+    pthread_mutex_lock(&cache_lock);
+}
+
+static void unlock_caches(void)
+{
+    pthread_mutex_unlock(&cache_lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(lock_caches, unlock_caches, unlock_caches);
+}
+
+static size_t round_up(size_t bytes, size_t multiple)
+{
+    return (bytes + multiple - 1) / multiple * multiple;
+}
+
+static int bin_of(size_t bytes)
+{
+    return 63 - __builtin_clzll(bytes);
+}
+
+static void add_free(cache *c, block *b)
+{
+    b->used = false;
+    b->link = &c->bins[b->small][bin_of(b->bytes)];
+    b->next = *b->link;
+    if (b->next)
+        b->next->link = &b->next;
+    *b->link = b;
+}
+
+static void remove_free(block *b)
+{
+    *b->link = b->next;
+    if (b->next)
+        b->next->link = b->link;
+}
+
+/* The lower address wins a tie, so that a repeated step finds the same places. */
+static block *best_fit(const cache *c, size_t bytes, bool small)
+{
+    block *best = NULL;
+    for (int bin = bin_of(bytes); bin < BINS && !best; bin++)
+        for (block *b = c->bins[small][bin]; b; b = b->next)
+            if (b->bytes >= bytes &&
+                (!best || b->bytes < best->bytes || (b->bytes == best->bytes && b->data < best->data)))
+                best = b;
+    return best;
+}
+
+static void release_idle_segments(skf__device *device)
+{
+    cache *c = device->cache;
+    for (int i = 0; c && i < 2 * BINS; i++) {
+        for (block *b = c->bins[i / BINS][i % BINS], *next; b; b = next) {
+            next = b->next;
+            if (b->left || b->right)
+                continue;
+            remove_free(b);
+            c->reserved -= b->bytes;
+            UNGUARD(device, b->data, b->bytes);
+            device->backend->unreserve(device, b->data);
+            skf__free(b);
+        }
+    }
+}
+
+static block *new_segment(skf__device *device, size_t bytes, bool small)
+{
+    cache *c = device->cache;
+    if (c->reserved > 2 * c->most_used + SLACK)
+        release_idle_segments(device);
+    size_t size = small ? SMALL_SEGMENT : bytes < LARGE_SEGMENT ? LARGE_SEGMENT : round_up(bytes, SMALL_SEGMENT);
+    block *b = skf__try_malloc(sizeof *b);
+    char *data = b ? device->backend->reserve(device, size) : NULL;
+    if (b && !data) {
+        release_idle_segments(device);
+        size = bytes;
+        data = device->backend->reserve(device, size);
+    }
+    if (!data) {
+        skf__free(b);
+        return NULL;
+    }
+    GUARD(device, data, size);
+    *b = (block){.data = data, .bytes = size, .small = small, .device = device};
+    c->reserved += size;
+    add_free(c, b);
+    return b;
+}
+
+/* Frees what lies past the first `bytes`. */
+static bool split(cache *c, block *b, size_t bytes)
+{
+    if (b->bytes == bytes)
+        return true;
+    block *rest = skf__try_malloc(sizeof *rest);
+    if (!rest)
+        return false;
+    *rest = (block){b->data + bytes, b->bytes - bytes, .small = b->small, b->device, .left = b, .right = b->right};
+    if (rest->right)
+        rest->right->left = rest;
+    b->right = rest;
+    b->bytes = bytes;
+    add_free(c, rest);
+    return true;
+}
+
+static block *take_block(skf__device *device, size_t bytes)
+{
+    if (!device->cache) {
+        device->cache = skf__try_malloc(sizeof(cache));
+        if (!device->cache)
+            return NULL;
+        memset(device->cache, 0, sizeof(cache));
+    }
+    cache *c = device->cache;
+    const bool small = bytes < SMALL_BLOCK;
+    block *b = best_fit(c, bytes, small);
+    if (!b)
+        b = new_segment(device, bytes, small);
+    if (!b)
+        return NULL;
+    remove_free(b);
+    if (!split(c, b, bytes)) {
+        add_free(c, b);
+        return NULL;
+    }
+    b->used = true;
+    c->used += bytes;
+    if (c->used > c->most_used)
+        c->most_used = c->used;
+    return b;
+}
+
+skf__memory skf__allocate(skf__device *device, size_t bytes)
+{
+    pthread_once(&once, watch_forks);
+    lock_caches();
+    block *b = bytes < PTRDIFF_MAX ? take_block(device, round_up(bytes + GUARD_BYTES + !bytes, GRAIN)) : NULL;
+    const size_t used = device->cache ? device->cache->used : 0;
+    unlock_caches();
+    if (!b) {
+        skf__raise(SKF_ENOMEM, "allocate", "out of memory on %s for %zu bytes, with %zu MiB in use", device->name,
+                   bytes, used >> 20);
+        return (skf__memory){0};
+    }
+    UNGUARD(device, b->data, bytes);
+    return (skf__memory){b->data, b};
+}
+
+static void absorb_right(block *b)
+{
+    block *right = b->right;
+    b->bytes += right->bytes;
+    b->right = right->right;
+    if (b->right)
+        b->right->left = b;
+    skf__free(right);
+}
+
+void skf__deallocate(skf__memory *memory)
+{
+    block *b = memory->block;
+    if (!b)
+        return;
+    *memory = (skf__memory){0};
+    GUARD(b->device, b->data, b->bytes);
+    lock_caches();
+    cache *c = b->device->cache;
+    c->used -= b->bytes;
+    if (b->right && !b->right->used) {
+        remove_free(b->right);
+        absorb_right(b);
+    }
+    if (b->left && !b->left->used) {
+        b = b->left;
+        remove_free(b);
+        absorb_right(b);
+    }
+    add_free(c, b);
+    unlock_caches();
+}
+
+void skf__trim_cache(skf__device *device)
+{
+    lock_caches();
+    release_idle_segments(device);
+    unlock_caches();
+}
+
+static void release_data(skf__buffer *buffer)
+{
+    __atomic_fetch_sub(&buffer->device->live_bytes, (int64_t)buffer->bytes, __ATOMIC_RELAXED);
+    if (buffer->owner)
+        skf__deallocate(&(skf__memory){buffer->data, buffer->owner});
+    else
+        skf__pool_give(buffer->data, buffer->bytes + !buffer->bytes);
+}
+
+bool skf__buffer_allocate(skf__buffer *buffer)
+{
+    skf__device *device = buffer->device;
+    const skf__memory memory = device->is_host && buffer->bytes <= SKF__POOL_LARGEST
+                                   ? (skf__memory){skf__pool_take(buffer->bytes + !buffer->bytes), NULL}
+                                   : skf__allocate(device, buffer->bytes);
+    if (!memory.data)
+        return false;
+    buffer->data = memory.data;
+    buffer->owner = memory.block;
+    buffer->release = release_data;
+    const int64_t live = __atomic_add_fetch(&device->live_bytes, (int64_t)buffer->bytes, __ATOMIC_RELAXED);
+    int64_t peak = __atomic_load_n(&device->peak_bytes, __ATOMIC_RELAXED);
+    while (live > peak &&
+           !__atomic_compare_exchange_n(&device->peak_bytes, &peak, live, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        continue;
+    return true;
+}

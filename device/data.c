@@ -1,0 +1,248 @@
+/* Making, copying and writing tensor data. */
+#include "device/data.h"
+
+#include "core/memory.h"
+#include "device/allocator.h"
+#include "device/kernels/map.h"
+
+skf__tensor *skf__empty_deferred(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order)
+{
+    int64_t bound = sizeof(double);
+    size_t bytes = skf__dtype_size(dtype);
+    for (int32_t i = 0; i < shape->rank; i++) {
+        if (shape->dim[i] < 0 || __builtin_mul_overflow(bound, skf__max(shape->dim[i], 1), &bound)) {
+            skf__check_shape(shape, "allocate");
+            return NULL;
+        }
+        bytes *= (size_t)shape->dim[i];
+    }
+    return skf__tensor_over(skf__storage_new(skf__buffer_new(device, bytes)), shape, dtype, order);
+}
+
+/* Returns t if `ok`, and otherwise releases it. */
+static skf__tensor *kept_if(bool ok, skf__tensor *t)
+{
+    if (!ok)
+        skf__release(t);
+    return ok ? t : NULL;
+}
+
+skf__tensor *skf__empty(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order)
+{
+    skf__tensor *t = skf__empty_deferred(shape, dtype, device, order);
+    return kept_if(t && skf__buffer_allocate(t->storage->buffer), t);
+}
+
+static skf__tensor *dense_copy(const skf__tensor *t, skf_dtype dtype, skf__device *device, skf__order order)
+{
+    skf__tensor *copy = skf__empty(&t->shape, dtype, device, order);
+    return kept_if(copy && skf__copy(copy, t), copy);
+}
+
+skf__tensor *skf__convert(const skf__tensor *t, skf_dtype dtype, skf__device *device, skf__order order)
+{
+    skf__tensor *copy = dense_copy(t, dtype, device, order);
+    if (copy) {
+        skf__self()->casts += dtype != t->dtype && !t->is_scalar;
+        skf__self()->relayouts += !skf__is_in_order(copy, skf__order_of(t));
+    }
+    return copy;
+}
+
+skf__tensor *skf__in_order(skf__tensor *t, skf__order order)
+{
+    if (!skf__is_in_order(t, order))
+        return skf__convert(t, t->dtype, t->device, order);
+    return skf__force(t) ? skf__retain(t) : NULL;
+}
+
+skf__tensor *skf__snapshot(const skf__tensor *t)
+{
+    skf__buffer *buffer = t->storage->buffer;
+    if (buffer->external)
+        return dense_copy(t, t->dtype, t->device, skf__order_of(t));
+    skf__ref(&buffer->refs);
+    skf__storage *storage = skf__storage_new(buffer);
+    skf__tensor *copy = storage ? skf__tensor_alias(t) : NULL;
+    if (!copy) {
+        skf__storage_release(storage);
+        return NULL;
+    }
+    storage->parameter = t->storage->parameter;
+    skf__storage_release(copy->storage);
+    copy->storage = storage;
+    return copy;
+}
+
+typedef struct {
+    void (*release)(void *owner);
+    void *owner;
+} lender;
+
+static void return_to_lender(skf__buffer *buffer)
+{
+    lender *from = buffer->owner;
+    from->release(from->owner);
+    skf__free(from);
+}
+
+skf__tensor *skf__wrap(void *data, size_t bytes, const skf_dims *shape, skf_dtype dtype, skf__device *device,
+                       void (*release)(void *owner), void *owner)
+{
+    static max_align_t nothing; /* an empty tensor needs an address, or it would look deferred */
+    skf__tensor *t = skf__empty_deferred(shape, dtype, device, skf__row_major());
+    lender *from = t && release ? skf__malloc(sizeof *from) : NULL;
+    if (!t || (release && !from))
+        return kept_if(false, t);
+    skf__buffer *buffer = t->storage->buffer;
+    buffer->data = data ? data : &nothing;
+    buffer->bytes = bytes;
+    buffer->external = true;
+    if (from) {
+        *from = (lender){release, owner};
+        buffer->owner = from;
+        buffer->release = return_to_lender;
+    }
+    return t;
+}
+
+/* The whole of a buffer as a tensor of bytes, without references, for the length of one call. */
+#define AS_BYTES(whole)                                                  \
+    (&(const skf__tensor){.dtype = SKF_U8,                               \
+                          .storage = &(skf__storage){.buffer = (whole)}, \
+                          .device = (whole)->device,                     \
+                          .numel = (int64_t)(whole)->bytes,              \
+                          .shape = {{(int64_t)(whole)->bytes}, 1},       \
+                          .strides = {1},                                \
+                          .row_major = true})
+
+/* Gives t's storage computed bytes that no other storage, recipe or cache refers to. */
+static bool own_bytes(skf__tensor *t)
+{
+    if (!skf__force(t))
+        return false;
+    skf__buffer *shared = t->storage->buffer;
+    if (skf__sole(&shared->refs)) {
+        skf__buffer_forget(shared);
+        return true;
+    }
+    skf__buffer *copy = skf__buffer_new(shared->device, shared->bytes);
+    if (!copy || !skf__buffer_allocate(copy) || !skf__copy(AS_BYTES(copy), AS_BYTES(shared))) {
+        skf__buffer_release(copy);
+        return false;
+    }
+    t->storage->buffer = copy;
+    skf__buffer_release(shared);
+    return true;
+}
+
+bool skf__expose(skf__tensor *t)
+{
+    if (!own_bytes(t))
+        return false;
+    t->storage->buffer->external = true;
+    t->is_scalar = false;
+    return true;
+}
+
+static void note_write(skf__tensor *t, const char *who)
+{
+    t->storage->version++;
+    t->storage->writer = who;
+    t->is_scalar = false;
+}
+
+bool skf__begin_write(skf__tensor *t, const char *who)
+{
+    if (skf_error() != SKF_OK || !own_bytes(t))
+        return false;
+    note_write(t, who);
+    return true;
+}
+
+bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who)
+{
+    skf__buffer *old = target->storage->buffer, *replacement = value->storage->buffer;
+    if (old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
+        !skf__same_layout(target, value))
+        return skf__begin_write(target, who) && skf__copy(target, value);
+    if (skf_error() != SKF_OK || !skf__force(value))
+        return false;
+    skf__ref(&replacement->refs);
+    target->storage->buffer = replacement;
+    skf__buffer_release(old);
+    note_write(target, who);
+    return true;
+}
+
+/* Moves the bytes of two tensors that have one dense layout and dtype, of which at least one is on the host. */
+static bool transfer(const skf__tensor *target, const skf__tensor *source)
+{
+    if (source->device->is_host)
+        return target->device->backend->upload(target->device, skf__data(target), skf__data(source),
+                                               skf__bytes(source));
+    return source->device->backend->download(source->device, skf__data(target), skf__data(source), skf__bytes(source));
+}
+
+static bool copy_across(const skf__tensor *target, const skf__tensor *source)
+{
+    if (!skf__is_dense(source) || (!source->device->is_host && !target->device->is_host)) {
+        skf__device *via = skf__is_dense(source) ? skf__cpu() : source->device;
+        SKF__OWNED skf__tensor *staged = dense_copy(source, source->dtype, via, skf__order_of(source));
+        return staged && copy_across(target, staged);
+    }
+    if (target->dtype == source->dtype && skf__same_layout(target, source))
+        return transfer(target, source);
+    SKF__OWNED skf__tensor *arrived = skf__empty(&source->shape, source->dtype, target->device, skf__order_of(source));
+    return arrived && transfer(arrived, source) && skf__copy(target, arrived);
+}
+
+bool skf__copy(const skf__tensor *target, const skf__tensor *source)
+{
+    if (target->numel == 0)
+        return true;
+    if (source->is_scalar)
+        return skf__fill(target, source->scalar);
+    if (target->device != source->device)
+        return skf__force(source) && copy_across(target, source);
+    /* The source's own compute type holds it exactly, so that a value is rounded once. */
+    return skf__map(SKF__FORMULA_COPY, source->dtype, target, (const skf__tensor *[SKF__MAP_INPUTS]){source}, NULL);
+}
+
+/* The caller's memory as a row-major tensor like t. */
+static skf__tensor *host_window(const skf__tensor *t, void *row_major)
+{
+    return skf__wrap(row_major, skf__bytes(t), &t->shape, t->dtype, skf__cpu(), NULL, NULL);
+}
+
+static bool is_aligned(const void *address, skf_dtype dtype)
+{
+    return (uintptr_t)address % skf__dtype_size(dtype) == 0;
+}
+
+bool skf__write_host(const skf__tensor *target, const void *row_major)
+{
+    skf__device *device = target->device;
+    if (target->row_major)
+        return target->numel == 0 || device->backend->upload(device, skf__data(target), row_major, skf__bytes(target));
+    if (device->is_host && is_aligned(row_major, target->dtype)) {
+        SKF__OWNED skf__tensor *window = host_window(target, (void *)row_major);
+        return window && skf__copy(target, window);
+    }
+    SKF__OWNED skf__tensor *staged = skf__empty(&target->shape, target->dtype, device, skf__row_major());
+    return staged && skf__write_host(staged, row_major) && skf__copy(target, staged);
+}
+
+bool skf__read_host(const skf__tensor *t, void *row_major)
+{
+    skf__device *device = t->device;
+    if (t->row_major)
+        return t->numel == 0 ||
+               (skf__force(t) && device->backend->download(device, row_major, skf__data(t), skf__bytes(t)));
+    if (device->is_host && is_aligned(row_major, t->dtype)) {
+        SKF__OWNED skf__tensor *window = host_window(t, row_major);
+        return window && skf__copy(window, t);
+    }
+    SKF__OWNED skf__tensor *staged = dense_copy(t, t->dtype, device, skf__row_major());
+    return staged && skf__read_host(staged, row_major);
+}
