@@ -56,6 +56,7 @@ struct skf__backward {
     const skf_tensor *grads; /* one per output; SKF_NONE where none arrived */
     const bool *wanted;      /* one per input */
     bool create_graph;       /* the rule's ops are recorded, so each must have a gradient of its own */
+    struct skf__engine *engine;
 };
 
 static inline bool skf__wants(const skf__backward *pass, int32_t input)
@@ -88,6 +89,8 @@ void skf__node_release(skf__node *node); /* accepts NULL */
 void skf__share_history(skf__tensor *t, const skf__tensor *source);
 /* Takes a tensor out of the graph. */
 void skf__drop_history(skf__tensor *t);
+/* Sets the shape, dtype, order and device of a port. */
+void skf__describe_port(skf__port *port, const skf__tensor *t);
 /* A node with one port that describes t, and no inputs. */
 skf__node *skf__leaf_node(const skf__tensor *t);
 

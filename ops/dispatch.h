@@ -16,6 +16,9 @@ skf_tensor skf__apply(const skf__op *op, const skf_tensor *inputs, int32_t input
 #define SKF__APPLY(op, attrs, ...) \
     skf__apply(op, (const skf_tensor[]){__VA_ARGS__}, (int32_t)SKF__COUNT(((skf_tensor[]){__VA_ARGS__})), attrs)
 
+/* Runs an elementwise op with input 0 as its output, unrecorded and uncast. ops/in_place.c decides when it may. */
+bool skf__dispatch_in_place(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs);
+
 /* For `infer`: describes an output. Returns true. */
 static inline bool skf__set_output(skf__call *call, int32_t output, const skf_dims *shape, skf_dtype dtype)
 {
@@ -34,6 +37,9 @@ static inline bool skf__set_order(skf__call *call, int32_t output, skf__order or
 
 /* For `infer`: SKF_EDTYPE unless the input, called `what` in the message, is absent or floating-point. */
 bool skf__check_float(const skf__call *call, int32_t input, const char *what);
+
+/* Whether an in-place op's result fits its target. */
+bool skf__check_fits(const skf__tensor *target, const skf_dims *shape, skf_dtype dtype, const char *who);
 
 /* Reads the options of a call that makes a tensor, with `fallback` as the default dtype. */
 typedef struct {

@@ -10,7 +10,9 @@
     X(arithmetic)           \
     X(compare)              \
     X(convert)              \
+    X(in_place)             \
     X(maths)                \
+    X(reshape)              \
     X(view)
 
 #define SKF__DECLARE_FAMILY(family) extern const skf__op *const skf__ops_##family[];

@@ -1,0 +1,338 @@
+/* Runs the nodes of a plan, latest first, as their gradients become whole. */
+#include "autograd/engine.h"
+
+#include "autograd/plan.h"
+#include "core/handle.h"
+#include "core/pool.h"
+#include "device/data.h"
+#include "device/formulas.h"
+
+typedef struct skf__engine {
+    const skf__backward_request *request;
+    skf__plan plan;
+    skf__tensor **sums; /* for each port, the gradient so far */
+    uint32_t *ready;    /* a heap of visits by their nodes' serials */
+    size_t ready_count;
+    const skf__visit *running;
+    /* For the running node: */
+    skf_tensor *grads, *input_grads;
+    skf__tensor **sent;
+    bool *wanted;
+} engine;
+
+static bool runs_before(const engine *e, uint32_t a, uint32_t b)
+{
+    return e->plan.visits[a].node->serial > e->plan.visits[b].node->serial;
+}
+
+static void push_ready(engine *e, uint32_t visit)
+{
+    size_t at = e->ready_count++;
+    for (; at > 0 && runs_before(e, visit, e->ready[(at - 1) / 2]); at = (at - 1) / 2)
+        e->ready[at] = e->ready[(at - 1) / 2];
+    e->ready[at] = visit;
+}
+
+static uint32_t pop_ready(engine *e)
+{
+    const uint32_t first = e->ready[0], last = e->ready[--e->ready_count];
+    size_t at = 0;
+    for (size_t child = 1; child < e->ready_count; at = child, child = 2 * at + 1) {
+        child += child + 1 < e->ready_count && runs_before(e, e->ready[child + 1], e->ready[child]);
+        if (!runs_before(e, e->ready[child], last))
+            break;
+        e->ready[at] = e->ready[child];
+    }
+    e->ready[at] = last;
+    return first;
+}
+
+static skf__tensor *new_reference(const engine *e, skf_tensor t)
+{
+    skf__tensor *tensor = skf__resolve(t, e->request->who);
+    return tensor ? skf__retain(tensor) : NULL;
+}
+
+/* The gradient as the port wants it, or NULL after an error. */
+static skf__tensor *conformed(const engine *e, skf_tensor grad, const skf__port *port, const char *source)
+{
+    skf__tensor *t = skf__resolve(grad, e->request->who);
+    if (!t)
+        return NULL;
+    if (t->dtype == port->dtype && t->device == port->device && !t->is_scalar &&
+        skf__same_dims(&t->shape, &port->shape))
+        return skf__retain(t);
+    skf_dims joint = port->shape;
+    if (skf__broadcast(&joint, &t->shape) && skf__same_dims(&joint, &t->shape))
+        return new_reference(e, e->request->ops->conform(grad, port));
+    skf__raise(SKF_ESHAPE, e->request->who, "%s gave a gradient of shape %s for a tensor of shape %s", source,
+               SKF__DIMS_TEXT(&t->shape), SKF__DIMS_TEXT(&port->shape));
+    return NULL;
+}
+
+/* Whether nothing else can see t's bytes. */
+static bool is_private(const skf__tensor *t)
+{
+    const skf__buffer *buffer = t->storage->buffer;
+    return skf__sole(&t->refs) && skf__sole(&t->storage->refs) && skf__sole(&buffer->refs) && !buffer->external &&
+           buffer->data && !t->requires_grad && skf__is_dense(t);
+}
+
+static bool add_in_place(skf__tensor *sum, const skf__tensor *term)
+{
+    return skf__begin_write(sum, "backward") &&
+           skf__map(SKF__FORMULA_ADD, sum->dtype, sum, (const skf__tensor *[]){sum, term, NULL}, NULL);
+}
+
+static skf__tensor *sum_of(const engine *e, skf__tensor *a, skf__tensor *b)
+{
+    SKF_SCOPED;
+    return new_reference(e, e->request->ops->add(skf__handle(skf__retain(a)), skf__handle(skf__retain(b))));
+}
+
+/* Adds a gradient, whose reference it takes over, to what has reached one of a node's ports. */
+static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const skf__node *node)
+{
+    if (!*sum) {
+        *sum = grad;
+        return true;
+    }
+    SKF__OWNED skf__tensor *term = grad;
+    /* Before an activation the sum goes to the dispatcher, which can fuse it with that activation's gradient. */
+    const bool fuses = node->op && node->op->fusion == SKF__FUSE_ACTIVATION && skf__mode(SKF__MODE_FUSION);
+    if (!e->request->create_graph && !fuses) {
+        if (!is_private(*sum) && is_private(term)) {
+            term = *sum;
+            *sum = grad;
+        }
+        if (is_private(*sum))
+            return add_in_place(*sum, term);
+    }
+    SKF__OWNED skf__tensor *old = *sum;
+    *sum = sum_of(e, old, term);
+    return *sum != NULL;
+}
+
+/* A computed copy, in the port's order, that a caller can keep and write. */
+static skf__tensor *kept_copy(const engine *e, const skf__tensor *grad, const skf__port *port)
+{
+    if (!skf__force(grad))
+        return NULL;
+    skf__tensor *copy = skf__is_in_order(grad, port->order) && skf__is_whole(grad)
+                            ? skf__snapshot(grad)
+                            : skf__convert(grad, grad->dtype, grad->device, port->order);
+    if (copy && e->request->create_graph)
+        skf__share_history(copy, grad);
+    return copy;
+}
+
+static bool accumulate(const engine *e, skf__port *port, skf__tensor *grad)
+{
+    if (port->grad && !e->request->create_graph && !port->grad->requires_grad)
+        return add_in_place(port->grad, grad);
+    SKF__OWNED skf__tensor *total = port->grad ? sum_of(e, port->grad, grad) : skf__retain(grad);
+    skf__tensor *copy = total ? kept_copy(e, total, port) : NULL;
+    if (copy) {
+        skf__release(port->grad);
+        port->grad = copy;
+    }
+    return copy != NULL;
+}
+
+/* The list is walked afresh for each hook, since a hook may add or remove hooks. */
+static bool run_hooks(const engine *e, const skf__port *port, skf__tensor **sum)
+{
+    size_t position = 0;
+    for (const skf__hook *hook = port->hooks; hook;) {
+        SKF_SCOPED;
+        const skf__hook current = *hook;
+        /* Other edges may carry the same tensor, so the hook gets one that it is free to write. */
+        SKF__OWNED skf__tensor *grad = skf__overlaps_itself(*sum) ? kept_copy(e, *sum, port) : skf__snapshot(*sum);
+        if (grad && !grad->node)
+            skf__share_history(grad, *sum);
+        const skf_tensor result = grad ? current.run(skf__handle(skf__retain(grad)), current.user) : SKF__POISON;
+        if (skf_error() != SKF_OK)
+            return false;
+        skf__release(*sum);
+        *sum = skf_is_none(result) ? skf__retain(grad) : conformed(e, result, port, "a hook");
+        if (!*sum)
+            return false;
+        hook = port->hooks;
+        for (size_t i = 0; hook && i < position; i++)
+            hook = hook->next;
+        if (hook && hook->run == current.run && hook->user == current.user) {
+            hook = hook->next;
+            position++;
+        }
+    }
+    return true;
+}
+
+static bool keep(const engine *e, skf__node *node, int32_t slot, skf__tensor *grad)
+{
+    const skf__backward_request *request = e->request;
+    skf__port *port = &node->ports[slot];
+    if (!request->inputs)
+        return !port->accumulates || accumulate(e, port, grad);
+    for (size_t i = 0; i < request->input_count; i++) {
+        if (request->inputs[i].node == node && request->inputs[i].slot == slot) {
+            request->results[i] = kept_copy(e, grad, port);
+            if (!request->results[i])
+                return false;
+        }
+    }
+    return true;
+}
+
+static skf__tensor **sum_at(const engine *e, const skf__visit *visit, int32_t input)
+{
+    const skf__visit *target = &e->plan.visits[e->plan.targets[visit->first_edge + (uint32_t)input]];
+    return &e->sums[target->first_port + (uint32_t)visit->node->edges[input].slot];
+}
+
+skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input)
+{
+    skf__tensor **sum = sum_at(pass->engine, pass->engine->running, input), *partial = *sum;
+    *sum = NULL;
+    return partial ? skf__handle(partial) : SKF_NONE;
+}
+
+/* Fills `sent`. The rule's scope ends first, so that a gradient that nothing else holds can be added to in place. */
+static bool run_rule(engine *e, const skf__visit *visit)
+{
+    SKF_SCOPED;
+    skf__node *node = visit->node;
+    if (node->spent) /* by a pass that a hook or a rule has run */
+        return skf__fail(SKF_EGRAD, e->request->who, "a nested backward pass has freed what %s saved", node->op->name);
+    for (int32_t slot = 0; slot < node->output_count; slot++) {
+        skf__tensor **sum = &e->sums[visit->first_port + (uint32_t)slot];
+        e->grads[slot] = *sum ? skf__handle(*sum) : SKF_NONE;
+        *sum = NULL;
+    }
+    for (int32_t i = 0; i < node->input_count; i++)
+        e->input_grads[i] = SKF_NONE;
+    e->running = visit;
+    const skf__backward pass = {node, e->grads, e->wanted, e->request->create_graph, e};
+    node->op->backward(&pass, e->grads[0], e->input_grads);
+    for (int32_t i = 0; i < node->input_count && skf_error() == SKF_OK; i++)
+        if (e->wanted[i] && !skf_is_none(e->input_grads[i]))
+            e->sent[i] = conformed(e, e->input_grads[i], skf__input_port(&pass, i), node->op->name);
+    return skf_error() == SKF_OK;
+}
+
+static bool run_visit(engine *e, const skf__visit *visit)
+{
+    skf__node *node = visit->node;
+    bool reached = false;
+    for (int32_t slot = 0; slot < node->output_count; slot++) {
+        const uint32_t port = visit->first_port + (uint32_t)slot;
+        if (!e->sums[port])
+            continue;
+        reached = true;
+        if (!run_hooks(e, &node->ports[slot], &e->sums[port]) ||
+            (e->plan.kept[port] && !keep(e, node, slot, e->sums[port])))
+            return false;
+        if (!visit->runs) {
+            skf__release(e->sums[port]);
+            e->sums[port] = NULL;
+        }
+    }
+    if (!visit->runs)
+        return true;
+    for (int32_t i = 0; i < node->input_count; i++) {
+        e->wanted[i] = skf__plan_wants(&e->plan, visit, i);
+        e->sent[i] = NULL;
+    }
+    bool ok = !reached || run_rule(e, visit);
+    if (ok && !e->request->retain_graph)
+        skf__node_spend(node);
+    for (int32_t i = 0; i < node->input_count; i++) {
+        if (!e->wanted[i])
+            continue;
+        if (!ok)
+            skf__release(e->sent[i]);
+        else if (e->sent[i])
+            ok = deliver(e, sum_at(e, visit, i), e->sent[i], node->edges[i].node);
+        const uint32_t target = e->plan.targets[visit->first_edge + (uint32_t)i];
+        if (--e->plan.visits[target].waiting == 0)
+            push_ready(e, target);
+    }
+    return ok;
+}
+
+static bool run_plan(engine *e)
+{
+    const skf__backward_request *request = e->request;
+    for (size_t i = 0; i < request->root_count; i++) {
+        const skf__edge root = request->roots[i];
+        const skf__visit *visit = &e->plan.visits[skf__plan_find(&e->plan, root.node)];
+        skf__tensor *seed = conformed(e, request->seeds[i], &root.node->ports[root.slot], "the caller");
+        if (!seed || !deliver(e, &e->sums[visit->first_port + (uint32_t)root.slot], seed, root.node))
+            return false;
+    }
+    for (size_t i = 0; i < request->root_count; i++) {
+        const uint32_t root = skf__plan_find(&e->plan, request->roots[i].node);
+        if (e->plan.visits[root].waiting == 0) {
+            e->plan.visits[root].waiting = SKF__NO_VISIT; /* queued once, even if it is listed twice */
+            push_ready(e, root);
+        }
+    }
+    while (e->ready_count > 0)
+        if (!run_visit(e, &e->plan.visits[pop_ready(e)]))
+            return false;
+    return true;
+}
+
+/* Refuses a spent graph before any gradient is written, and runs the rest with its arrays in one block. */
+static bool check_and_run(engine *e)
+{
+    size_t widest = 1;
+    for (size_t i = 0; i < e->plan.count; i++) {
+        const skf__node *node = e->plan.visits[i].node;
+        widest = (size_t)skf__max((int64_t)widest, skf__max(node->input_count, node->output_count));
+        if (node->spent && e->plan.visits[i].runs)
+            return skf__fail(SKF_EGRAD, e->request->who,
+                             "an earlier backward pass has freed what %s saved; give that pass .retain_graph = true "
+                             "to go through the graph a second time",
+                             node->op->name);
+    }
+    const size_t ports = e->plan.port_count;
+    const size_t bytes = (ports + widest) * sizeof(skf__tensor *) + 2 * widest * sizeof(skf_tensor) +
+                         e->plan.count * sizeof(uint32_t) + widest * sizeof(bool);
+    e->sums = skf__pool_take(bytes);
+    if (!e->sums)
+        return false;
+    memset(e->sums, 0, ports * sizeof(skf__tensor *));
+    e->sent = e->sums + ports;
+    e->grads = (skf_tensor *)(e->sent + widest);
+    e->input_grads = e->grads + widest;
+    e->ready = (uint32_t *)(e->input_grads + widest);
+    e->wanted = (bool *)(e->ready + e->plan.count);
+    const bool ok = run_plan(e);
+    for (size_t i = 0; i < ports; i++)
+        skf__release(e->sums[i]);
+    skf__pool_give(e->sums, bytes);
+    return ok;
+}
+
+bool skf__run_backward(const skf__backward_request *request)
+{
+    SKF_SCOPED;
+    skf__set_mode(SKF__MODE_AUTOCAST, false);
+    skf__set_mode(SKF__MODE_GRAD, request->create_graph);
+    /* A hook may drop the caller's last handle to a root. */
+    for (size_t i = 0; i < request->root_count; i++)
+        skf__ref(&request->roots[i].node->refs);
+    engine e = {.request = request};
+    const bool ok =
+        skf_error() == SKF_OK &&
+        skf__plan_make(&e.plan, request->roots, request->root_count, request->inputs, request->input_count) &&
+        check_and_run(&e);
+    for (size_t i = 0; !ok && !request->inputs && i < e.plan.count; i++)
+        if (!e.plan.visits[i].node->op)
+            e.plan.visits[i].node->ports[0].tainted = true;
+    skf__plan_free(&e.plan);
+    for (size_t i = 0; i < request->root_count; i++)
+        skf__node_release(request->roots[i].node);
+    return ok;
+}

@@ -1,0 +1,33 @@
+/* The backward engine. */
+#ifndef SKF_AUTOGRAD_ENGINE_H
+#define SKF_AUTOGRAD_ENGINE_H
+
+#include "autograd/node.h"
+
+/* The ops that the engine needs from the folder above it. */
+typedef struct {
+    skf_tensor (*add)(skf_tensor a, skf_tensor b);
+    /* Sums a gradient down to the port's shape, and gives it the port's dtype and device. */
+    skf_tensor (*conform)(skf_tensor grad, const skf__port *port);
+} skf__engine_ops;
+
+typedef struct {
+    const char *who;
+    const skf__engine_ops *ops;
+    const skf__edge *roots;
+    const skf_tensor *seeds; /* the gradient of each root, in its shape */
+    size_t root_count;
+    const skf__edge *inputs; /* NULL: accumulate into the leaves */
+    skf__tensor **results;   /* NULLs that become new references, one for each input that is reached */
+    size_t input_count;
+    bool retain_graph, create_graph;
+} skf__backward_request;
+
+/* Runs one pass on this thread, which has no error pending. After a failure, the caller releases the results. */
+bool skf__run_backward(const skf__backward_request *request);
+
+/* For a rule whose kernel can add as it writes: takes what has reached a wanted input so far, which the rule must then
+ * include in that input's gradient. SKF_NONE if nothing has. */
+skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input);
+
+#endif

@@ -1,0 +1,137 @@
+/* The main program of each test folder: runs the registered tests under Check, and counts them. */
+#include "tests/test.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MOST_TESTS = 2048, MOST_PATHS = 256, PATH_BYTES = 512, TIMEOUT_SECONDS = 600 };
+
+static struct {
+    const char *name, *file;
+    int line, count;
+    void (*body)(int);
+    TTest check;
+} tests[MOST_TESTS];
+static size_t test_count, current;
+static int *skipped; /* shared with the tests' processes */
+static char root[PATH_BYTES / 2];
+
+void test_register(const char *name, const char *file, int line, void (*body)(int), int count)
+{
+    if (test_count == MOST_TESTS)
+        abort();
+    tests[test_count].name = name;
+    tests[test_count].file = file;
+    tests[test_count].line = line;
+    tests[test_count].count = count;
+    tests[test_count++].body = body;
+}
+
+void test_skip(const char *reason)
+{
+    /* Once for each test, however many times it loops. */
+    if (skipped[1 + current]++ == 0)
+        printf("skipped %s: %s\n", tests[current].name, reason);
+    fflush(stdout);
+    skipped[0]++;
+}
+
+bool have_cuda(void)
+{
+    SKF_SCOPED;
+    return skf_set_device("auto") == SKF_OK && strcmp(skf_device_of(skf_zeros(SKF_DIMS(0))), "cpu") != 0;
+}
+
+const char *temp_path(const char *name)
+{
+    static char folder[PATH_BYTES / 2 + 8], paths[MOST_PATHS][PATH_BYTES];
+    static size_t count;
+    if (!folder[0]) {
+        snprintf(folder, sizeof folder, "%s/XXXXXX", root);
+        ck_assert_ptr_nonnull(mkdtemp(folder));
+    }
+    char path[PATH_BYTES];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(paths[i], path) == 0)
+            return paths[i];
+    ck_assert_uint_lt(count, MOST_PATHS);
+    return memcpy(paths[count++], path, sizeof path);
+}
+
+/* Check passes the loop index, which here counts through all the tests' loops. */
+static void run_test(int index)
+{
+    for (current = 0; index >= tests[current].count; current++)
+        index -= tests[current].count;
+    skf_on_error(NULL, NULL);
+    skf_error_clear();
+    skf_seed(0);
+    const int64_t live = skf_counter(SKF_LIVE_TENSORS);
+    const skf_scope scope = skf_scope_begin();
+    tests[current].body(index);
+    skf_scope_end(scope);
+    ck_assert_msg(skf_error() == SKF_OK, "%s (index %d) left an error: %s", tests[current].name, index,
+                  skf_error_message());
+    ck_assert_msg(skf_counter(SKF_LIVE_TENSORS) == live, "%s (index %d) leaked %lld tensors", tests[current].name,
+                  index, (long long)(skf_counter(SKF_LIVE_TENSORS) - live));
+}
+
+/* A suite for each file, named by its stem, and a case for each test. */
+static SRunner *make_runner(void)
+{
+    static char stems[MOST_TESTS][64];
+    SRunner *runner = srunner_create(NULL);
+    Suite *suite = NULL;
+    int first = 0;
+    for (size_t i = 0; i < test_count; i++) {
+        if (i == 0 || strcmp(tests[i].file, tests[i - 1].file) != 0) {
+            const char *base = strrchr(tests[i].file, '/') + 1;
+            snprintf(stems[i], sizeof stems[i], "%.*s", (int)strcspn(base, "."), base);
+            suite = suite_create(stems[i]);
+            srunner_add_suite(runner, suite);
+        }
+        TCase *one = tcase_create(tests[i].name);
+        tcase_set_timeout(one, TIMEOUT_SECONDS);
+        tests[i].check = (TTest){tests[i].name, run_test, tests[i].file, tests[i].line};
+        tcase_add_loop_test(one, &tests[i].check, first, first + tests[i].count);
+        first += tests[i].count;
+        suite_add_tcase(suite, one);
+    }
+    return runner;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    return remove(path);
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    snprintf(root, sizeof root, "%s/skiff-test-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
+    skipped = mmap(NULL, (1 + MOST_TESTS) * sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (!mkdtemp(root) || skipped == MAP_FAILED) {
+        perror("tests");
+        return EXIT_FAILURE;
+    }
+    SRunner *runner = make_runner();
+    srunner_run_all(runner, CK_SILENT);
+    const int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);
+    TestResult **failures = srunner_failures(runner);
+    for (int i = 0; i < failed; i++)
+        printf("%s:%d: FAILED %s: %s\n", tr_lfile(failures[i]), tr_lno(failures[i]), tr_tcname(failures[i]),
+               tr_msg(failures[i]));
+    free(failures);
+    srunner_free(runner);
+    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    const char *name = strrchr(argv[0], '/');
+    printf("%s: %d passed, %d failed, %d skipped\n", name ? name + 1 : argv[0], run - failed - skipped[0], failed,
+           skipped[0]);
+    return failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
