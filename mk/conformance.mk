@@ -1,0 +1,8 @@
+# Live comparisons with other frameworks. Each conformance/check_NAME.py is a script; CHECKS="NAME ..." picks some.
+
+CHECKS ?= $(patsubst conformance/check_%.py,%,$(sort $(wildcard conformance/check_*.py)))
+RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+
+.PHONY: conformance
+conformance: $(SHARED) $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the other peers
+	$(Q)status=0; for check in $(CHECKS); do $(RUN_PEER) conformance/check_$$check.py || status=1; done; exit $$status
