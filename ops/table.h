@@ -8,11 +8,23 @@
 #define SKF__OP_FAMILIES(X) \
     X(activation)           \
     X(arithmetic)           \
+    X(class_loss)           \
     X(compare)              \
     X(convert)              \
+    X(generate)             \
     X(in_place)             \
+    X(index)                \
+    X(join)                 \
+    X(line)                 \
+    X(loss)                 \
     X(maths)                \
+    X(pad)                  \
+    X(pattern)              \
+    X(random)               \
+    X(reduce)               \
     X(reshape)              \
+    X(statistics)           \
+    X(upsample)             \
     X(view)
 
 #define SKF__DECLARE_FAMILY(family) extern const skf__op *const skf__ops_##family[];

@@ -1,0 +1,309 @@
+/* The loops of softmax.c, for one compute type. */
+
+/* A row is cut into runs along its length. Any other strip is cut into one run for each class, across its lines. */
+typedef struct {
+    int64_t start, count, offset, stride;
+} TYPED(run);
+
+#define FOR_EACH_RUN(r, lines)                                              \
+    for (TYPED(run) r = TYPED(run_at)(lines, 0); r.start < (lines)->length; \
+         r = TYPED(run_at)(lines, r.start + ((lines)->is_row ? r.count : 1)))
+
+SKF__SHARED TYPED(run) TYPED(run_at)(const strip *lines, int64_t start)
+{
+    const int64_t offset = lines->offset + start * lines->step;
+    if (lines->is_row)
+        return (TYPED(run)){start, skf__min(lines->length - start, SKF__RUN_LENGTH), offset, 1};
+    return (TYPED(run)){start, lines->width, offset, lines->spacing};
+}
+
+SKF__SHARED const NUMBER *TYPED(fetch)(NUMBER *scratch, const void *data, skf_dtype dtype, TYPED(run) r)
+{
+    if (dtype == COMPUTE && r.stride == 1)
+        return (const NUMBER *)data + r.offset;
+    return SKF__SIMD(load)(scratch, COMPUTE, skf__element(data, dtype, r.offset), dtype, r.stride, r.count);
+}
+
+SKF__SHARED NUMBER *TYPED(stage)(NUMBER *scratch, void *data, skf_dtype dtype, TYPED(run) r)
+{
+    return skf__staging(scratch, COMPUTE, skf__element(data, dtype, r.offset), dtype, r.stride);
+}
+
+SKF__SHARED void TYPED(put)(const NUMBER *values, void *data, skf_dtype dtype, TYPED(run) r)
+{
+    SKF__SIMD(store)(skf__element(data, dtype, r.offset), dtype, r.stride, values, COMPUTE, r.count);
+}
+
+/* Reads a row once, rescaling the total whenever the peak rises. Leaves the last run's exponentials in `exps`. */
+static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dtype, NUMBER *peak_out, NUMBER *total_out,
+                               NUMBER *exps)
+{
+    NUMBER peak = -INFINITY;
+    double total = 0;
+    FOR_EACH_RUN(r, row)
+    {
+        const NUMBER *x = TYPED(fetch)(exps, data, dtype, r);
+        NUMBER top = peak, sum = 0;
+#pragma omp simd reduction(max : top)
+        for (int64_t i = 0; i < r.count; i++)
+            top = x[i] > top ? x[i] : top;
+        if (top > peak && total > 0)
+            total *= exp((double)peak - top);
+        peak = top;
+        const NUMBER shift = peak == -INFINITY ? 0 : peak;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t i = 0; i < r.count; i++) {
+            const NUMBER value = EXP(x[i] - shift);
+            exps[i] = value;
+            sum += value;
+        }
+        total += sum;
+    }
+    *peak_out = peak;
+    *total_out = (NUMBER)total;
+}
+
+/* Each line's peak, max(x), and total, sum(exp(x - peak)). */
+static void TYPED(measure)(const strip *lines, const void *data, skf_dtype dtype, NUMBER *restrict peaks,
+                           NUMBER *restrict totals, NUMBER *scratch)
+{
+    if (lines->is_row) {
+        TYPED(measure_row)(lines, data, dtype, peaks, totals, scratch);
+        return;
+    }
+    double sums[WIDEST_STRIP];
+    for (int64_t j = 0; j < lines->width; j++) {
+        peaks[j] = -INFINITY;
+        sums[j] = 0;
+    }
+    FOR_EACH_RUN(r, lines)
+    {
+        const NUMBER *x = TYPED(fetch)(scratch, data, dtype, r);
+        for (int64_t j = 0; j < r.count; j++)
+            peaks[j] = x[j] > peaks[j] ? x[j] : peaks[j];
+    }
+    FOR_EACH_RUN(r, lines)
+    {
+        const NUMBER *x = TYPED(fetch)(scratch, data, dtype, r);
+        for (int64_t j = 0; j < r.count; j++)
+            sums[j] += EXP(x[j] - peaks[j]);
+    }
+    for (int64_t j = 0; j < lines->width; j++)
+        totals[j] = (NUMBER)sums[j];
+}
+
+/* Runs `statement` for each element i of a run, with j as its line. */
+#define FOR_EACH_ELEMENT(r, lines, statement)   \
+    if ((lines)->is_row) {                      \
+        const int64_t j = 0;                    \
+        _Pragma("omp simd")                     \
+        for (int64_t i = 0; i < r.count; i++)   \
+            statement;                          \
+    } else {                                    \
+        _Pragma("omp simd")                     \
+        for (int64_t i = 0; i < r.count; i++) { \
+            const int64_t j = i;                \
+            statement;                          \
+        }                                       \
+    }
+
+static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const skf__softmax_args *args = context;
+    NUMBER scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], totals[WIDEST_STRIP];
+    for (strip lines; begin < end; begin += lines.width) {
+        lines = strip_at(args->lines, begin, end);
+        TYPED(measure)(&lines, args->x, args->dtype, peaks, totals, scratch);
+        for (int64_t j = 0; j < lines.width; j++)
+            totals[j] = args->log ? LOG(totals[j]) : 1 / totals[j];
+        const bool has_exps = !args->log && lines.is_row && lines.length <= SKF__RUN_LENGTH;
+        FOR_EACH_RUN(r, &lines)
+        {
+            const NUMBER *x = has_exps ? scratch : TYPED(fetch)(scratch, args->x, args->dtype, r);
+            NUMBER *y = TYPED(stage)(scratch, args->y, args->y_dtype, r);
+            if (has_exps) {
+                FOR_EACH_ELEMENT(r, &lines, y[i] = x[i] * totals[j])
+            } else if (args->log) {
+                FOR_EACH_ELEMENT(r, &lines, y[i] = (x[i] - peaks[j]) - totals[j])
+            } else {
+                FOR_EACH_ELEMENT(r, &lines, y[i] = EXP(x[i] - peaks[j]) * totals[j])
+            }
+            TYPED(put)(y, args->y, args->y_dtype, r);
+        }
+    }
+}
+
+/* Adds a run's terms to the sums of their lines. */
+SKF__SHARED void TYPED(add_terms)(const strip *lines, const NUMBER *terms, int64_t count, double *sums)
+{
+    if (lines->is_row) {
+        NUMBER sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t i = 0; i < count; i++)
+            sum += terms[i];
+        sums[0] += sum;
+    } else {
+        for (int64_t j = 0; j < count; j++)
+            sums[j] += terms[j];
+    }
+}
+
+static void TYPED(softmax_grad_lines)(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const skf__softmax_backward_args *args = context;
+    NUMBER scratch[SKF__RUN_LENGTH], grad_scratch[SKF__RUN_LENGTH], sums[WIDEST_STRIP];
+    double wide_sums[WIDEST_STRIP];
+    for (strip lines; begin < end; begin += lines.width) {
+        lines = strip_at(args->lines, begin, end);
+        memset(wide_sums, 0, (size_t)lines.width * sizeof(double));
+        FOR_EACH_RUN(r, &lines)
+        {
+            const NUMBER *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
+            if (!args->log) {
+                const NUMBER *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
+#pragma omp simd
+                for (int64_t i = 0; i < r.count; i++)
+                    scratch[i] = grad[i] * y[i];
+            }
+            TYPED(add_terms)(&lines, args->log ? grad : scratch, r.count, wide_sums);
+        }
+        for (int64_t j = 0; j < lines.width; j++)
+            sums[j] = (NUMBER)wide_sums[j];
+        FOR_EACH_RUN(r, &lines)
+        {
+            const NUMBER *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
+            const NUMBER *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
+            NUMBER *out = TYPED(stage)(scratch, args->x_grad, args->dtype, r);
+            if (args->log) {
+                FOR_EACH_ELEMENT(r, &lines, out[i] = grad[i] - EXP(y[i]) * sums[j])
+            } else {
+                FOR_EACH_ELEMENT(r, &lines, out[i] = y[i] * (grad[i] - sums[j]))
+            }
+            TYPED(put)(out, args->x_grad, args->dtype, r);
+        }
+    }
+}
+
+/* Each line's sum of w[c] (log_total + peak - x[c]), which smoothing adds to its loss. */
+static void TYPED(spread_losses)(const skf__labelled_logits *input, const strip *lines, const NUMBER *peaks,
+                                 const NUMBER *log_totals, double *sums)
+{
+    const NUMBER *weight = input->weight;
+    NUMBER terms[SKF__RUN_LENGTH];
+    memset(sums, 0, (size_t)lines->width * sizeof(double));
+    FOR_EACH_RUN(r, lines)
+    {
+        const NUMBER *x = TYPED(fetch)(terms, input->logits, input->dtype, r);
+        FOR_EACH_ELEMENT(r, lines, terms[i] = log_totals[j] + (peaks[j] - x[i]))
+        for (int64_t i = 0; weight && i < r.count; i++) {
+            const NUMBER w = weight[r.start + (lines->is_row ? i : 0)];
+            terms[i] = w == 0 ? 0 : w * terms[i];
+        }
+        TYPED(add_terms)(lines, terms, r.count, sums);
+    }
+}
+
+static void TYPED(loss_lines)(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    const loss_job *job = context;
+    const skf__labelled_logits *input = &job->args->input;
+    const NUMBER *weight = input->weight;
+    const double smoothing = input->smoothing, spread_share = smoothing / (double)input->lines.length;
+    NUMBER scratch[SKF__RUN_LENGTH], log_totals[WIDEST_STRIP];
+    double losses[WIDEST_STRIP], spread[WIDEST_STRIP];
+    loss_sums sums = {0};
+    for (strip lines; begin < end; begin += lines.width) {
+        lines = strip_at(input->lines, begin, end);
+        const int64_t *labels = input->labels + begin;
+        NUMBER *peaks = (NUMBER *)input->statistics + begin, *totals = peaks + input->lines.outer * input->lines.inner;
+        if (lines.is_row && labels[0] == SKF_IGNORE) {
+            peaks[0] = 0;
+            totals[0] = 1;
+        } else {
+            TYPED(measure)(&lines, input->logits, input->dtype, peaks, totals, scratch);
+        }
+#pragma omp simd
+        for (int64_t j = 0; j < lines.width; j++)
+            log_totals[j] = LOG(totals[j]);
+        if (smoothing > 0)
+            TYPED(spread_losses)(input, &lines, peaks, log_totals, spread);
+        for (int64_t j = 0; j < lines.width; j++) {
+            losses[j] = 0;
+            if (labels[j] == SKF_IGNORE)
+                continue;
+            const int64_t at = lines.offset + labels[j] * lines.step + j * lines.spacing;
+            const double x = input->dtype == COMPUTE ? ((const NUMBER *)input->logits)[at]
+                                                     : skf__load_double(input->logits, input->dtype, at);
+            const double w = weight ? weight[labels[j]] : 1, share = (1 - smoothing) * w;
+            losses[j] = (share == 0 ? 0 : share * (log_totals[j] + (peaks[j] - x))) +
+                        (smoothing > 0 ? spread_share * spread[j] : 0);
+            sums.loss += losses[j];
+            sums.weight += w;
+        }
+        if (input->reduction == SKF_REDUCE_NONE) {
+            const skf_dtype dtype = job->args->loss_dtype;
+            SKF__SIMD(store)(skf__element(job->args->loss, dtype, begin), dtype, 1, losses, SKF_F64, lines.width);
+        }
+    }
+    job->sums[thread] = sums;
+}
+
+static void TYPED(loss_grad_lines)(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const loss_grad_job *job = context;
+    const skf__labelled_logits *input = &job->args->input;
+    const int64_t count = input->lines.outer * input->lines.inner;
+    const NUMBER *weight = input->weight, *grad = job->args->grad, *statistics = input->statistics;
+    const NUMBER smoothing = (NUMBER)input->smoothing, spread_share = smoothing / (NUMBER)input->lines.length;
+    /* A gradient is exp(x - peak) * scale - w[c] * spread - (c == label) * hit. */
+    NUMBER scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], scales[WIDEST_STRIP], spreads[WIDEST_STRIP],
+        hits[WIDEST_STRIP];
+    for (strip lines; begin < end; begin += lines.width) {
+        lines = strip_at(input->lines, begin, end);
+        const int64_t *labels = input->labels + begin;
+        bool any_ignored = false;
+        for (int64_t j = 0; j < lines.width; j++) {
+            const bool ignored = labels[j] == SKF_IGNORE;
+            const NUMBER g = grad[input->reduction == SKF_REDUCE_NONE ? begin + j : 0] * statistics[2 * count];
+            any_ignored |= ignored;
+            peaks[j] = statistics[begin + j];
+            hits[j] = g * (1 - smoothing) * (weight && !ignored ? weight[labels[j]] : 1);
+            spreads[j] = g * spread_share;
+            scales[j] = (hits[j] + g * smoothing * (NUMBER)job->mean_weight) / statistics[count + begin + j];
+        }
+        FOR_EACH_RUN(r, &lines)
+        {
+            NUMBER *out = TYPED(stage)(scratch, job->args->logits_grad, input->dtype, r);
+            if (lines.is_row && any_ignored) {
+                memset(out, 0, (size_t)r.count * sizeof(NUMBER));
+            } else if (lines.is_row) {
+                const NUMBER *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
+                const NUMBER peak = peaks[0], scale = scales[0], spread = spreads[0], even_spread = weight ? 0 : spread;
+#pragma omp simd
+                for (int64_t i = 0; i < r.count; i++)
+                    out[i] = EXP(x[i] - peak) * scale - even_spread;
+                for (int64_t i = 0; weight && smoothing > 0 && i < r.count; i++)
+                    out[i] -= weight[r.start + i] * spread;
+                if (labels[0] >= r.start && labels[0] < r.start + r.count)
+                    out[labels[0] - r.start] -= hits[0];
+            } else {
+                const NUMBER *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
+                const NUMBER w = weight ? weight[r.start] : 1;
+#pragma omp simd
+                for (int64_t j = 0; j < r.count; j++)
+                    out[j] = EXP(x[j] - peaks[j]) * scales[j] - w * spreads[j];
+                for (int64_t j = 0; j < r.count; j++) {
+                    const NUMBER hit = hits[j], value = out[j] - (labels[j] == r.start ? hit : 0);
+                    out[j] = labels[j] == SKF_IGNORE ? 0 : value;
+                }
+            }
+            TYPED(put)(out, job->args->logits_grad, input->dtype, r);
+        }
+    }
+}
+
+#undef FOR_EACH_RUN
+#undef FOR_EACH_ELEMENT
