@@ -1,0 +1,129 @@
+/* Shares an epoch's order among batches and ranks, and reads samples into rows. */
+#include "data/batch.h"
+
+#include "core/memory.h"
+#include "device/data.h"
+
+/* The independent uses of an epoch's randomness. */
+typedef enum { FOR_ORDER, FOR_SOURCE, FOR_TRANSFORMS, FOR_MIXING } purpose;
+
+static uint64_t key_for(const skf__batch *batch, purpose use, int64_t number)
+{
+    const uint64_t epoch_key = skf__derive_key(batch->position.seed, (uint64_t)batch->position.epoch);
+    return skf__derive_key(skf__derive_key(epoch_key, use), (uint64_t)number);
+}
+
+bool skf__epoch_over(const skf__batch_plan *plan, const skf__loader_position *position)
+{
+    const int64_t least = plan->options.drop_last ? plan->options.batch_size * plan->options.world_size : 1;
+    return position->length - position->consumed < least;
+}
+
+static skf__tensor *new_rows(const skf__batch_plan *plan, const skf_field *field, bool channels_last)
+{
+    skf_dims shape = {{plan->capacity}, field->shape.rank + 1};
+    memcpy(shape.dim + 1, field->shape.dim, (size_t)field->shape.rank * sizeof(int64_t));
+    return skf__empty(&shape, field->dtype, skf__cpu(), channels_last ? skf__channels_last(4) : skf__row_major());
+}
+
+bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf__loader_position *position)
+{
+    const skf_loader_options *options = &plan->options;
+    const int64_t ranks = options->world_size, rank = options->rank;
+    const int64_t taken = skf__min(options->batch_size * ranks, position->length - position->consumed);
+    const int64_t shared = options->shuffle ? skf__ceil_div(taken, ranks) * ranks : taken;
+    *batch = (skf__batch){.position = *position,
+                          .consumed_after = position->consumed + taken,
+                          .first = position->consumed + shared / ranks * rank + skf__min(shared % ranks, rank),
+                          .count = shared / ranks + (rank < shared % ranks)};
+    batch->ready = batch->count == 0;
+
+    bool ok = !options->skip_broken || (batch->broken = skf__calloc((size_t)plan->capacity, sizeof(bool)));
+    for (int i = 0; ok && i < SKF__FIELDS; i++)
+        if (plan->fields[i].dtype != SKF_DEFAULT_DTYPE)
+            ok = (batch->tensors[i] = new_rows(plan, &plan->fields[i], i == 0 && plan->is_image)) != NULL;
+    if (ok && (options->mixup > 0 || options->cutmix > 0))
+        ok = (batch->soft_labels = new_rows(plan, &(skf_field){SKF_DIMS(options->classes), SKF_F32}, false)) != NULL;
+    if (!ok)
+        skf__batch_release(batch);
+    return ok;
+}
+
+void skf__batch_release(skf__batch *batch)
+{
+    for (int i = 0; i < SKF__FIELDS; i++)
+        skf__release(batch->tensors[i]);
+    skf__release(batch->soft_labels);
+    skf__free(batch->broken);
+}
+
+int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_plan *plan, int64_t row)
+{
+    const int64_t length = batch->position.length, place = (batch->first + row) % length;
+    return plan->options.shuffle ? skf__permuted(key_for(batch, FOR_ORDER, 0), length, place) : place;
+}
+
+static void *row_of(const skf__batch *batch, const skf__batch_plan *plan, int field, int64_t row)
+{
+    const skf__tensor *t = batch->tensors[field];
+    return t && t->numel > 0 ? (char *)skf__data(t) + (size_t)row * skf__field_bytes(&plan->fields[field]) : NULL;
+}
+
+static bool read_row(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, int64_t sample,
+                     skf__studio *studio)
+{
+    const skf__source *source = plan->dataset->source;
+    const int64_t index = skf__source_index(plan->dataset, sample);
+    const uint64_t seed = key_for(batch, FOR_SOURCE, index);
+    void *fields[SKF__FIELDS];
+    for (int i = 0; i < SKF__FIELDS; i++)
+        fields[i] = row_of(batch, plan, i, row);
+    if (!plan->is_image)
+        return source->read(source, index, seed, fields);
+
+    float *x = fields[0];
+    skf__picture picture;
+    fields[0] = source->image_paths ? NULL : skf__scratch_get(&studio->sample, skf__field_bytes(&source->fields[0]));
+    return (source->image_paths || fields[0]) && source->read(source, index, seed, fields) &&
+           (source->image_paths ? skf__picture_open(&picture, studio, source->image_paths[index])
+                                : skf__picture_wrap(&picture, studio, fields[0], &source->fields[0])) &&
+           skf__run_pipeline(&plan->dataset->pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index),
+                             &plan->fields[0].shape, x);
+}
+
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, skf__studio *studio)
+{
+    const int64_t sample = skf__batch_sample(batch, plan, row);
+    if (read_row(batch, plan, row, sample, studio))
+        return true;
+    const skf_status status = skf_error();
+    if (!batch->broken || (status != SKF_EFORMAT && status != SKF_EIO && status != SKF_ELIMIT))
+        return false;
+    if (!(__atomic_fetch_or(&plan->skipped[sample], SKF__SKIP_WARNED, __ATOMIC_RELAXED) & SKF__SKIP_WARNED))
+        skf__warn("loader_next", "skipping a sample: %s", skf__loader_cause(skf_error_message()));
+    skf_error_clear();
+    batch->broken[row] = true;
+    return true;
+}
+
+bool skf__batch_finish(skf__batch *batch, const skf__batch_plan *plan)
+{
+    for (int64_t row = 0; row < batch->count; row++) {
+        if (batch->broken && batch->broken[row])
+            continue;
+        for (int i = 0; batch->kept < row && i < SKF__FIELDS; i++) {
+            void *gap = row_of(batch, plan, i, batch->kept);
+            const void *moved = row_of(batch, plan, i, row);
+            if (gap && moved)
+                memcpy(gap, moved, skf__field_bytes(&plan->fields[i]));
+        }
+        batch->kept++;
+    }
+    return !batch->soft_labels || skf__batch_mix(batch, plan, &(skf__chance){key_for(batch, FOR_MIXING, batch->first)});
+}
+
+const char *skf__loader_cause(const char *message)
+{
+    static const char prefix[] = "loader_next: ";
+    return strncmp(message, prefix, sizeof prefix - 1) == 0 ? message + sizeof prefix - 1 : message;
+}

@@ -1,0 +1,52 @@
+/* One batch in the making: which samples it holds, and filling it on any thread. */
+#ifndef SKF_DATA_BATCH_H
+#define SKF_DATA_BATCH_H
+
+#include "core/thread.h"
+#include "data/dataset.h"
+#include "data/loader.h"
+
+/* What a loader's batches have in common. Workers only read it, but for `skipped`. */
+typedef struct {
+    skf_dataset *dataset;
+    skf_loader_options options;    /* with the defaults filled in */
+    skf_field fields[SKF__FIELDS]; /* of a sample, after the transforms */
+    bool is_image;                 /* x goes through the pipeline, and lies channels-last */
+    int64_t capacity;              /* rows of every batch's tensors, so that each allocation is like the last */
+    uint8_t *skipped;              /* with skip_broken, the SKF__SKIP bits of each sample; atomic */
+} skf__batch_plan;
+enum { SKF__SKIP_WARNED = 1, SKF__SKIP_COUNTED = 2 };
+
+typedef struct {
+    skf__loader_position position; /* before this batch */
+    int64_t consumed_after;
+    int64_t first, count; /* this rank's part of the epoch's order */
+    int64_t kept;         /* rows that are left once it is finished */
+    skf__tensor *tensors[SKF__FIELDS], *soft_labels;
+    bool *broken; /* of each row */
+
+    int64_t claimed, filled; /* rows; these and the rest belong to the queue's lock until `ready` */
+    bool ready;
+    skf_status status; /* the error of the first row that had one */
+    int64_t failed_row;
+    char message[SKF__MESSAGE_BYTES];
+} skf__batch;
+
+/* Whether the epoch has no batch left at this position. */
+bool skf__epoch_over(const skf__batch_plan *plan, const skf__loader_position *position);
+/* Sets up the batch at this position and allocates its tensors. After an error it holds nothing. */
+bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf__loader_position *position);
+/* The dataset's index of the sample in a row. */
+int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_plan *plan, int64_t row);
+/* Makes one row, or marks it as broken if the plan allows. The thread is quiet and has no error pending. */
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, skf__studio *studio);
+/* After the last row: closes the gaps that broken rows left, and mixes. */
+bool skf__batch_finish(skf__batch *batch, const skf__batch_plan *plan);
+void skf__batch_release(skf__batch *batch);
+/* A message without the name of the loader's call, if it starts with that. */
+const char *skf__loader_cause(const char *message);
+
+/* Applies mixup or cutmix to the kept rows of x, and fills `soft_labels`. */
+bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__chance *chance);
+
+#endif

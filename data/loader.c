@@ -1,0 +1,286 @@
+/* The loader's public face: its options, its position, and handing batches to the caller. */
+#include "data/loader.h"
+
+#include "core/handle.h"
+#include "core/memory.h"
+#include "data/queue.h"
+#include "device/cpu/cpu.h"
+#include "device/data.h"
+
+enum { USUAL_PREFETCH = 3, MOST_USUAL_WORKERS = 32, MAX_WORKERS = 1024, MAX_PREFETCH = 1024, SMALL_SAMPLE = 4096 };
+#define MAX_EPOCH ((int64_t)1 << 62)
+
+struct skf_loader {
+    skf__batch_plan plan;
+    skf__queue *queue;
+    skf__loader_position position;
+    skf_tensor lent[SKF__FIELDS];
+    int64_t skipped;
+    uint32_t fork_depth;
+};
+
+static bool check_range(int64_t value, int64_t low, int64_t high, const char *name, const char *who)
+{
+    return (value >= low && value <= high) || skf__fail(SKF_EINVAL, who, "%s is %lld, but must be %lld to %lld", name,
+                                                        (long long)value, (long long)low, (long long)high);
+}
+
+static bool complete_options(skf__batch_plan *plan, const char *who)
+{
+    skf_loader_options *options = &plan->options;
+    const skf__source *source = plan->dataset->source;
+    const skf_dims *x = &plan->fields[0].shape;
+    const bool costly = source->is_costly || (plan->is_image && skf__product(x, 0, x->rank) > SMALL_SAMPLE) ||
+                        plan->dataset->pipeline.count > 1;
+    options->batch_size += options->batch_size == 0;
+    options->world_size += options->world_size == 0;
+    options->prefetch = options->prefetch ? options->prefetch : USUAL_PREFETCH;
+    options->classes = options->classes ? options->classes : source->classes;
+    if (options->workers == 0)
+        options->workers = costly ? (int32_t)skf__min(skf__cpu_threads(), MOST_USUAL_WORKERS) : 1;
+    if (options->seed == 0 && options->world_size == 1)
+        options->seed = skf__self()->random.seed;
+    return check_range(options->world_size, 1, INT32_MAX, "world_size", who) &&
+           check_range(options->rank, 0, options->world_size - 1, "rank", who) &&
+           check_range(options->batch_size, 1, INT64_MAX / options->world_size, "batch_size", who) &&
+           check_range(options->workers, SKF_NO_WORKERS, MAX_WORKERS, "workers", who) &&
+           check_range(options->prefetch, 1, MAX_PREFETCH, "prefetch", who) &&
+           check_range(options->classes, 0, INT32_MAX, "classes", who);
+}
+
+static bool check_mixing(skf__batch_plan *plan, const char *who)
+{
+    skf_loader_options *options = &plan->options;
+    const skf_field *x = &plan->fields[0], *y = &plan->fields[1];
+    if (!(options->mixup >= 0 && options->mixup <= 1e6 && options->cutmix >= 0 && options->cutmix <= 1e6))
+        return skf__fail(SKF_EINVAL, who, "mixup and cutmix must lie between 0 and 1000000");
+    options->mixup = options->mixup < 1e-100 ? 0 : options->mixup;
+    options->cutmix = options->cutmix < 1e-100 ? 0 : options->cutmix;
+    if (options->mixup == 0 && options->cutmix == 0)
+        return true;
+    if (x->dtype != SKF_F32 || y->dtype == SKF_DEFAULT_DTYPE || skf__is_float(y->dtype) || y->shape.rank != 0)
+        return skf__fail(SKF_EDTYPE, who, "mixup and cutmix need an f32 x and one integer label for each sample");
+    if (options->cutmix > 0 && (x->shape.rank != 3 || skf__field_bytes(x) == 0))
+        return skf__fail(SKF_ESHAPE, who, "cutmix needs images [C, H, W], but x is %s", SKF__DIMS_TEXT(&x->shape));
+    return options->classes > 0 || skf__fail(SKF_EINVAL, who, "mixup and cutmix need .classes for this dataset");
+}
+
+static bool make_plan(skf__batch_plan *plan, const skf_loader_options *given, const char *who)
+{
+    const skf_dataset *dataset = plan->dataset;
+    memcpy(plan->fields, dataset->source->fields, sizeof plan->fields);
+    plan->is_image = dataset->source->is_image || dataset->pipeline.count > 0;
+    if (plan->is_image)
+        plan->fields[0].dtype = SKF_F32;
+    if ((plan->is_image && !skf__image_shape(dataset, &plan->fields[0].shape, who)) ||
+        !skf__copy_options(&plan->options, sizeof *given, given, offsetof(skf_loader_options, seed), who) ||
+        !complete_options(plan, who) || !check_mixing(plan, who))
+        return false;
+    plan->capacity = skf__min(plan->options.batch_size, skf__ceil_div(dataset->length, plan->options.world_size));
+    return !plan->options.skip_broken || (plan->skipped = skf__calloc((size_t)dataset->length + 1, 1));
+}
+
+skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *options)
+{
+    const char *who = "loader_new";
+    skf_loader *loader = skf__given(owned, who, "dataset") ? skf__calloc(1, sizeof *loader) : NULL;
+    if (!loader) {
+        skf_dataset_free(owned);
+        return NULL;
+    }
+    loader->plan.dataset = owned;
+    loader->fork_depth = skf__fork_depth();
+    if (!make_plan(&loader->plan, options, who) || !(loader->queue = skf__queue_new(&loader->plan))) {
+        skf_loader_free(loader);
+        return NULL;
+    }
+    loader->position = (skf__loader_position){.seed = loader->plan.options.seed, .length = owned->length};
+    if (owned->length > 0 && skf__epoch_over(&loader->plan, &loader->position))
+        skf__warn(who, "drop_last leaves no batch, since there are only %lld samples", (long long)owned->length);
+    return loader;
+}
+
+static void end_loans(skf_loader *loader)
+{
+    for (int i = 0; i < SKF__FIELDS; i++) {
+        skf__end_borrow(loader->lent[i]);
+        loader->lent[i] = SKF_NONE;
+    }
+}
+
+void skf_loader_free(skf_loader *loader)
+{
+    if (!loader)
+        return;
+    end_loans(loader);
+    skf__queue_free(loader->queue, loader->fork_depth != skf__fork_depth());
+    skf_dataset_free(loader->plan.dataset);
+    skf__free(loader->plan.skipped);
+    skf__free(loader);
+}
+
+static bool check_loader(const skf_loader *loader, const char *who)
+{
+    return skf__given(loader, who, "loader") &&
+           (loader->fork_depth == skf__fork_depth() ||
+            skf__fail(SKF_EINVAL, who, "this loader was made before a fork, and has no workers here; make a new one"));
+}
+
+static bool lend(skf_loader *loader, const skf__batch *batch)
+{
+    skf__device *device = skf__find_device(NULL, "loader_next");
+    for (int i = 0; device && i < SKF__FIELDS; i++) {
+        skf__tensor *t = i == 1 && batch->soft_labels ? batch->soft_labels : batch->tensors[i];
+        if (!t)
+            continue;
+        t->shape.dim[0] = batch->kept;
+        skf__tensor_update(t);
+        loader->lent[i] = skf__borrowed_handle(device->is_host ? skf__retain(t)
+                                                               : skf__convert(t, t->dtype, device, skf__order_of(t)));
+        if (skf__is_poison(loader->lent[i])) {
+            end_loans(loader);
+            return false;
+        }
+    }
+    return device != NULL;
+}
+
+static void pass(skf_loader *loader, const skf__batch *batch)
+{
+    for (int64_t row = 0; batch->broken && row < batch->count; row++)
+        if (batch->broken[row]) {
+            uint8_t *marks = &loader->plan.skipped[skf__batch_sample(batch, &loader->plan, row)];
+            loader->skipped += !(__atomic_fetch_or(marks, SKF__SKIP_COUNTED, __ATOMIC_RELAXED) & SKF__SKIP_COUNTED);
+        }
+    loader->position.consumed = batch->consumed_after;
+    skf__queue_pop(loader->queue);
+}
+
+static void start_next_epoch(skf_loader *loader)
+{
+    loader->position.epoch++;
+    loader->position.consumed = 0;
+}
+
+static bool advance(skf_loader *loader)
+{
+    while (!skf__epoch_over(&loader->plan, &loader->position)) {
+        const skf__batch *batch = skf__queue_wait(loader->queue, &loader->position);
+        if (!batch)
+            return false;
+        if (batch->status != SKF_OK) {
+            skf__raise(batch->status, "loader_next", "%s", batch->message);
+            if (batch->status == SKF_ENOMEM)
+                skf__queue_clear(loader->queue);
+            else
+                pass(loader, batch);
+            return false;
+        }
+        /* Several ranks must stay in step, even through a batch with nothing left in it. */
+        const bool wanted = batch->kept > 0 || loader->plan.options.world_size > 1;
+        if (wanted && !lend(loader, batch))
+            return false;
+        pass(loader, batch);
+        if (wanted)
+            return true;
+    }
+    start_next_epoch(loader);
+    return false;
+}
+
+bool skf_loader_next(skf_loader *loader, skf_batch *batch)
+{
+    if (batch)
+        *batch = (skf_batch){0};
+    if (!check_loader(loader, "loader_next") || !skf__given(batch, "loader_next", "batch"))
+        return false;
+    end_loans(loader);
+    if (skf_error() != SKF_OK || !advance(loader))
+        return false;
+    batch->x = loader->lent[0];
+    batch->y = loader->lent[1];
+    memcpy(batch->extra, loader->lent + 2, sizeof batch->extra);
+    return true;
+}
+
+void skf_loader_reset(skf_loader *loader)
+{
+    if (!check_loader(loader, "loader_reset"))
+        return;
+    end_loans(loader);
+    if (loader->position.consumed == 0)
+        return;
+    if (!skf__epoch_over(&loader->plan, &loader->position))
+        skf__queue_clear(loader->queue);
+    start_next_epoch(loader);
+}
+
+skf__loader_position skf__loader_get_position(const skf_loader *loader)
+{
+    return loader->position;
+}
+
+bool skf__loader_check_position(const skf_loader *loader, const skf__loader_position *position, const char *who)
+{
+    if (!check_loader(loader, who))
+        return false;
+    if (position->length != loader->position.length)
+        return skf__fail(SKF_ESHAPE, who, "the saved loader had %lld samples, but this one has %lld",
+                         (long long)position->length, (long long)loader->position.length);
+    if (position->epoch < 0 || position->epoch > MAX_EPOCH || position->consumed < 0 ||
+        position->consumed > position->length)
+        return skf__fail(SKF_EFORMAT, who, "the saved loader is at sample %lld of %lld in epoch %lld, which cannot be",
+                         (long long)position->consumed, (long long)position->length, (long long)position->epoch);
+    return true;
+}
+
+void skf__loader_set_position(skf_loader *loader, const skf__loader_position *position)
+{
+    skf__queue_clear(loader->queue);
+    loader->position = *position;
+}
+
+static int64_t global_batch_size(const skf_loader *loader)
+{
+    return loader->plan.options.batch_size * loader->plan.options.world_size;
+}
+
+static int64_t epoch_samples(const skf_loader *loader)
+{
+    const int64_t length = loader->position.length;
+    return length - (loader->plan.options.drop_last ? length % global_batch_size(loader) : 0);
+}
+
+int64_t skf_loader_batches(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_batches", "loader")
+               ? skf__ceil_div(epoch_samples(loader), global_batch_size(loader))
+               : INT64_MIN;
+}
+
+int64_t skf_loader_samples(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_samples", "loader") ? epoch_samples(loader) : INT64_MIN;
+}
+
+int64_t skf_loader_epoch(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_epoch", "loader") ? loader->position.epoch : INT64_MIN;
+}
+
+int64_t skf_loader_step(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_step", "loader")
+               ? skf__ceil_div(loader->position.consumed, global_batch_size(loader))
+               : INT64_MIN;
+}
+
+int64_t skf_loader_skipped(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_skipped", "loader") ? loader->skipped : INT64_MIN;
+}
+
+const skf_dataset *skf_loader_dataset(const skf_loader *loader)
+{
+    return skf__given(loader, "loader_dataset", "loader") ? loader->plan.dataset : NULL;
+}

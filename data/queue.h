@@ -1,0 +1,22 @@
+/* The bounded queue of batches that workers fill. Only the loader's caller adds and removes batches, and so only it
+ * allocates tensors. Workers share out the rows of the oldest batch first. */
+#ifndef SKF_DATA_QUEUE_H
+#define SKF_DATA_QUEUE_H
+
+#include "data/batch.h"
+
+typedef struct skf__queue skf__queue;
+
+/* Starts the plan's workers. The plan outlasts the queue. NULL after an error. */
+skf__queue *skf__queue_new(const skf__batch_plan *plan);
+/* The finished batch at `position`, which is the oldest one unless the queue is empty. First orders the batches that
+ * follow it, into later epochs too. NULL after SKF_ENOMEM. */
+const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position *position);
+/* Removes the batch that skf__queue_wait() gave. */
+void skf__queue_pop(skf__queue *queue);
+/* Removes all batches, once the rows that workers have begun are done. */
+void skf__queue_clear(skf__queue *queue);
+/* Accepts NULL. A queue that came through a fork has no threads, and its lock is left alone. */
+void skf__queue_free(skf__queue *queue, bool inherited);
+
+#endif

@@ -1,0 +1,82 @@
+/* A dataset of windows on a memory-mapped file of tokens. */
+#include "data/dataset.h"
+#include "formats/input_file.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+typedef struct {
+    skf__source base;
+    uint8_t *mapping;
+    size_t mapped_bytes;
+    int64_t header_bytes, stride, context;
+    int32_t token_bytes;
+} token_source;
+
+static bool read_window(const skf__source *base, int64_t index, uint64_t seed, void *const *fields)
+{
+    (void)seed;
+    const token_source *source = (const token_source *)base;
+    const uint8_t *next = source->mapping + source->header_bytes + index * source->stride * source->token_bytes;
+    int64_t *x = fields[0], *y = fields[1];
+    for (int64_t i = 0; i <= source->context; i++) {
+        int64_t token = 0;
+        for (int32_t byte = 0; byte < source->token_bytes; byte++)
+            token |= (int64_t)*next++ << 8 * byte;
+        if (i < source->context)
+            x[i] = token;
+        if (i > 0)
+            y[i - 1] = token;
+    }
+    return true;
+}
+
+static void unmap(skf__source *base)
+{
+    const token_source *source = (const token_source *)base;
+    if (source->mapping)
+        munmap(source->mapping, source->mapped_bytes);
+}
+
+static bool map_tokens(token_source *source, const char *path, const char *who)
+{
+    if (source->context < 1 || source->stride < 1 || source->header_bytes < 0)
+        return skf__fail(SKF_EINVAL, who,
+                         "context %lld and stride %lld must be positive, and header_bytes %lld not negative",
+                         (long long)source->context, (long long)source->stride, (long long)source->header_bytes);
+    if (source->token_bytes != 1 && source->token_bytes != 2 && source->token_bytes != 4)
+        return skf__fail(SKF_EINVAL, who, "token_bytes is %d, not 1, 2 or 4", source->token_bytes);
+    SKF__INPUT skf__input_file file;
+    if (!skf__input_open(&file, path, who))
+        return false;
+    const int64_t bytes = skf__max(file.size - source->header_bytes, 0), tokens = bytes / source->token_bytes;
+    if (bytes % source->token_bytes != 0)
+        return skf__fail(SKF_EFORMAT, who, "%s has %lld bytes of tokens, which is no multiple of token_bytes=%d", path,
+                         (long long)bytes, source->token_bytes);
+    if (tokens <= source->context)
+        return skf__fail(SKF_EFORMAT, who, "%s has %lld tokens, and a sample needs one more than the context of %lld",
+                         path, (long long)tokens, (long long)source->context);
+    void *mapping = mmap(NULL, (size_t)file.size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
+    if (mapping == MAP_FAILED)
+        return skf__fail(errno == ENOMEM ? SKF_ENOMEM : SKF_EIO, who, "cannot map %s: %m", path);
+    source->mapping = mapping;
+    source->mapped_bytes = (size_t)file.size;
+    source->base.length = (tokens - source->context - 1) / source->stride + 1;
+    return true;
+}
+
+skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_tokens_options *options)
+{
+    options = SKF__READ_OPTIONS(options, "dataset_tokens");
+    skf_dataset *dataset = options ? skf__dataset_new(sizeof(token_source), unmap) : NULL;
+    if (!dataset)
+        return NULL;
+    token_source *source = (token_source *)dataset->source;
+    source->context = context;
+    source->stride = options->stride ? options->stride : context;
+    source->header_bytes = options->header_bytes;
+    source->token_bytes = options->token_bytes ? options->token_bytes : 2;
+    source->base.fields[0] = source->base.fields[1] = (skf_field){SKF_DIMS(context), SKF_I64};
+    source->base.read = read_window;
+    return skf__dataset_finish(dataset, map_tokens(source, path, "dataset_tokens"));
+}

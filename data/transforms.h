@@ -1,0 +1,36 @@
+/* A dataset's list of transforms, and running it. */
+#ifndef SKF_DATA_TRANSFORMS_H
+#define SKF_DATA_TRANSFORMS_H
+
+#include "data/chance.h"
+#include "data/picture.h"
+#include "skiff/transforms.h"
+
+enum { SKF__MAX_TRANSFORMS = 32 };
+
+typedef struct skf__transform {
+    bool (*apply)(const struct skf__transform *step, skf__picture *picture, skf__chance *chance);
+    int32_t height, width; /* of its result, or 0 if that follows its input */
+    union {
+        skf_resize_options resize;
+        skf_random_crop_options crop;
+        skf_random_resized_crop_options resized_crop;
+        skf_random_flip_options flip;
+        skf_color_jitter_options jitter;
+        skf_normalize_options normalize;
+    };
+} skf__transform;
+
+typedef struct {
+    int32_t count;
+    skf__transform steps[SKF__MAX_TRANSFORMS];
+    skf_dims shape; /* [C, H, W] after the last step */
+} skf__pipeline;
+
+/* The [C, H, W] of the dataset's x, which is an image, as the loader delivers it. */
+bool skf__image_shape(const skf_dataset *dataset, skf_dims *shape, const char *who);
+/* Runs the steps, scales and crops what they leave to `shape` if it has another, and writes it as [H, W, C]. */
+bool skf__run_pipeline(const skf__pipeline *pipeline, skf__picture *picture, uint64_t seed, const skf_dims *shape,
+                       float *out);
+
+#endif

@@ -1,0 +1,147 @@
+/* IDX: two zero bytes, an element type, a rank, the lengths, and the elements, all big-endian. */
+#include "formats/idx.h"
+
+#include "core/memory.h"
+#include "device/data.h"
+#include "formats/input_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#define MAX_DECOMPRESSED ((int64_t)4 << 30)
+enum { BEST_DEFLATE_RATIO = 1032, FIRST_CAPACITY = 1 << 26 };
+
+typedef struct {
+    const skf__input_file *file;
+    gzFile stream; /* passes a plain file through */
+    skf__stored_type type;
+    skf_dims shape;
+    int64_t bytes;
+} reader;
+
+static bool truncated(const reader *r)
+{
+    return skf__fail(SKF_EFORMAT, r->file->who, "%s is truncated: it ends before the data that its header describes",
+                     r->file->path);
+}
+
+/* Raises the stream's error, if it has one. */
+static bool check_stream(const reader *r)
+{
+    int code;
+    gzerror(r->stream, &code);
+    if (code == Z_BUF_ERROR)
+        return truncated(r);
+    if (code == Z_ERRNO)
+        return skf__fail(SKF_EIO, r->file->who, "cannot read %s: %m", r->file->path);
+    if (code == Z_MEM_ERROR)
+        return skf__fail(SKF_ENOMEM, r->file->who, "out of memory for reading %s", r->file->path);
+    return code == Z_OK || skf__fail(SKF_EFORMAT, r->file->who, "%s has damaged gzip data", r->file->path);
+}
+
+static bool read_exactly(const reader *r, void *data, size_t bytes)
+{
+    return gzfread(data, 1, bytes, r->stream) == bytes || (check_stream(r) && truncated(r));
+}
+
+static bool read_header(reader *r)
+{
+    static const skf__stored_type types[16] = {
+        [0x08] = {SKF__STORED_UNSIGNED, 1, true}, [0x09] = {SKF__STORED_SIGNED, 1, true},
+        [0x0b] = {SKF__STORED_SIGNED, 2, true},   [0x0c] = {SKF__STORED_SIGNED, 4, true},
+        [0x0d] = {SKF__STORED_FLOAT, 4, true},    [0x0e] = {SKF__STORED_FLOAT, 8, true},
+    };
+    const skf__input_file *file = r->file;
+    uint8_t magic[4];
+    if (file->size == 0)
+        return skf__input_refuse(file, "an IDX file");
+    if (!read_exactly(r, magic, sizeof magic))
+        return false;
+    const bool plain = gzdirect(r->stream);
+    if (magic[0] != 0 || magic[1] != 0 || magic[2] >= 16 || types[magic[2]].size == 0)
+        return plain ? skf__input_refuse(file, "an IDX file")
+                     : skf__fail(SKF_EFORMAT, file->who, "%s does not unpack to an IDX file", file->path);
+    if (magic[3] > SKF_MAX_RANK)
+        return skf__fail(SKF_ELIMIT, file->who, "%s has %d axes, and the limit is %d", file->path, magic[3],
+                         SKF_MAX_RANK);
+    r->type = types[magic[2]];
+    r->shape.rank = magic[3];
+    for (int32_t i = 0; i < r->shape.rank; i++) {
+        uint32_t length;
+        if (!read_exactly(r, &length, sizeof length))
+            return false;
+        r->shape.dim[i] = __builtin_bswap32(length);
+    }
+    const bool fits = skf__stored_bytes(r->type, &r->shape, &r->bytes);
+    if (!plain && (!fits || r->bytes > MAX_DECOMPRESSED))
+        return skf__fail(SKF_ELIMIT, file->who, "%s claims shape %s, and the limit for gzip is 4 GiB; unpack it first",
+                         file->path, SKF__DIMS_TEXT(&r->shape));
+    return (fits && r->bytes / (plain ? 1 : BEST_DEFLATE_RATIO) <= file->size) || truncated(r);
+}
+
+/* Memory grows with the data that has really arrived. The last block has room for the widened elements. */
+static void *read_elements(const reader *r, size_t final_bytes)
+{
+    const size_t wanted = (size_t)r->bytes;
+    char *data = NULL;
+    for (size_t filled = 0, step = gzdirect(r->stream) ? wanted : FIRST_CAPACITY;; step *= 4) {
+        const size_t end = step < wanted ? step : wanted;
+        char *grown = skf__malloc(end == wanted ? final_bytes + 1 : end);
+        if (grown && filled > 0)
+            memcpy(grown, data, filled);
+        skf__free(data);
+        data = grown;
+        if (!data || !read_exactly(r, data + filled, end - filled)) {
+            skf__free(data);
+            return NULL;
+        }
+        filled = end;
+        if (filled == wanted)
+            return data;
+    }
+}
+
+/* Reading past the end is also what checks gzip's CRC. */
+static bool check_end(const reader *r)
+{
+    if (gzgetc(r->stream) < 0)
+        return check_stream(r);
+    return skf__fail(SKF_EFORMAT, r->file->who, "%s has more data than its shape %s", r->file->path,
+                     SKF__DIMS_TEXT(&r->shape));
+}
+
+static skf__tensor *read_tensor(reader *r)
+{
+    if (!read_header(r))
+        return NULL;
+    const skf_dtype dtype = skf__stored_dtype(r->type);
+    const int64_t count = r->bytes / r->type.size;
+    const size_t bytes = (size_t)count * skf__dtype_size(dtype);
+    void *data = read_elements(r, bytes);
+    skf__tensor *t = NULL;
+    if (data && check_end(r) && skf__decode_elements(data, count, r->type, r->file->path, r->file->who))
+        t = skf__wrap(data, bytes, &r->shape, dtype, skf__cpu(), skf__free, data);
+    if (!t)
+        skf__free(data);
+    return t;
+}
+
+skf__tensor *skf__idx_read(const char *path, const char *who)
+{
+    SKF__INPUT skf__input_file file;
+    if (!skf__input_open(&file, path, who))
+        return NULL;
+    const int descriptor = fcntl(file.descriptor, F_DUPFD_CLOEXEC, 0); /* for zlib to close */
+    reader r = {.file = &file, .stream = descriptor >= 0 ? gzdopen(descriptor, "rb") : NULL};
+    if (!r.stream) {
+        skf__raise(descriptor >= 0 ? SKF_ENOMEM : SKF_EIO, who, "cannot open %s: %m", path);
+        if (descriptor >= 0)
+            close(descriptor);
+        return NULL;
+    }
+    gzbuffer(r.stream, 1 << 16);
+    skf__tensor *t = read_tensor(&r);
+    gzclose_r(r.stream);
+    return t;
+}
