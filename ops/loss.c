@@ -1,6 +1,7 @@
 /* The losses that compare a prediction with its target element by element. All are built from other ops. */
 #include "ops/loss.h"
 
+#include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "ops/table.h"
 
@@ -77,7 +78,7 @@ static skf_tensor compose_huber_loss(const skf_tensor *inputs, const void *attrs
 {
     const double delta = ((const skf__loss_attrs *)attrs)->delta;
     const skf_tensor distance = difference(inputs), slope = skf_clamp(distance, -delta, delta);
-    return finish(skf_mul(slope, skf_sub(distance, skf_mul(slope, skf_scalar(0.5)))), inputs, attrs);
+    return finish(skf_mul(slope, skf_sub(distance, skf__times(slope, 0.5))), inputs, attrs);
 }
 
 static skf_tensor compose_bce_with_logits(const skf_tensor *inputs, const void *attrs)

@@ -230,6 +230,11 @@ TEST(topk_ranks_long_lines)
     const skf_tensor rising = skf_expand(counting(SKF_DIMS(5000, 1)), SKF_DIMS(5000, 2));
     ASSERT_CLOSE(skf_topk(shuffled, 5000, 0, .smallest = true), rising, 0);
     ASSERT_VALUES(skf_topk(as_dtype(shuffled, SKF_F32), 2, 0), 4999, 4999, 4998, 4998);
+    const skf_tensor tied = skf_div(skf_randint(SKF_DIMS(5000), -20, 20), skf_scalar(3));
+    skf_tensor few, all;
+    skf_topk(tied, 600, 0, .indices = &few);
+    skf_topk(tied, 5000, 0, .indices = &all);
+    ASSERT_CLOSE(few, skf_narrow(all, 0, 0, 600), 0);
 }
 
 TEST(sum_to_undoes_broadcasting)

@@ -11,30 +11,36 @@ SKF__SHARED NUMBER TYPED(absorb)(skf__reducer reducer, NUMBER so_far, NUMBER x)
     return COMBINE(reducer, so_far, x);
 }
 
+SKF__SHARED void TYPED(absorb_lanes)(skf__reducer reducer, NUMBER *lanes, const NUMBER *x, int64_t count)
+{
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++)
+        lanes[j] = TYPED(absorb)(reducer, lanes[j], x[j]);
+}
+
+/* Halves the accumulators until one is left. At each width they first take what they can of the run's tail. */
 SKF__SHARED NUMBER TYPED(reduce_run)(skf__reducer reducer, const NUMBER *x, int64_t count)
 {
-    NUMBER result = TYPED(identity)(reducer);
-    int64_t i = 0;
-    if (count >= ACCUMULATORS) {
-        NUMBER lanes[ACCUMULATORS];
-        for (int j = 0; j < ACCUMULATORS; j++)
-            lanes[j] = result;
-        for (; i + ACCUMULATORS <= count; i += ACCUMULATORS) {
-#pragma omp simd
-            for (int j = 0; j < ACCUMULATORS; j++)
-                lanes[j] = TYPED(absorb)(reducer, lanes[j], x[i + j]);
-        }
-#pragma GCC unroll 8
-        for (int half = ACCUMULATORS / 2; half > 0; half /= 2) {
-#pragma omp simd
-            for (int j = 0; j < half; j++)
-                lanes[j] = COMBINE(reducer, lanes[j], lanes[j + half]);
-        }
-        result = lanes[0];
+    NUMBER lanes[ACCUMULATORS];
+#pragma GCC unroll 64 /* or it becomes a string instruction, which takes longer than a short run */
+    for (int j = 0; j < ACCUMULATORS; j++)
+        lanes[j] = TYPED(identity)(reducer);
+    for (; count >= ACCUMULATORS; count -= ACCUMULATORS, x += ACCUMULATORS)
+        TYPED(absorb_lanes)(reducer, lanes, x, ACCUMULATORS);
+#define HALVE(half)                                                   \
+    if ((half) < ACCUMULATORS) {                                      \
+        _Pragma("omp simd")                                           \
+        for (int j = 0; j < (half); j++)                              \
+            lanes[j] = COMBINE(reducer, lanes[j], lanes[j + (half)]); \
+        if (count & (half)) {                                         \
+            TYPED(absorb_lanes)(reducer, lanes, x, half);             \
+            x += (half);                                              \
+        }                                                             \
     }
-    for (; i < count; i++)
-        result = TYPED(absorb)(reducer, result, x[i]);
-    return result;
+    HALVE(32)
+    HALVE(16) HALVE(8) HALVE(4) HALVE(2) HALVE(1)
+#undef HALVE
+        return lanes[0];
 }
 
 /* Stores up to a run of results of one piece, from line `first` on. The piece after the last stands for all of them. */
@@ -97,12 +103,19 @@ SKF__SHARED void TYPED(absorb_rows)(skf__reducer reducer, const skf__reduce_args
     for (int64_t first = 0; first < rows; first += BLOCK_ROWS) {
         for (int64_t j = 0; j < width; j++)
             block[j] = TYPED(identity)(reducer);
-        for (int64_t row = first; row < skf__min(rows, first + BLOCK_ROWS); row++) {
-            const void *data = skf__element(args->x, args->dtype, offset + row * pitch);
-            const NUMBER *x = SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, width);
+        const int64_t end = skf__min(rows, first + BLOCK_ROWS);
+        int64_t row = first;
+        for (; args->dtype == COMPUTE && row + 4 <= end; row += 4) { /* fewer trips through `block` */
+            const NUMBER *x = (const NUMBER *)args->x + offset + row * pitch;
 #pragma omp simd
-            for (int64_t j = 0; j < width; j++)
-                block[j] = TYPED(absorb)(reducer, block[j], x[j]);
+            for (int64_t j = 0; j < width; j++) {
+                const NUMBER two = TYPED(absorb)(reducer, TYPED(absorb)(reducer, block[j], x[j]), x[pitch + j]);
+                block[j] = TYPED(absorb)(reducer, TYPED(absorb)(reducer, two, x[2 * pitch + j]), x[3 * pitch + j]);
+            }
+        }
+        for (; row < end; row++) {
+            const void *data = skf__element(args->x, args->dtype, offset + row * pitch);
+            TYPED(absorb_lanes)(reducer, block, SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, width), width);
         }
         for (int64_t j = 0; j < width; j++)
             totals[j] = COMBINE(reducer, totals[j], (WIDE)block[j]);
@@ -119,8 +132,8 @@ SKF__SHARED void TYPED(reduce_tile)(skf__reducer reducer, const skf__reduce_args
         totals[j] = TYPED(identity)(reducer);
     for (int tail = 0; tail <= (rest > 0); tail++)
         TYPED(absorb_rows)
-        (reducer, args, offset + tail * (length - rest) * inner, tail ? 1 : length / fold, fold * inner,
-         (tail ? rest : fold) * width, totals);
+    (reducer, args, offset + tail * (length - rest) * inner, tail ? 1 : length / fold, fold * inner,
+     (tail ? rest : fold) * width, totals);
     for (int64_t copy = 1; copy < fold; copy++) {
 #pragma omp simd
         for (int64_t j = 0; j < width; j++)

@@ -13,7 +13,7 @@ enum {
 /* `width` lines that are worked on together. Element c of the j-th lies at offset + c * step + j * spacing. */
 typedef struct {
     int64_t offset, width, length, step, spacing;
-    bool is_row; /* one long dense line */
+    bool is_row; /* one dense line, which is long or has few neighbours */
 } strip;
 
 static inline strip strip_at(skf__lines lines, int64_t line, int64_t end)
@@ -26,7 +26,7 @@ static inline strip strip_at(skf__lines lines, int64_t line, int64_t end)
                        lines.inner,
                        1,
                        false};
-    const bool is_row = lines.length >= SHORTEST_ROW;
+    const bool is_row = lines.length >= SHORTEST_ROW || lines.outer < SKF__LANES;
     return (strip){line * lines.length, is_row ? 1 : width, lines.length, 1, lines.length, is_row};
 }
 
