@@ -15,7 +15,13 @@ enum {
     SKF__MODE_DETERMINISTIC = 1 << 5,
     SKF__MODE_TF32_CONV = 1 << 6,
     SKF__MODE_TF32_MATMUL = 1 << 7,
-    SKF__MODE_TRACE = 1 << 8, /* `tracer` is set */
+    SKF__MODE_TRACE = 1 << 8,    /* `tracer` is set */
+    SKF__MODE_LOG = 1 << 9,      /* `log_level` is not 0 */
+    SKF__MODE_SEGMENT = 1 << 10, /* inside a function that backward will run again: `segment` is set */
+    SKF__MODE_RERUN = 1 << 11,   /* and this is that second run, which must leave no mark outside */
+    SKF__MODE_CUSTOM = 1 << 12,  /* inside the forward function of a custom op */
+    /* The modes that take ops off the dispatcher's fast path. */
+    SKF__MODES_WATCHED = SKF__MODE_CHECK_FINITE | SKF__MODE_LOG | SKF__MODE_SEGMENT,
 };
 
 struct skf__call;
@@ -32,6 +38,11 @@ typedef struct {
     const struct skf__amp_lists *amp_lists; /* immortal; NULL for the defaults */
     skf__device *device;                    /* NULL for the CPU */
     skf__tracer *tracer;
+    int32_t log_level;
+    const char *module;   /* the path of the module that is running, while ops are watched; interned */
+    uint64_t module_span; /* its skf__span */
+    struct skf__segment *segment;
+    uint64_t segment_run; /* tells one run of a segment from every other; 0 outside */
 } skf__modes;
 
 /* A place in the random stream: the Philox key, and the number of draws (whole tensors) taken so far. */
@@ -70,6 +81,10 @@ typedef struct skf__thread {
     bool quiet;  /* a worker, whose errors someone else reports: no handler runs */
     bool serial; /* a worker, whose kernels start no threads */
     skf__random random;
+    const char *name;                /* in traces; static */
+    struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
+    struct skf__watch *watch;        /* the innermost op or backward rule that is being watched */
+    struct skf__open_spans *spans;
     char message[SKF__MESSAGE_BYTES];
 } skf__thread;
 

@@ -2,7 +2,7 @@
 #ifndef SKF_DEVICE_DEVICE_H
 #define SKF_DEVICE_DEVICE_H
 
-#include "core/thread.h"
+#include "core/profile.h"
 #include "device/backend.h"
 
 skf__device *skf__cpu(void);
@@ -10,6 +10,6 @@ skf__device *skf__cpu(void);
 skf__device *skf__find_device(const char *name, const char *who);
 
 /* `SKF__RUN(device, conv, &args)` counts and runs one kernel. */
-#define SKF__RUN(device, kernel, args) (skf__self()->kernels++, (device)->backend->kernel(device, args))
+#define SKF__RUN(device, kernel, args) (skf__count_kernel(#kernel), (device)->backend->kernel(device, args))
 
 #endif

@@ -2,6 +2,7 @@
 #include "device/plugin.h"
 
 #include "core/memory.h"
+#include "core/profile.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -25,6 +26,7 @@ static const skf__host host = {
     .deallocate = skf__deallocate,
     .self = this_thread,
     .fork_depth = skf__fork_depth,
+    .note_kernel = skf__note_kernel,
 };
 
 static bool find_beside_library(const char *file, char path[PATH_MAX])

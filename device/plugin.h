@@ -21,6 +21,7 @@ typedef struct {
     void (*deallocate)(skf__memory *memory);
     skf__thread *(*self)(void);
     uint32_t (*fork_depth)(void);
+    void (*note_kernel)(const char *variant);
 } skf__host;
 
 /* A plugin's one export: it returns its own table, or NULL if the host's version is not its own. */
