@@ -4,7 +4,7 @@ CFLAGS ?= -O2 -g1
 Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-5s %s\n' $(1) $(2))
 
-PACKAGES := openblas libuv zlib jansson libjpeg libpng
+PACKAGES := openblas libuv zlib jansson libjpeg libpng libprotobuf-c
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
@@ -26,7 +26,9 @@ SIMD_CFLAGS := $(if $(SANITIZE),,-O3) -ffp-contract=fast
 FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train onnx onnx/export onnx/import
 SOURCES := $(wildcard $(FOLDERS:%=%/*.c))
 SIMD_SOURCES := $(wildcard device/cpu/simd/*.c)
+PROTOS := $(wildcard $(FOLDERS:%=%/*.proto))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
+OBJECTS += $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
 SHARED := $(BUILD)/lib/libskiff.so
 STATIC := $(BUILD)/lib/libskiff.a

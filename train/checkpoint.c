@@ -1,0 +1,88 @@
+/* The options and names that saving and loading share. */
+#include "train/checkpoint.h"
+
+#include "core/memory.h"
+
+#include <stdio.h>
+
+static bool list_optimizers(skf__checkpoint *checkpoint)
+{
+    const skf_checkpoint_options *options = &checkpoint->options;
+    if (options->optimizer)
+        checkpoint->optimizers[checkpoint->optimizer_count++] = options->optimizer;
+    if (options->optimizer_count > SKF__MAX_SAVED_OPTIMIZERS - checkpoint->optimizer_count)
+        return skf__fail(SKF_ELIMIT, checkpoint->who, "a checkpoint holds at most %d optimizers",
+                         SKF__MAX_SAVED_OPTIMIZERS);
+    for (size_t i = 0; i < options->optimizer_count; i++) {
+        if (!skf__given(options->optimizers, checkpoint->who, "optimizers") ||
+            !skf__given(options->optimizers[i], checkpoint->who, "one of the optimizers"))
+            return false;
+        checkpoint->optimizers[checkpoint->optimizer_count++] = options->optimizers[i];
+    }
+    return true;
+}
+
+static bool check_values(const skf_checkpoint_options *options, const char *who)
+{
+    for (size_t i = 0; i < options->value_count; i++)
+        if (!skf__given(options->values, who, "values") ||
+            !skf__given(options->values[i].name, who, "a value's name") ||
+            !skf__given(options->values[i].value, who, "a value's address"))
+            return false;
+    return true;
+}
+
+bool skf__checkpoint_begin(skf__checkpoint *checkpoint, const char *path, skf_module *m,
+                           const skf_checkpoint_options *options, const char *who)
+{
+    *checkpoint = (skf__checkpoint){.path = path, .who = who};
+    skf_checkpoint_options *copy = &checkpoint->options;
+    return skf_error() == SKF_OK && skf__given(path, who, "the path") &&
+           skf__copy_options(copy, sizeof *copy, options, offsetof(skf_checkpoint_options, optimizers), who) &&
+           list_optimizers(checkpoint) && check_values(copy, who) &&
+           (!copy->ema || skf__check_ema_idle(copy->ema, who)) && skf__list_tensors(m, who, &checkpoint->model);
+}
+
+bool skf__checkpoint_has_random(const skf__checkpoint *checkpoint)
+{
+    return checkpoint->optimizer_count > 0 || checkpoint->options.loader;
+}
+
+bool skf__is_state_name(const char *name)
+{
+    return strncmp(name, SKF__STATE_PREFIX, strlen(SKF__STATE_PREFIX)) == 0;
+}
+
+bool skf__in_model(const skf__checkpoint *checkpoint, const skf__tensor *t)
+{
+    for (size_t i = 0; i < checkpoint->model.count; i++)
+        if (checkpoint->model.items[i].tensor == t)
+            return true;
+    return false;
+}
+
+skf__part skf__optimizer_part(size_t index)
+{
+    skf__part part;
+    snprintf(part.text, sizeof part.text, "optimizer.%u", (unsigned)index);
+    return part;
+}
+
+char *skf__state_name(const char *part, const char *field, const char *name)
+{
+    const size_t size = sizeof SKF__STATE_PREFIX + strlen(part) + strlen(field) + (name ? strlen(name) : 0) + 2;
+    char *text = skf__malloc(size);
+    if (text)
+        snprintf(text, size, SKF__STATE_PREFIX "%s/%s%s%s", part, field, name ? "/" : "", name ? name : "");
+    return text;
+}
+
+const char *skf__moment_name(const skf_optimizer *o, const skf__parameter_slot *slot, int index)
+{
+    static const char *const momentum[SKF__UPDATE_STATES] = {"momentum_buffer"};
+    static const char *const adam[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+    static const char *const rmsprop[] = {"square_avg", "momentum_buffer", "grad_avg"};
+    if (o->kind == SKF__RMSPROP)
+        return rmsprop[index];
+    return o->kind == SKF__SGD || skf__rule_of(o, slot) == SKF__RULE_MUON ? momentum[index] : adam[index];
+}

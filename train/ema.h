@@ -1,0 +1,25 @@
+/* The inside of a moving average. */
+#ifndef SKF_TRAIN_EMA_H
+#define SKF_TRAIN_EMA_H
+
+#include "skiff/ema.h"
+#include "train/update.h"
+
+typedef struct {
+    char *name;
+    skf__tensor *source, *average;
+    skf__tensor *aside; /* the source's own value, while the average is applied */
+} skf__averaged;
+
+struct skf_ema {
+    skf__averaged *items;
+    skf__update_tensor *entries;
+    size_t count;
+    skf__counters counters;
+    bool ramps, applied;
+};
+
+/* Refuses NULL, a pending error, and an average that is in its module. */
+bool skf__check_ema_idle(const skf_ema *ema, const char *who);
+
+#endif

@@ -1,0 +1,150 @@
+/* Writing a module, and the state of its training, to one safetensors file. */
+#include "core/memory.h"
+#include "data/loader.h"
+#include "train/checkpoint.h"
+
+#include <stdio.h>
+
+/* It owns the names, and a reference to each tensor. */
+typedef struct {
+    skf__safetensors_entry *entries;
+    size_t count, capacity;
+} contents;
+
+/* Takes over `name`, which may be NULL after an error, as `t` may. */
+static bool add(contents *file, char *name, skf__tensor *t)
+{
+    if (!name || !t || !SKF__RESERVE(file->entries, file->capacity, file->count + 1)) {
+        skf__free(name);
+        return false;
+    }
+    file->entries[file->count++] = (skf__safetensors_entry){name, skf__retain(t)};
+    return true;
+}
+
+static bool add_numbers(contents *file, char *name, const void *numbers, skf_dtype dtype, skf_dims shape)
+{
+    SKF__OWNED skf__tensor *t = skf__empty(&shape, dtype, skf__cpu(), skf__row_major());
+    return add(file, name, t && skf__write_host(t, numbers) ? t : NULL);
+}
+
+static bool add_number(contents *file, char *name, double number)
+{
+    return add_numbers(file, name, &number, SKF_F64, (skf_dims){.rank = 0});
+}
+
+static skf__tensor *steps_on_host(const skf__counters *counters)
+{
+    return skf__convert(counters->steps, SKF_F64, skf__cpu(), skf__row_major());
+}
+
+static bool add_slot(contents *file, const skf__checkpoint *checkpoint, const skf_optimizer *o,
+                     skf__parameter_slot *slot, const char *part)
+{
+    for (int i = 0; i < SKF__UPDATE_STATES; i++) {
+        const char *moment = skf__moment_name(o, slot, i);
+        if (moment && slot->state[i] && !add(file, skf__state_name(part, moment, slot->name), slot->state[i]))
+            return false;
+    }
+    if ((slot->master || slot->parameter->requires_grad) && !skf__follow_master(slot))
+        return false;
+    return (!slot->master || add(file, skf__state_name(part, "master", slot->name), slot->master)) &&
+           (skf__in_model(checkpoint, slot->parameter) ||
+            add(file, skf__state_name(part, "value", slot->name), slot->parameter));
+}
+
+static bool add_optimizer(contents *file, const skf__checkpoint *checkpoint, skf_optimizer *o, const char *part)
+{
+    const skf__schedule *s = &o->settings.schedule;
+    const double schedule[] = {s->kind, s->warmup, s->start, s->length, s->end, s->momentums[0], s->momentums[1]};
+    const skf_dims table = SKF_DIMS((int64_t)o->group_count, SKF__DOUBLES(skf__update_group));
+    skf__update_status status;
+    SKF__OWNED skf__tensor *steps = steps_on_host(&o->counters);
+    if (!steps || !skf__read_host(o->counters.status, &status) ||
+        !add_number(file, skf__state_name(part, "steps", NULL), status.step) ||
+        !add_number(file, skf__state_name(part, "parameters", NULL), (double)o->slot_count) ||
+        !add_numbers(file, skf__state_name(part, "groups", NULL), o->groups, SKF_F64, table) ||
+        !add_numbers(file, skf__state_name(part, "schedule", NULL), schedule, SKF_F64, SKF_DIMS(SKF__SCHEDULE_NUMBERS)))
+        return false;
+    for (size_t i = 0; i < o->slot_count; i++)
+        if (!add_number(file, skf__state_name(part, "step", o->slots[i].name), ((const double *)skf__data(steps))[i]) ||
+            !add_slot(file, checkpoint, o, &o->slots[i], part))
+            return false;
+    return true;
+}
+
+static bool add_ema(contents *file, const skf_ema *ema)
+{
+    skf__update_status status;
+    if (!skf__read_host(ema->counters.status, &status) ||
+        !add_number(file, skf__state_name("ema", "steps", NULL), status.step))
+        return false;
+    for (size_t i = 0; i < ema->count; i++)
+        if (!add(file, skf__state_name("ema", "average", ema->items[i].name), ema->items[i].average))
+            return false;
+    return true;
+}
+
+static bool add_loader(contents *file, const skf_loader *loader)
+{
+    const skf__loader_position at = skf__loader_get_position(loader);
+    const int64_t numbers[] = {(int64_t)at.seed, at.epoch, at.consumed, at.length};
+    return add_numbers(file, skf__state_name("loader", "position", NULL), numbers, SKF_I64, SKF_DIMS(4));
+}
+
+static bool gather(contents *file, const skf__checkpoint *checkpoint)
+{
+    const skf_checkpoint_options *options = &checkpoint->options;
+    if (options->rename || options->skip || options->partial)
+        return skf__fail(SKF_EINVAL, "save", "rename, skip and partial are options of loading");
+    for (size_t i = 0; i < checkpoint->model.count; i++) {
+        const skf__named_tensor *item = &checkpoint->model.items[i];
+        if (skf__is_state_name(item->name))
+            return skf__fail(SKF_EINVAL, "save", "\"%s\" starts with \"%s\", which is kept for the training state",
+                             item->name, SKF__STATE_PREFIX);
+        if (!add(file, skf__strdup(item->name), item->tensor))
+            return false;
+    }
+    for (size_t i = 0; i < checkpoint->optimizer_count; i++)
+        if (!add_optimizer(file, checkpoint, checkpoint->optimizers[i], skf__optimizer_part(i).text))
+            return false;
+    for (size_t i = 0; i < options->value_count; i++)
+        if (!add_number(file, skf__state_name("values", options->values[i].name, NULL), *options->values[i].value))
+            return false;
+    const uint64_t random[] = {skf__self()->random.seed, skf__self()->random.draw};
+    return (!options->scaler || add(file, skf__state_name("scaler", "state", NULL), options->scaler->state)) &&
+           (!options->ema || add_ema(file, options->ema)) && (!options->loader || add_loader(file, options->loader)) &&
+           (!skf__checkpoint_has_random(checkpoint) ||
+            add_numbers(file, skf__state_name("random", "state", NULL), random, SKF_I64, SKF_DIMS(2)));
+}
+
+static bool write_contents(const contents *file, const skf__checkpoint *checkpoint)
+{
+    char version[16];
+    snprintf(version, sizeof version, "%d", SKF__CHECKPOINT_VERSION);
+    skf__part parts[SKF__MAX_SAVED_OPTIMIZERS];
+    /* transformers refuses a file without the first. */
+    skf__metadata metadata[2 + SKF__MAX_SAVED_OPTIMIZERS] = {{"format", "pt"}, {SKF__VERSION_KEY, version}};
+    for (size_t i = 0; i < checkpoint->optimizer_count; i++) {
+        parts[i] = skf__optimizer_part(i);
+        metadata[2 + i] = (skf__metadata){parts[i].text, skf__optimizer_name(checkpoint->optimizers[i])};
+    }
+    return skf__safetensors_write(checkpoint->path, file->entries, file->count, metadata,
+                                  2 + checkpoint->optimizer_count, "save");
+}
+
+skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options)
+{
+    skf__checkpoint checkpoint;
+    if (!skf__checkpoint_begin(&checkpoint, path, m, options, "save"))
+        return skf_error();
+    contents file = {0};
+    const bool ok = gather(&file, &checkpoint) && write_contents(&file, &checkpoint);
+    for (size_t i = 0; i < file.count; i++) {
+        skf__free((char *)file.entries[i].name);
+        skf__release((skf__tensor *)file.entries[i].tensor);
+    }
+    skf__free(file.entries);
+    skf__tensor_list_free(&checkpoint.model);
+    return skf__status(ok);
+}

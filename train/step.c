@@ -1,0 +1,174 @@
+/* An optimizer's step. All that can fail comes first, and changes no value; then one kernel updates every tensor. */
+#include "autograd/leaf.h"
+#include "train/optimizer.h"
+
+skf__update_rule skf__rule_of(const skf_optimizer *o, const skf__parameter_slot *slot)
+{
+    const bool has_momentum = o->groups[slot->group].momentum != 0 || o->settings.schedule.momentums[1] != 0;
+    switch (o->kind) {
+    case SKF__SGD:
+        return has_momentum ? SKF__RULE_MOMENTUM : SKF__RULE_SGD;
+    case SKF__RMSPROP:
+        return has_momentum || o->settings.centered ? SKF__RULE_RMSPROP_FULL : SKF__RULE_RMSPROP;
+    case SKF__MUON:
+        return slot->adamw || slot->parameter->shape.rank < 2 ? SKF__RULE_ADAM : SKF__RULE_MUON;
+    default:
+        return o->amsgrad ? SKF__RULE_AMSGRAD : SKF__RULE_ADAM;
+    }
+}
+
+static int lasting_states(skf__update_rule rule)
+{
+#define STATE_COUNT(name, states) [name] = (states),
+    static const int counts[] = {SKF__UPDATE_RULES(STATE_COUNT)};
+#undef STATE_COUNT
+    return rule == SKF__RULE_MUON ? 1 : counts[rule];
+}
+
+static void forget(skf__tensor **t)
+{
+    skf__release(*t);
+    *t = NULL;
+}
+
+bool skf__follow_master(skf__parameter_slot *slot)
+{
+    const skf__tensor *parameter = slot->parameter;
+    const skf__storage *storage = parameter->storage;
+    if (!skf__is_low(parameter->dtype)) {
+        if (slot->origin && slot->origin->storage == storage)
+            return true;
+        forget(&slot->master);
+        forget(&slot->origin);
+        if (parameter->dtype == SKF_F32)
+            slot->origin = skf__tensor_alias(parameter);
+        return slot->origin || parameter->dtype != SKF_F32;
+    }
+    /* The kernel notices any write that changes an element. Loading also discards the digits of the others, so that
+     * the run that follows does not depend on the one before. */
+    const bool loaded =
+        (!slot->master || storage->version != slot->version) && storage->writer && strcmp(storage->writer, "load") == 0;
+    if (loaded || !slot->master) {
+        const skf__tensor *source = slot->origin && !loaded ? slot->origin : parameter;
+        skf__tensor *master = skf__convert(source, SKF_F32, parameter->device, skf__order_of(parameter));
+        if (!master)
+            return false;
+        forget(&slot->master);
+        forget(&slot->origin);
+        slot->master = master;
+    }
+    slot->version = storage->version;
+    return skf__follow(&slot->master, parameter);
+}
+
+skf__device *skf__step_device(skf_optimizer *o, const char *who)
+{
+    const skf__thread *self = skf__self();
+    if (!skf__given(o, who, "the optimizer") || self->error != SKF_OK)
+        return NULL;
+    bool tainted = self->id == o->thread && self->failed_backwards != o->failed_backwards;
+    skf__device *device = NULL;
+    for (size_t i = 0; i < o->slot_count; i++) {
+        const skf__parameter_slot *slot = &o->slots[i];
+        tainted = tainted || skf__grad_tainted(slot->parameter);
+        if (skf__grad_of(slot->parameter) && !skf__share_device(&device, slot->parameter, slot->name, who))
+            return NULL;
+    }
+    if (!tainted)
+        return device ? device : o->counters.status->device;
+    skf__raise(SKF_EGRAD, who, "a backward pass has failed, so the gradients may be partial; call zero_grad first");
+    return NULL;
+}
+
+/* Takes a cached cast that nothing else holds out of the write gate's way, so that the kernel can refresh it. */
+static void take_cast(skf__parameter_slot *slot, skf__update_tensor *entry)
+{
+    const skf__tensor *parameter = slot->parameter;
+    skf__buffer *buffer = parameter->storage->buffer;
+    if (parameter->dtype != SKF_F32 || skf__bytes(parameter) != buffer->bytes || !skf__sole(&buffer->refs))
+        return;
+    for (int i = 0; i < 2 && !slot->cast; i++) {
+        skf__buffer *cast = __atomic_load_n(&buffer->casts[i], __ATOMIC_ACQUIRE);
+        if (cast && cast->data && skf__sole(&cast->refs)) {
+            slot->cast = __atomic_exchange_n(&buffer->casts[i], NULL, __ATOMIC_ACQ_REL);
+            entry->low = cast->data;
+            entry->low_dtype = i == 0 ? SKF_F16 : SKF_BF16;
+        }
+    }
+}
+
+static void return_cast(skf__parameter_slot *slot, const skf__update_tensor *entry, bool refreshed)
+{
+    skf__buffer *expected = NULL, **place = &slot->parameter->storage->buffer->casts[entry->low_dtype == SKF_BF16];
+    if (!refreshed ||
+        !__atomic_compare_exchange_n(place, &expected, slot->cast, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        skf__buffer_release(slot->cast);
+    slot->cast = NULL;
+}
+
+static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const char *who)
+{
+    skf__parameter_slot *slot = &o->slots[index];
+    skf__tensor *parameter = slot->parameter;
+    const skf__tensor *grad = skf__grad_of(parameter);
+    if (!grad || grad->numel == 0) {
+        if (slot->origin && slot->origin->storage != parameter->storage)
+            forget(&slot->origin);
+        return true;
+    }
+    const skf__update_rule rule = skf__rule_of(o, slot);
+    skf__update_tensor *entry = skf__add_update(o->entries, count, rule, grad);
+    entry->slot = index;
+    entry->group = slot->group;
+    for (int i = 0; i < lasting_states(rule); i++) {
+        if (!skf__follow(&slot->state[i], parameter) || !skf__begin_write(slot->state[i], who))
+            return false;
+        entry->state[i] = skf__data(slot->state[i]);
+    }
+    if (!skf__follow_master(slot) || (slot->master && !skf__begin_write(slot->master, who)))
+        return false;
+    take_cast(slot, entry);
+    if (!skf__begin_write(parameter, who))
+        return false;
+    entry->value = skf__data(slot->master ? slot->master : parameter);
+    if (slot->master) {
+        entry->low = skf__data(parameter);
+        entry->low_dtype = (uint8_t)parameter->dtype;
+        entry->is_master = true;
+    }
+    return true;
+}
+
+static bool run_update(skf_optimizer *o, skf__device *device, const skf__optimizer_args *args)
+{
+    if (o->kind != SKF__MUON)
+        return SKF__RUN(device, optimizer, args);
+    SKF_SCOPED;
+    return skf__muon_directions(o, device, args) && SKF__RUN(device, optimizer, args);
+}
+
+bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
+{
+    skf__device *device = skf__step_device(o, who);
+    if (!device)
+        return false;
+    skf__optimizer_args args = o->settings;
+    args.tensors = o->entries;
+    args.measured = o->measures_norm || scaler;
+    args.unscaled = scaler && o->unscaled;
+    bool ok = skf__counters_bind(&o->counters, device, &args, who) &&
+              (!scaler || skf__scaler_bind(scaler, device, &args, who));
+    for (int32_t i = 0; ok && (size_t)i < o->slot_count; i++)
+        ok = add_entry(o, i, &args.count, who);
+    ok = ok && skf__measure(device, &args) && run_update(o, device, &args);
+    for (int32_t i = 0; i < args.count; i++)
+        if (o->slots[o->entries[i].slot].cast)
+            return_cast(&o->slots[o->entries[i].slot], &o->entries[i], ok);
+    o->unscaled = o->unscaled && !ok;
+    return ok;
+}
+
+skf_status skf_optimizer_step(skf_optimizer *o)
+{
+    return skf__status(skf__step(o, NULL, "optimizer_step"));
+}
