@@ -11,10 +11,12 @@ static void *scarce_malloc(size_t bytes)
     return allocations_left-- == 0 ? NULL : malloc(bytes);
 }
 
-static double mixed_program(void)
+/* Fails one allocation after its scope is open: handles made without one would outlive the call. */
+static double mixed_program(int64_t failing)
 {
     enum { PARTS = 70 };
     SKF_SCOPED;
+    allocations_left = failing;
     float data[3] = {1, 2, 3};
     skf_tensor parts[PARTS];
     skf_seed(1);
@@ -31,15 +33,15 @@ static double mixed_program(void)
 
 TEST(each_failed_allocation_is_an_error_or_harmless)
 {
-    const double expected = mixed_program();
+    const double expected = mixed_program(0);
     ASSERT_OK();
     const int64_t live = skf_counter(SKF_LIVE_BYTES);
     int errors = 0;
     skf_set_allocator(scarce_malloc, free);
     for (int64_t failing = 0; failing == 0 || allocations_left < 0; failing++) {
+        allocations_left = -1;
         skf__trim_cache(skf__cpu());
-        allocations_left = failing;
-        const double result = mixed_program();
+        const double result = mixed_program(failing);
         ck_assert(skf_error() == SKF_ENOMEM || (skf_error() == SKF_OK && result == expected));
         errors += skf_error() == SKF_ENOMEM;
         skf_error_clear();

@@ -4,9 +4,10 @@
 #include "device/cpu/simd/simd.h"
 
 enum {
-    ACCUMULATORS = 4 * SKF__LANES, /* enough to hide the latency of an addition */
-    BLOCK_ROWS = 64,               /* summed in the compute type before the wide one takes over */
-    BATCH = 256,                   /* results of rows that are stored at once */
+    ACCUMULATORS = 4 * SKF__LANES,    /* enough to hide the latency of an addition */
+    BLOCK_ROWS = 64,                  /* summed in the compute type before the wide one takes over */
+    BLOCK_LENGTH = 32 * ACCUMULATORS, /* the same, along a row */
+    BATCH = 256,                      /* results of rows that are stored at once */
     WANTED_TASKS = 256,
     SMALLEST_PIECE = 1 << 15, /* elements */
 };

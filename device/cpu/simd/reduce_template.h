@@ -2,7 +2,9 @@
 
 SKF__SHARED NUMBER TYPED(identity)(skf__reducer reducer)
 {
-    return reducer == SKF__REDUCE_MAX ? LOWEST : reducer == SKF__REDUCE_MIN ? HIGHEST : reducer == SKF__REDUCE_PRODUCT;
+    return reducer == SKF__REDUCE_MAX   ? LOWEST
+           : reducer == SKF__REDUCE_MIN ? HIGHEST
+                                        : (NUMBER)(reducer == SKF__REDUCE_PRODUCT);
 }
 
 SKF__SHARED NUMBER TYPED(absorb)(skf__reducer reducer, NUMBER so_far, NUMBER x)
@@ -38,7 +40,8 @@ SKF__SHARED NUMBER TYPED(reduce_run)(skf__reducer reducer, const NUMBER *x, int6
         }                                                             \
     }
     HALVE(32)
-    HALVE(16) HALVE(8) HALVE(4) HALVE(2) HALVE(1)
+    HALVE(16)
+    HALVE(8) HALVE(4) HALVE(2) HALVE(1)
 #undef HALVE
         return lanes[0];
 }
@@ -64,11 +67,11 @@ static void TYPED(deliver)(const reduce_job *job, int64_t piece, int64_t first, 
 SKF__SHARED void TYPED(reduce_batch)(skf__reducer reducer, const skf__reduce_args *args, int64_t offset, int64_t length,
                                      WIDE *totals, int64_t rows)
 {
-    NUMBER scratch[SKF__RUN_LENGTH];
+    NUMBER scratch[BLOCK_LENGTH];
     for (int64_t row = 0; row < rows; row++, offset += args->lines.length) {
         WIDE total = TYPED(identity)(reducer);
-        for (int64_t done = 0; done < length; done += SKF__RUN_LENGTH) {
-            const int64_t count = skf__min(length - done, SKF__RUN_LENGTH);
+        for (int64_t done = 0; done < length; done += BLOCK_LENGTH) {
+            const int64_t count = skf__min(length - done, BLOCK_LENGTH);
             const NUMBER *x = skf__element(args->x, args->dtype, offset + done);
             if (args->dtype != COMPUTE)
                 x = SKF__SIMD(load)(scratch, COMPUTE, x, args->dtype, 1, count);
