@@ -7,8 +7,8 @@
 
 static skf_tensor sigmoid_slope(skf_tensor x)
 {
-    const skf_tensor s = skf_sigmoid(x);
-    return skf_mul(s, skf__affine(s, -1, 1));
+    /* 1 - sigmoid(x) would cancel in low precision. */
+    return skf_mul(skf_sigmoid(x), skf_sigmoid(skf_neg(x)));
 }
 
 /* The second derivative of x * sigmoid(u), given u and its first two derivatives. */
