@@ -1,6 +1,8 @@
 /* Colour adjustments, with torchvision's formulas. */
 #include "data/color.h"
 
+#include "data/widest.h"
+
 /* Unlike fminf and fmaxf, these vectorize. */
 static inline float lesser(float a, float b)
 {
@@ -29,60 +31,74 @@ static void blend_with_level(float *values, int64_t count, float factor, float l
         values[i] = unit(factor * values[i] + (1 - factor) * level);
 }
 
-void skf__adjust_brightness(float *pixels, int64_t count, int32_t channels, float factor)
+static void brightness(float *pixels, int64_t count, int32_t channels, float factor)
 {
     blend_with_level(pixels, count * channels, factor, 0);
 }
 
-void skf__adjust_contrast(float *pixels, int64_t count, int32_t channels, float factor)
+static void contrast(float *pixels, int64_t count, int32_t channels, float factor)
 {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += channels == 3 ? luminance(pixels + 3 * i) : pixels[i];
-    blend_with_level(pixels, count * channels, factor, (float)(sum / (double)count));
+    enum { LANES = 24 }; /* whole pixels and whole vectors */
+    const int64_t values = count * channels, tail = values - values % LANES;
+    double sums[LANES] = {0};
+    for (int64_t start = 0; start < tail; start += LANES)
+#pragma omp simd
+        for (int64_t i = 0; i < LANES; i++)
+            sums[i] += pixels[start + i];
+    for (int64_t i = tail; i < values; i++)
+        sums[i - tail] += pixels[i];
+    float means[3] = {0};
+    for (int32_t i = 0; i < LANES; i++)
+        means[i % channels] += (float)(sums[i] / (double)count);
+    blend_with_level(pixels, values, factor, channels == 3 ? luminance(means) : means[0]);
 }
 
-void skf__adjust_saturation(float *pixels, int64_t count, int32_t channels, float factor)
+static void saturation(float *pixels, int64_t count, int32_t channels, float factor)
 {
-    for (int64_t i = 0; channels == 3 && i < count; i++) {
+    if (channels != 3)
+        return;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
         float *rgb = pixels + 3 * i;
         const float grey = (1 - factor) * luminance(rgb);
-        for (int c = 0; c < 3; c++)
-            rgb[c] = unit(factor * rgb[c] + grey);
+        rgb[0] = unit(factor * rgb[0] + grey);
+        rgb[1] = unit(factor * rgb[1] + grey);
+        rgb[2] = unit(factor * rgb[2] + grey);
     }
 }
 
-/* How far a channel lies below the brightest one, as a share of their range. `sextant` is its phase in 0..18. */
+/* How far a channel lies below the brightest one, as a share of their range. `sextant` is its phase in 0..12. */
 static inline float dip(float sextant)
 {
-    const float phase = sextant - 6 * (float)(int32_t)(sextant / 6);
+    const float phase = sextant < 6 ? sextant : sextant - 6;
     return unit(lesser(phase, 4 - phase));
 }
 
-void skf__adjust_hue(float *pixels, int64_t count, int32_t channels, float turn)
+static void hue(float *pixels, int64_t count, int32_t channels, float turn)
 {
-    enum { RUN = 256 };
-    for (int64_t start = 0; channels == 3 && start < count; start += RUN) {
-        const int64_t run = count - start < RUN ? count - start : RUN;
-        float *rgb = pixels + 3 * start, planes[3][RUN];
-        for (int64_t i = 0; i < run; i++)
-            for (int c = 0; c < 3; c++)
-                planes[c][i] = rgb[3 * i + c];
+    if (channels != 3)
+        return;
 #pragma omp simd
-        for (int64_t i = 0; i < run; i++) {
-            const float r = planes[0][i], g = planes[1][i], b = planes[2][i];
-            const float top = greater(r, greater(g, b)), range = top - lesser(r, lesser(g, b));
-            const float angle = top == r ? g - b : top == g ? b - r + 2 * range : r - g + 4 * range;
-            const float hue = angle / greater(range, FLT_MIN) + 6 * turn + 6;
-            planes[0][i] = top - range * dip(hue + 5);
-            planes[1][i] = top - range * dip(hue + 3);
-            planes[2][i] = top - range * dip(hue + 1);
-        }
-        for (int64_t i = 0; i < run; i++)
-            for (int c = 0; c < 3; c++)
-                rgb[3 * i + c] = planes[c][i];
+    for (int64_t i = 0; i < count; i++) {
+        float *rgb = pixels + 3 * i;
+        const float r = rgb[0], g = rgb[1], b = rgb[2];
+        const float top = greater(r, greater(g, b)), range = top - lesser(r, lesser(g, b));
+        const float angle = top == r ? g - b : top == g ? b - r + 2 * range : r - g + 4 * range;
+        const float turned = angle / greater(range, FLT_MIN) + 6 * turn;
+        const float sextant = turned < 0 ? turned + 6 : turned < 6 ? turned : turned - 6;
+        rgb[0] = top - range * dip(sextant + 5);
+        rgb[1] = top - range * dip(sextant + 3);
+        rgb[2] = top - range * dip(sextant + 1);
     }
 }
+
+#define DEFINE_ADJUSTMENT(body)                                                                                   \
+    SKF__WIDEST(extern, skf__adjust_##body, body, (float *pixels, int64_t count, int32_t channels, float amount), \
+                (pixels, count, channels, amount))
+DEFINE_ADJUSTMENT(brightness)
+DEFINE_ADJUSTMENT(contrast)
+DEFINE_ADJUSTMENT(saturation)
+DEFINE_ADJUSTMENT(hue)
 
 void skf__to_luminance(float *pixels, int64_t count)
 {

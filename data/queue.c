@@ -2,6 +2,7 @@
 #include "data/queue.h"
 
 #include "core/memory.h"
+#include "core/profile.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -45,6 +46,14 @@ static void record_error(skf__queue *queue, skf__batch *batch, int64_t row)
     skf_error_clear();
 }
 
+static void fill_rows(skf__queue *queue, skf__batch *batch, int64_t first, int64_t end, skf__studio *studio)
+{
+    SKF__SPAN("loader", "batch", NULL);
+    for (int64_t row = first; row < end; row++)
+        if (!skf__batch_fill(batch, queue->plan, row, studio))
+            record_error(queue, batch, row);
+}
+
 /* Fills some rows, if any are unclaimed. Called with the lock, which it gives up meanwhile. */
 static bool work(skf__queue *queue, skf__studio *studio)
 {
@@ -64,9 +73,7 @@ static bool work(skf__queue *queue, skf__studio *studio)
     queue->busy++;
 
     uv_mutex_unlock(&queue->lock);
-    for (int64_t row = first; row < end; row++)
-        if (!skf__batch_fill(batch, plan, row, studio))
-            record_error(queue, batch, row);
+    fill_rows(queue, batch, first, end, studio);
     uv_mutex_lock(&queue->lock);
 
     batch->filled += end - first;
@@ -87,6 +94,7 @@ static void run_worker(void *argument)
     worker *self = argument;
     skf__queue *queue = self->queue;
     skf__self()->quiet = skf__self()->serial = true;
+    skf__name_thread("loader");
     uv_mutex_lock(&queue->lock);
     while (!queue->stopping)
         if (!work(queue, &self->studio))
@@ -164,6 +172,7 @@ static void work_here(skf__queue *queue)
 
 const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position *position)
 {
+    SKF__SPAN("loader", "wait", NULL);
     if (queue->count == 0)
         queue->ahead = *position;
     if (!order_batches(queue))

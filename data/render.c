@@ -1,9 +1,10 @@
 /* Computes a picture's pixels a row at a time: a vertical filter, a horizontal one, and the scaling of values.
  * The filters are Pillow's, which widen as the image shrinks. */
+#include "core/dtype.h"
 #include "data/picture.h"
+#include "data/widest.h"
 
 #include <math.h>
-#include <string.h>
 
 /* One axis: output i is the sum over k < spans[i].count of weights[i * stride + k] * source[spans[i].first + k]. */
 typedef struct {
@@ -67,38 +68,44 @@ static bool build_filter(filter *f, skf__scratch *memory, const axis *a)
     return true;
 }
 
-/* Sums `taps` rows, two in each pass. An odd one starts the sum. */
-#define DEFINE_FILTER_DOWN(name, type)                                                                         \
-    static void name(float *restrict out, const type *row, int64_t stride, const float *weights, int32_t taps, \
-                     int64_t count)                                                                            \
-    {                                                                                                          \
-        const float first = weights[0];                                                                        \
-        if (taps % 2 == 0) {                                                                                   \
-            memset(out, 0, (size_t)count * sizeof(float));                                                     \
-        } else {                                                                                               \
-            _Pragma("omp simd")                                                                                \
-            for (int64_t i = 0; i < count; i++)                                                                \
-                out[i] = first * (float)row[i];                                                                \
-        }                                                                                                      \
-        for (int32_t k = taps % 2; k < taps; k += 2) {                                                         \
-            const type *upper = row + k * stride, *lower = upper + stride;                                     \
-            const float a = weights[k], b = weights[k + 1];                                                    \
-            _Pragma("omp simd")                                                                                \
-            for (int64_t i = 0; i < count; i++)                                                                \
-                out[i] += a * (float)upper[i] + b * (float)lower[i];                                           \
-        }                                                                                                      \
+static inline float level_at(const void *row, int64_t i, bool is_u8)
+{
+    return is_u8 ? (float)((const uint8_t *)row)[i] : ((const float *)row)[i];
+}
+
+/* Sums `taps` rows, `stride` elements apart: one or two to start with, and then two in each pass. */
+SKF__SHARED void filter_down(float *restrict out, const void *rows, bool is_u8, int64_t stride, const float *weights,
+                             int32_t taps, int64_t count)
+{
+    for (int64_t k = 0; k < taps;) {
+        const bool single = (taps - k) % 2 == 1;
+        const int64_t upper = k * stride, lower = upper + stride;
+        const float a = weights[k], b = single ? 0 : weights[k + 1];
+        if (single) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                out[i] = a * level_at(rows, i, is_u8);
+        } else if (k == 0) {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                out[i] = a * level_at(rows, i, is_u8) + b * level_at(rows, lower + i, is_u8);
+        } else {
+#pragma omp simd
+            for (int64_t i = 0; i < count; i++)
+                out[i] += a * level_at(rows, upper + i, is_u8) + b * level_at(rows, lower + i, is_u8);
+        }
+        k += single ? 1 : 2;
     }
-DEFINE_FILTER_DOWN(filter_down_u8, uint8_t)
-DEFINE_FILTER_DOWN(filter_down_f32, float)
+}
 
 /* An RGB pixel and the float after it, which both rows have room for. */
 typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-static void filter_across(float *restrict out, const float *row, const filter *f, int64_t width, int64_t channels)
+static void filter_across(float *restrict out, const float *row, const filter f, int64_t width, int64_t channels)
 {
     for (int64_t x = 0; x < width; x++) {
-        const float *weights = f->weights + x * f->stride, *in = row + (f->spans[x].first - f->low) * channels;
-        const int32_t taps = f->spans[x].count;
+        const float *weights = f.weights + x * f.stride, *in = row + (f.spans[x].first - f.low) * channels;
+        const int32_t taps = f.spans[x].count;
         if (channels == 3) {
             quad sum = weights[0] * *(const quad *)in;
             for (int64_t k = 1; k < taps; k++)
@@ -132,6 +139,49 @@ static void scale_values(float *restrict out, const float *row, const float *div
     for (int64_t i = 0; i < count; i++)
         out[i] = row[i] / divisors[i] - offsets[i];
 }
+
+typedef struct {
+    const skf__picture *picture;
+    const void *pixels;
+    skf__box held; /* the part of the source that `pixels` is */
+    const filter *across, *down;
+    bool columns_stay;
+} job;
+
+static void compute_rows(const job *work, float *out)
+{
+    const skf__picture *p = work->picture;
+    const filter *across = work->across, *down = work->down;
+    const int64_t channels = p->channels, stride = work->held.width * channels;
+    const int64_t wide_count = (across->high - across->low) * channels, count = p->window.width * channels;
+    float *wide = p->studio->rows.data, *narrow = wide + wide_count + 1;
+    float *divisors = narrow + count + 1, *offsets = divisors + count;
+    wide[wide_count] = 0;
+    for (int64_t i = 0; i < count; i += channels)
+        for (int64_t c = 0; c < channels; c++) {
+            divisors[i + c] = (float)p->divisor[c < 4 ? c : 0];
+            offsets[i + c] = (float)p->offset[c < 4 ? c : 0];
+        }
+
+    for (int64_t y = 0; y < p->window.height; y++) {
+        const struct span span = down->spans[y];
+        const int64_t start = (span.first - work->held.top) * stride + (across->low - work->held.left) * channels;
+        const float *weights = down->weights + y * down->stride;
+        if (p->is_u8)
+            filter_down(wide, (const uint8_t *)work->pixels + start, true, stride, weights, span.count, wide_count);
+        else
+            filter_down(wide, (const float *)work->pixels + start, false, stride, weights, span.count, wide_count);
+        float *row = work->columns_stay ? wide : narrow;
+        if (!work->columns_stay && channels == 3)
+            filter_across(narrow, wide, *across, p->window.width, 3);
+        else if (!work->columns_stay)
+            filter_across(narrow, wide, *across, p->window.width, channels);
+        if (p->bicubic && p->is_u8)
+            clamp_levels(row, count);
+        scale_values(out + y * count, row, divisors, offsets, count);
+    }
+}
+SKF__WIDEST(static, compute_rows_widest, compute_rows, (const job *work, float *out), (work, out))
 
 /* A JPEG decodes faster at a fraction of its size. While a reduction of two or more is left, that hardly shows. */
 static int32_t choose_shrink(const skf__picture *p)
@@ -174,32 +224,10 @@ bool skf__picture_render(const skf__picture *p, float *out)
         held = (skf__box){across.low, down.low, across.high - across.low, down.high - down.low};
         pixels = skf__image_decode(&p->studio->reader, shrink, &held);
     }
-    const int64_t channels = p->channels, stride = held.width * channels;
-    const int64_t wide_count = (across.high - across.low) * channels, count = p->window.width * channels;
-    float *wide = pixels ? skf__scratch_get(&p->studio->rows, (size_t)(wide_count + 3 * count + 2) * 4) : NULL;
-    if (!wide)
+    const size_t floats = (size_t)(across.high - across.low + 3 * (int64_t)p->window.width) * (size_t)p->channels + 2;
+    if (!pixels || !skf__scratch_get(&p->studio->rows, floats * sizeof(float)))
         return false;
-    float *narrow = wide + wide_count + 1, *divisors = narrow + count + 1, *offsets = divisors + count;
-    wide[wide_count] = 0;
-    for (int64_t i = 0; i < count; i += channels)
-        for (int64_t c = 0; c < channels; c++) {
-            divisors[i + c] = (float)p->divisor[c < 4 ? c : 0];
-            offsets[i + c] = (float)p->offset[c < 4 ? c : 0];
-        }
-
-    for (int64_t y = 0; y < p->window.height; y++) {
-        const int64_t start = (down.spans[y].first - held.top) * stride + (across.low - held.left) * channels;
-        const float *weights = down.weights + y * down.stride;
-        if (p->is_u8)
-            filter_down_u8(wide, (const uint8_t *)pixels + start, stride, weights, down.spans[y].count, wide_count);
-        else
-            filter_down_f32(wide, (const float *)pixels + start, stride, weights, down.spans[y].count, wide_count);
-        float *row = is_identity(&x_axis) && !p->flip_x ? wide : narrow;
-        if (row == narrow)
-            filter_across(narrow, wide, &across, p->window.width, channels);
-        if (p->bicubic && p->is_u8)
-            clamp_levels(row, count);
-        scale_values(out + y * count, row, divisors, offsets, count);
-    }
+    const job work = {p, pixels, held, &across, &down, is_identity(&x_axis) && !p->flip_x};
+    compute_rows_widest(&work, out);
     return true;
 }

@@ -85,7 +85,7 @@ static const char *recognize(const char *start, size_t size)
                : memmem(start, size, ".pkl", 4) ? PICKLE
                                                 : "a zip archive. If torch.save() made it, it is " PICKLE;
     if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[8] != '{')
-        return PICKLE;
+        return PICKLE ". This older kind needs weights_only=False in torch.load(), so convert it only if you trust it";
     for (size_t i = 0; i < SKF__COUNT(formats); i++)
         if (memcmp(start + formats[i].offset, formats[i].signature, strlen(formats[i].signature)) == 0)
             return formats[i].meaning;

@@ -1,0 +1,172 @@
+"""Compares image decoding with Pillow's, and folders and transforms with torchvision's."""
+
+import colorsys
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, ImageOps
+from skiff import Skiff
+from tally import Tally
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+sk = Skiff()
+tally = Tally()
+random = np.random.default_rng(0)
+F = v2.functional
+
+
+def photo(height, width):
+    """Detail at several scales."""
+    layers = [random.integers(0, 256, (height // cell + 1, width // cell + 1, 3), np.uint8) for cell in (1, 4, 32)]
+    stack = [np.asarray(Image.fromarray(layer).resize((width, height))) for layer in layers]
+    return Image.fromarray(np.average(stack, axis=0, weights=(1, 2, 4)).astype(np.uint8))
+
+
+def planes(image):
+    return np.asarray(image.convert("RGB"), np.float32).transpose(2, 0, 1) / 255
+
+
+def upright(path):
+    return ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+
+
+def assert_levels(got, expected, most, mean=None):
+    """The two differ by at most so many of 255 levels."""
+    assert got.shape == tuple(expected.shape), f"{got.shape} against {expected.shape}"
+    levels = np.abs(got - np.asarray(expected)) * 255
+    assert levels.max() <= most + 1e-3, f"{levels.max():.2f} levels apart"
+    assert mean is None or levels.mean() <= mean, f"{levels.mean():.2f} levels apart on average"
+
+
+def load(dataset):
+    loader, batch = sk.loader_new(dataset, batch_size=10000), sk.struct("batch")
+    assert sk.loader_next(loader, batch)
+    x, y = sk.numpy(batch.x), None if sk.is_none(batch.y) else sk.numpy(batch.y)
+    sk.loader_free(loader)
+    return x, y
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[ExifTags.Base.Make] = "camera"
+    tags[ExifTags.Base.Orientation] = orientation
+    return tags
+
+
+def check_decoding(path):
+    picture = photo(67, 93)
+    forms = [("JPEG", mode, {"progressive": p}) for mode in ("RGB", "L", "CMYK") for p in (False, True)]
+    forms += [("JPEG", "RGB", {"subsampling": s}) for s in (0, 1)]
+    forms += [("JPEG", "RGB", {"restart_marker_rows": 1}), ("JPEG", "RGB", {"keep_rgb": True})]
+    forms += [("MPO", "RGB", {"save_all": True, "append_images": [photo(20, 20)]})]
+    forms += [("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")] + [("PNG", "P", {"transparency": 3})]
+    forms += [(kind, "RGB", {"exif": exif(turn)}) for kind in ("JPEG", "PNG") for turn in range(10)]
+    for kind, mode, options in forms:
+        with tally.case(f"decode {kind} {mode} {options}"), sk.scope():
+            image = picture.convert(mode)
+            if mode in ("LA", "RGBA"):
+                image.putalpha(photo(67, 93).convert("L"))
+            if mode == "CMYK":
+                image = Image.merge(mode, [*image.split()[:3], photo(67, 93).convert("L")])
+            image.save(path, kind, **options)
+            assert_levels(sk.numpy(sk.image_read(path)), planes(upright(path)), 0)
+    with tally.case("decode 16-bit PNG"), sk.scope():
+        levels = random.integers(0, 65536, (9, 7), np.uint16)
+        Image.fromarray(levels).save(path, "PNG")
+        assert_levels(sk.numpy(sk.image_read(path))[1], levels / 65535, 0.5)
+    for channels in range(1, 5):
+        with tally.case(f"write {channels} channels"), sk.scope():
+            pixels = random.integers(0, 256, (channels, 5, 6), np.uint8)
+            sk.png_write(path, pixels / 255)
+            np.testing.assert_array_equal(np.atleast_3d(Image.open(path)).transpose(2, 0, 1), pixels)
+
+
+def check_resizing(path):
+    sizes = [(375, 500), (333, 251), (40, 61), (1203, 1601), (2005, 3001)]
+    for (height, width), turn in itertools.product(sizes, (1, 6, 3)):
+        photo(height, width).save(path, quality=92, exif=exif(turn))
+        for bicubic in (False, True):
+            with tally.case(f"resize and crop {height}x{width} orientation {turn} bicubic={bicubic}"):
+                mode = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+                dataset = sk.dataset_images([path], None, 1)
+                sk.transform_resize(dataset, shorter=128, bicubic=bicubic)
+                sk.transform_center_crop(dataset, 112, 111)
+                expected = planes(F.center_crop(F.resize(upright(path), [128], mode), [112, 111]))
+                # Pillow rounds after each axis, and two such errors average up to a third of a level.
+                # Large JPEGs are decoded at a fraction of their size.
+                assert_levels(load(dataset)[0][0], expected, *((1.2, 1 / 3) if height < 512 else (6, 0.9)))
+
+
+def check_float_transforms():
+    for channels, (height, width), bicubic in itertools.product((1, 3, 5), [(7, 50), (64, 9), (31, 23)], (False, True)):
+        with tally.case(f"resize {channels} floats to {height}x{width} bicubic={bicubic}"), sk.scope():
+            x = torch.randn(2, channels, 31, 37)
+            dataset = sk.dataset_tensors(x.numpy(), None)
+            sk.transform_resize(dataset, height=height, width=width, bicubic=bicubic)
+            sk.transform_center_crop(dataset, 20, 20)
+            mode = v2.InterpolationMode.BICUBIC if bicubic else v2.InterpolationMode.BILINEAR
+            assert_levels(load(dataset)[0], F.center_crop(F.resize(x, [height, width], mode), [20, 20]), 0.01)
+
+    x = torch.rand(3, 8, 8)
+    x[:, 0, 0] = torch.tensor([0.5, 0.25, 0.25])  # the pixel from which each random amount is read
+    for name in ("brightness", "contrast", "saturation", "hue"):
+        with tally.case(f"jitter {name}"), sk.scope():
+            dataset = sk.dataset_tensors(x.expand(30, -1, -1, -1).numpy(), None)
+            sk.transform_color_jitter(dataset, **{name: 0.5})
+            adjust = getattr(F, f"adjust_{name}")
+            for got in load(dataset)[0]:
+                red, green, blue = map(float, got[:, 0, 0])
+                if name == "hue":
+                    amount = (colorsys.rgb_to_hsv(red, green, blue)[0] + 0.5) % 1 - 0.5
+                else:
+                    target = float(adjust(x, 0.0)[1, 0, 0])
+                    amount = (green - target) / (0.25 - target)
+                assert_levels(got, adjust(x, amount), 0.01)
+
+    with tally.case("random resized crops have torchvision's distribution"), sk.scope():
+        count, height, width = 4000, 60, 100
+        places = np.stack(np.mgrid[:height, :width]).astype(np.float32)
+        dataset = sk.dataset_tensors(sk.expand(places, (count, 2, height, width)), None)
+        sk.transform_random_resized_crop(dataset, 4, 4)
+        torch.manual_seed(0)
+        crop = v2.RandomResizedCrop(4)
+        ours, theirs = load(dataset)[0], np.stack([crop(torch.from_numpy(places)) for _ in range(count)])
+        for measure in (lambda a: a[:, :, 0, 0], lambda a: a[:, :, 3, 3] - a[:, :, 0, 0]):
+            quartiles = [np.quantile(measure(a), (0.25, 0.5, 0.75), axis=0) for a in (ours, theirs)]
+            np.testing.assert_allclose(*quartiles, atol=1.5)
+
+
+def check_folder(root):
+    for name in ("b/2.JPG", "b/10.png", "b/deep/1.jpeg", "a b/x.jpg", "É/é.jpg", "B/z.png", "10/1.jpg", "9/1.jpg"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        photo(*random.integers(40, 120, 2)).save(root / name)
+    with tally.case("a folder gives ImageFolder's classes and samples"):
+        mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+        steps = [
+            v2.Resize(36),
+            v2.CenterCrop(32),
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, True),
+            v2.Normalize(mean, std),
+        ]
+        theirs = ImageFolder(root, v2.Compose(steps))
+        dataset = sk.dataset_folder(root)
+        assert [sk.dataset_class_name(dataset, i) for i in range(sk.dataset_classes(dataset))] == theirs.classes
+        sk.transform_resize(dataset, shorter=36)
+        sk.transform_center_crop(dataset, 32, 32)
+        sk.transform_normalize(dataset)
+        x, y = load(dataset)
+        assert list(y) == theirs.targets
+        assert_levels(x, np.stack([image for image, _ in theirs]), 1 / min(std))
+
+
+with tempfile.TemporaryDirectory() as folder:
+    check_decoding(Path(folder, "image"))
+    check_resizing(Path(folder, "photo.jpg"))
+    check_float_transforms()
+    check_folder(Path(folder, "photos"))
+tally.finish()
