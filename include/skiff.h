@@ -21,6 +21,8 @@
 #include "skiff/modes.h"
 #include "skiff/module.h"
 #include "skiff/norm.h"
+#include "skiff/onnx_export.h"
+#include "skiff/onnx_import.h"
 #include "skiff/optimizer.h"
 #include "skiff/pool.h"
 #include "skiff/progress.h"

@@ -26,7 +26,7 @@ SIMD_CFLAGS := $(if $(SANITIZE),,-O3) -ffp-contract=fast
 FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train onnx onnx/export onnx/import
 SOURCES := $(wildcard $(FOLDERS:%=%/*.c))
 SIMD_SOURCES := $(wildcard device/cpu/simd/*.c)
-PROTOS := $(wildcard $(FOLDERS:%=%/*.proto))
+PROTOS := $(wildcard $(FOLDERS:%=%/*.proto)) onnx/onnx.proto
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
 OBJECTS += $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
