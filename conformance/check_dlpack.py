@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import torch
+
 from skiff import NUMPY_DTYPES, Skiff, SkiffError
 from tally import Tally
 

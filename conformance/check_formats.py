@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
+
 from skiff import NUMPY_DTYPES, Skiff, SkiffError
 from tally import Tally
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
-from skiff import Skiff
-from tally import Tally
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
+
+from skiff import Skiff
+from tally import Tally
 
 sk = Skiff()
 tally = Tally()

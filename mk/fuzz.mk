@@ -5,12 +5,12 @@ FUZZERS ?= $(patsubst tests/fuzz/%_fuzz.c,%,$(sort $(wildcard tests/fuzz/*_fuzz.
 FUZZ_SECONDS ?= 10
 FUZZ_CC ?= clang
 
-# The CPU kernels, which read no files, keep the usual compiler and its OpenMP runtime.
+# The CPU kernels, which read no files, keep the usual compiler and its OpenMP runtime. So does generated code.
 FUZZ_SOURCES := $(filter-out device/cpu/%,$(SOURCES)) tests/fuzz/harness.c
-FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(filter $(BUILD)/obj/device/cpu/%,$(OBJECTS))
+FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(filter $(BUILD)/obj/device/cpu/% %.pb-c.o,$(OBJECTS))
 FUZZ_SANITIZER := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
-$(BUILD)/obj/fuzz/%.o: %.c
+$(BUILD)/obj/fuzz/%.o: %.c | generated
 	$(call say,CC,"$< (fuzz)")
 	@mkdir -p $(@D)
 	$(Q)$(FUZZ_CC) $(filter-out -fopenmp,$(LIBRARY_CFLAGS)) $(CPPFLAGS) $(FUZZ_SANITIZER) -O1 -g1 -MMD -MP -c $< -o $@
