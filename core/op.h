@@ -28,7 +28,7 @@ typedef enum {
     SKF__FUSE_ACTIVATION,
     SKF__FUSE_ACTIVATION_BACKWARD,
     SKF__FUSE_CHANNEL_NORM,
-    SKF__FUSE_MAX_POOL_BACKWARD,
+    SKF__FUSE_POOL_BACKWARD,
 } skf__fusion_class;
 
 /* Bits of skf__op.needs. */

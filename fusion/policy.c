@@ -1,13 +1,67 @@
-/* Decides which ops wait. */
+/* Decides which ops wait, and which of their inputs may go on waiting. */
 #include "fusion/policy.h"
+
+#include "fusion/recipe.h"
+
+/* Whether an input lies in memory as the output will, so that a kernel can walk both flat. */
+static bool lines_up(const skf__call *call, int32_t input)
+{
+    const skf__tensor *t = call->inputs[input];
+    return skf__is_float(t->dtype) && skf__same_dims(&t->shape, &call->specs[0].shape) &&
+           skf__is_in_order(t, call->specs[0].order);
+}
+
+static bool matches_output(const skf__call *call, int32_t input)
+{
+    return lines_up(call, input) && call->inputs[input]->dtype == call->specs[0].dtype;
+}
+
+/* Whether an input that is deferred belongs to a pattern with this op. */
+static bool continues(const skf__call *call, int32_t input)
+{
+    const skf__tensor *t = call->inputs[input];
+    switch (call->op->fusion) {
+    case SKF__FUSE_ADD:
+        return skf__pending(t, SKF__FUSE_CHANNEL_NORM);
+    case SKF__FUSE_ACTIVATION:
+        return skf__pending(t, SKF__FUSE_CHANNEL_NORM) || skf__pending(t, SKF__FUSE_ADD) ||
+               (skf__pending(t, SKF__FUSE_PRODUCT) && call->op->attrs_size == 0);
+    case SKF__FUSE_ACTIVATION_BACKWARD:
+        return input == 1 || skf__pending(t, SKF__FUSE_ADD) || skf__pending(t, SKF__FUSE_POOL_BACKWARD);
+    default:
+        return false;
+    }
+}
 
 bool skf__should_defer(const skf__call *call)
 {
-    (void)call;
-    return false;
+    if (!skf__is_float(call->specs[0].dtype))
+        return false;
+    for (int32_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && call->inputs[i]->storage->buffer->external)
+            return false;
+    switch (call->op->fusion) {
+    case SKF__FUSE_PRODUCT:
+        return call->input_count <= SKF__RECIPE_INPUTS;
+    case SKF__FUSE_ADD:
+        return lines_up(call, 0) && lines_up(call, 1);
+    case SKF__FUSE_ACTIVATION:
+        return matches_output(call, 0) && continues(call, 0);
+    case SKF__FUSE_ACTIVATION_BACKWARD:
+        /* What the activation saved has a recipe, or what is left of one, if it came from a fused pattern. */
+        return matches_output(call, 0) && matches_output(call, 1) && call->inputs[1]->storage->buffer->recipe &&
+               !call->recorded;
+    default:
+        return call->channels_last;
+    }
 }
 
 bool skf__defer(const skf__call *call)
 {
-    return skf__fail(SKF_EUNSUPPORTED, call->op->name, "cannot be deferred");
+    if (call->op->fusion == SKF__FUSE_CHANNEL_NORM)
+        return skf__attach_recipe(call, (skf__tensor *[]){call->inputs[0], call->outputs[1]}, 2);
+    for (int32_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && !continues(call, i) && !skf__force(call->inputs[i]))
+            return false;
+    return skf__attach_recipe(call, call->inputs, call->input_count);
 }

@@ -4,8 +4,6 @@
 #include "ops/convert.h"
 #include "ops/dispatch.h"
 
-#pragma weak skf__sum_to
-
 static skf_tensor conform(skf_tensor grad, const skf__port *port)
 {
     const skf_dims shape = skf_shape(grad);

@@ -8,6 +8,7 @@
 #define SKF__OP_FAMILIES(X) \
     X(activation)           \
     X(arithmetic)           \
+    X(channel_norm)         \
     X(class_loss)           \
     X(compare)              \
     X(convert)              \
@@ -15,11 +16,13 @@
     X(in_place)             \
     X(index)                \
     X(join)                 \
+    X(layer_norm)           \
     X(line)                 \
     X(loss)                 \
     X(maths)                \
     X(pad)                  \
     X(pattern)              \
+    X(pool)                 \
     X(random)               \
     X(reduce)               \
     X(reshape)              \

@@ -44,12 +44,12 @@ struct skf__pool_backward_args {
 typedef struct {
     int64_t start, first, end;
     int64_t divisor; /* this axis's factor of an average's divisor; at least 1 */
-} skf__span;
+} skf__reach;
 
-SKF__SHARED skf__span skf__pool_span(const skf__pooling *pooling, int32_t index, int64_t output)
+SKF__SHARED skf__reach skf__pool_span(const skf__pooling *pooling, int32_t index, int64_t output)
 {
     const skf__window_axis *axis = &pooling->window.axis[index];
-    skf__span span;
+    skf__reach span;
     if (pooling->adaptive) {
         span.start = output * axis->input / axis->output;
         span.first = 0;
@@ -90,7 +90,7 @@ SKF__SHARED void skf__pool_readers(const skf__pooling *pooling, int32_t index, i
 }
 
 /* The tap with which a window reads this input, or -1. */
-SKF__SHARED int64_t skf__pool_tap(const skf__span *span, int64_t dilation, int64_t input)
+SKF__SHARED int64_t skf__pool_tap(const skf__reach *span, int64_t dilation, int64_t input)
 {
     const int64_t distance = input - span->start, tap = dilation == 1 ? distance : distance / dilation;
     return distance >= 0 && tap * dilation == distance && tap < span->end ? tap : -1;

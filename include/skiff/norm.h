@@ -14,7 +14,7 @@ typedef struct {
     skf_tensor running_mean, running_var; /**< batch and instance norm: [channels], updated in place in training */
     double eps;                           /**< 1e-5 */
     double momentum;                      /**< 0.1, the weight of the new batch */
-    bool eval;                            /**< use the running statistics, if there are any */
+    bool eval;                            /**< use the running statistics; instance norm may have none */
     skf_data_format data_format;          /**< layer and RMS norm have no channel axis and ignore it */
     bool biased_running_var;              /**< track the biased variance, as PaddlePaddle and ONNX do */
 } skf_norm_options;

@@ -1,0 +1,85 @@
+/* The forward kernels of the channel norms. */
+#include "device/allocator.h"
+#include "device/cpu/simd/channels.h"
+#include "device/cpu/simd/row_parts.h"
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#define SKF__TYPED_FILE "device/cpu/simd/norm.inc"
+#include "device/cpu/simd/typed.h"
+
+typedef struct {
+    const skf__norm_statistics_args *args;
+    skf__row_parts parts;
+    double *sums;
+} statistics_job;
+
+static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const statistics_job *job = context;
+    const skf__grid *grid = &job->args->grid;
+    for (int64_t index = begin; index < end; index++) {
+        const skf__row_part part = skf__row_part_at(&job->parts, index);
+        (grid->dtype == SKF_F64 ? moments_f64 : moments_f32)(grid, job->args->x, part.sample, part.first, part.end,
+                                                             job->sums + index * 2 * grid->channels);
+    }
+}
+
+bool SKF__SIMD(norm_statistics)(skf__device *device, const skf__norm_statistics_args *args)
+{
+    const skf__grid *grid = &args->grid;
+    const int64_t channels = grid->channels;
+    statistics_job job = {args, skf__cut_rows(grid, 1), NULL};
+    SKF__WORKSPACE skf__memory sums = skf__allocate(device, (size_t)(job.parts.count * 2 * channels) * sizeof(double));
+    job.sums = sums.data;
+    if (!job.sums)
+        return false;
+    if (args->x) {
+        skf__parallel_for(job.parts.count, job.parts.cost, sum_parts, &job);
+        skf__add_row_parts(&job.parts, job.sums, 2 * channels);
+        for (int64_t at = 0; at < grid->samples * channels; at++) {
+            const int64_t sample = at / channels, channel = at % channels;
+            double *mean = &job.sums[sample * 2 * channels + channel], *variance = mean + channels;
+            const double offset = *mean / (double)grid->rows, spread = *variance / (double)grid->rows - offset * offset;
+            *mean = skf__load_double(args->x, grid->dtype, sample * grid->rows * channels + channel) + offset;
+            *variance = spread < 0 ? 0 : spread;
+        }
+        for (int64_t channel = 0; channel < channels; channel++)
+            skf__norm_track(args, job.sums, channel);
+    }
+    for (int64_t sample = 0; sample < grid->samples; sample++)
+        for (int64_t group = 0; group < args->groups; group++)
+            skf__norm_coefficients(args, job.sums, sample, group);
+    return true;
+}
+
+void SKF__SIMD(normed_rows)(const skf__normed *value, int64_t sample, int64_t first, int64_t count, void *out,
+                            uint8_t *bits)
+{
+    (value->grid.dtype == SKF_F64 ? normed_rows_f64 : normed_rows_f32)(value, sample, first, count, out, bits);
+}
+
+static void apply_rows(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const skf__norm_apply_args *args = context;
+    const skf__grid *grid = &args->value.grid;
+    for (int64_t row = begin, count; row < end; row += count) {
+        const int64_t first = row % grid->rows;
+        count = skf__min(end - row, grid->rows - first);
+        SKF__SIMD(normed_rows)
+        (&args->value, row / grid->rows, first, count, skf__element(args->y, grid->dtype, row * grid->channels),
+         args->bits);
+    }
+}
+
+bool SKF__SIMD(norm_apply)(skf__device *device, const skf__norm_apply_args *args)
+{
+    (void)device;
+    const skf__grid *grid = &args->value.grid;
+    skf__parallel_for(grid->samples * grid->rows, grid->channels, apply_rows, args);
+    return true;
+}

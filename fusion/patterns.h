@@ -1,0 +1,42 @@
+/* The patterns: how a kernel that can compute its input as it reads finds out what a deferred tensor stands for.
+ *
+ *   forward    activation(norm(a) + norm(b)), with any part left out, written once or read by a pool
+ *              a + b, read by a layer norm
+ *              activation(conv or linear)
+ *   backward   activation_backward(g + h, or a pool's gradient), with any part left out, read by a norm's backward
+ */
+#ifndef SKF_FUSION_PATTERNS_H
+#define SKF_FUSION_PATTERNS_H
+
+#include "device/kernels/pool.h"
+#include "fusion/recipe.h"
+
+/* A channel norm's data, from its input [N, C, ...] and its coefficients. */
+static inline skf__grid skf__grid_of(const skf__tensor *x, const skf__tensor *coefficients)
+{
+    const int64_t samples = coefficients->shape.dim[0], channels = x->shape.dim[1];
+    return (skf__grid){x->dtype, samples, x->numel / (samples * channels), channels};
+}
+
+/* Whether a recipe, or a deferred tensor, is the first forward pattern, and if so its parts. */
+bool skf__match_normed_recipe(const skf__deferred *recipe, skf__normed *value);
+bool skf__match_normed(const skf__tensor *t, skf__normed *value);
+
+/* The recipe of a deferred sum of two computed tensors that have its layout, or NULL. */
+const skf__deferred *skf__match_sum(const skf__tensor *t);
+
+typedef struct {
+    skf__norm_gradient gradient;
+    skf__pool_backward_args pool;
+    skf__tensor *stored; /* owned: where the kernel writes the gradient, if others are likely to need it */
+} skf__gradient_match;
+
+/* Describes the gradient of a norm's output to its backward kernel, computing whatever fits no pattern. */
+bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+                         skf__gradient_match *match);
+/* Ends the match, after a kernel that succeeded or not. Returns `ran`. */
+bool skf__finish_gradient(const skf__tensor *grad, skf__gradient_match *match, bool ran);
+
+/* The attrs of an op of class SKF__FUSE_POOL_BACKWARD start with a skf__pooling; its inputs are grad and taps. */
+
+#endif

@@ -1,0 +1,165 @@
+/* Layer and RMS norm. */
+#include "autograd/engine.h"
+#include "fusion/patterns.h"
+#include "ops/norm.h"
+#include "ops/table.h"
+
+static skf_dims normalized_shape(const skf_dims *shape, int32_t axis)
+{
+    skf_dims tail = {.rank = shape->rank - axis};
+    memcpy(tail.dim, shape->dim + axis, (size_t)tail.rank * sizeof *tail.dim);
+    return tail;
+}
+
+static bool layer_infer(skf__call *call)
+{
+    skf__norm_attrs *attrs = call->attrs;
+    const skf__tensor *x = call->inputs[SKF__NORM_X];
+    if (x->shape.rank == 0)
+        return skf__fail(SKF_ESHAPE, call->op->name, "a tensor of shape [] has no axis to normalize");
+    if (!skf__resolve_axis(attrs->axis, x->shape.rank, call->op->name, &attrs->axis))
+        return false;
+    const skf_dims tail = normalized_shape(&x->shape, attrs->axis),
+                   statistics = {{skf__product(&x->shape, 0, attrs->axis), 2}, 2};
+    return skf__check_norm_parameters(call, &tail) && skf__set_output(call, 0, &x->shape, x->dtype) &&
+           skf__set_order(call, 0, skf__row_major()) &&
+           skf__set_output(call, 1, &statistics, skf__compute_dtype(x->dtype)) &&
+           skf__set_order(call, 1, skf__row_major());
+}
+
+static bool layer_kernel(skf__call *call)
+{
+    const skf__norm_attrs *attrs = call->attrs;
+    skf__tensor *input = call->inputs[SKF__NORM_X];
+    if (input->numel == 0)
+        return skf__fill(call->outputs[1], 0);
+    SKF__OWNED skf__tensor *weight = NULL;
+    SKF__OWNED skf__tensor *bias = NULL;
+    if (!skf__dense_parameter(call->inputs[SKF__NORM_WEIGHT], input, &weight) ||
+        !skf__dense_parameter(call->inputs[SKF__NORM_BIAS], input, &bias))
+        return false;
+    /* A residual add that is still deferred is done on the way, and its result is written for the rest of the stream.
+     */
+    const skf__deferred *sum = input->row_major ? skf__match_sum(input) : NULL;
+    SKF__OWNED skf__tensor *x = sum ? skf__empty(&input->shape, input->dtype, input->device, skf__row_major())
+                                    : skf__in_order(input, skf__row_major());
+    if (!x)
+        return false;
+    const skf__tensor *first = sum ? sum->inputs[0] : x, *residual = sum ? sum->inputs[1] : NULL;
+    const int64_t rows = call->outputs[1]->shape.dim[0];
+    const skf__layer_norm_args args = {.rows = rows,
+                                       .width = x->numel / rows,
+                                       .dtype = x->dtype,
+                                       .x_dtype = first->dtype,
+                                       .residual_dtype = (sum ? residual : x)->dtype,
+                                       .x = skf__data(first),
+                                       .residual = skf__data(residual),
+                                       .sum = sum ? skf__data(x) : NULL,
+                                       .weight = skf__data(weight),
+                                       .bias = skf__data(bias),
+                                       .eps = attrs->eps,
+                                       .rms = attrs->rms,
+                                       .y = skf__data(call->outputs[0]),
+                                       .statistics = skf__data(call->outputs[1])};
+    if (!SKF__RUN(call->device, layer_norm, &args))
+        return false;
+    if (sum)
+        skf__fulfil(input->storage->buffer, x);
+    return true;
+}
+
+enum { GRAD, X, STATISTICS, WEIGHT, ADDEND, BACKWARD_INPUTS };
+
+static bool backward_infer(skf__call *call)
+{
+    return skf__infer_norm_backward(call) && skf__set_order(call, 0, skf__row_major());
+}
+
+static bool backward_kernel(skf__call *call)
+{
+    skf__tensor *const *inputs = call->inputs, *const *outputs = call->outputs;
+    if (inputs[X]->numel == 0)
+        return (!outputs[1] || skf__fill(outputs[1], 0)) && (!outputs[2] || skf__fill(outputs[2], 0));
+    SKF__OWNED skf__tensor *grad = skf__in_order(inputs[GRAD], skf__row_major());
+    SKF__OWNED skf__tensor *x = skf__in_order(inputs[X], skf__row_major());
+    SKF__OWNED skf__tensor *addend = inputs[ADDEND] ? skf__in_order(inputs[ADDEND], skf__row_major()) : NULL;
+    SKF__OWNED skf__tensor *weight = NULL;
+    if (!grad || !x || (inputs[ADDEND] && !addend) || !skf__dense_parameter(inputs[WEIGHT], x, &weight))
+        return false;
+    const int64_t rows = inputs[STATISTICS]->shape.dim[0];
+    const skf__layer_norm_backward_args args = {.rows = rows,
+                                                .width = x->numel / rows,
+                                                .dtype = x->dtype,
+                                                .grad = skf__data(grad),
+                                                .x = skf__data(x),
+                                                .weight = skf__data(weight),
+                                                .statistics = skf__data(inputs[STATISTICS]),
+                                                .addend = skf__data(addend),
+                                                .rms = ((const skf__norm_attrs *)call->attrs)->rms,
+                                                .dx = skf__data(outputs[0]),
+                                                .dweight = skf__data(outputs[1]),
+                                                .dbias = skf__data(outputs[2])};
+    return SKF__RUN(call->device, layer_norm_backward, &args);
+}
+
+static const skf__op backward_op = {
+    .name = "layer_norm_backward",
+    .attrs_size = sizeof(skf__norm_backward_attrs),
+    .amp = SKF__AMP_NONE,
+    .optional = SKF__IN(WEIGHT) | SKF__IN(ADDEND),
+    .infer = backward_infer,
+    .kernel = backward_kernel,
+};
+
+static void layer_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    skf__norm_backward_attrs attrs = skf__norm_backward_attrs_of(pass);
+    const skf_tensor x = skf__saved(pass, SKF__NORM_X);
+    if (pass->create_graph) {
+        skf__norm_terms terms = {grad, x,
+                                 .parameter_shape = normalized_shape(&pass->node->ports[0].shape, attrs.norm.axis)};
+        for (; terms.axes.rank < terms.parameter_shape.rank; terms.axes.rank++)
+            terms.axes.dim[terms.axes.rank] = attrs.norm.axis + terms.axes.rank;
+        skf__compose_norm_backward(pass, &terms, input_grads);
+        return;
+    }
+    const bool adds = attrs.wanted[SKF__NORM_X] && skf__mode(SKF__MODE_FUSION);
+    const skf_tensor inputs[] = {grad, x, skf__saved_output(pass, 1),
+                                 attrs.wanted[SKF__NORM_X] ? skf__saved(pass, SKF__NORM_WEIGHT) : SKF_NONE,
+                                 adds ? skf__take_partial_grad(pass, SKF__NORM_X) : SKF_NONE};
+    skf__dispatch(&backward_op, inputs, BACKWARD_INPUTS, &attrs, input_grads, 3);
+}
+
+#define LAYER_NORM(op_name)                                                                     \
+    SKF__NORM_OP(op_name), .absorbs = SKF__IN(0), .infer = layer_infer, .kernel = layer_kernel, \
+                           .backward = layer_backward
+static const skf__op layer_op = {LAYER_NORM("layer_norm")};
+static const skf__op rms_op = {LAYER_NORM("rms_norm")};
+
+static skf_tensor layer_norm(const skf__op *op, skf_tensor x, int first_axis, const skf_norm_options *given)
+{
+    skf_norm_options options;
+    skf__norm_attrs attrs = {.axis = first_axis, .rms = op == &rms_op};
+    if (!skf__read_norm_options(given, op->name, &options, &attrs))
+        return SKF__POISON;
+    if (!skf_is_none(options.running_mean) || !skf_is_none(options.running_var)) {
+        skf__raise(SKF_EINVAL, op->name, "it keeps no running statistics");
+        return SKF__POISON;
+    }
+    skf_tensor outputs[2];
+    skf__dispatch(op, (skf_tensor[]){x, options.weight, options.bias}, 3, &attrs, outputs, 2);
+    skf_drop(outputs[1]);
+    return outputs[0];
+}
+
+skf_tensor skf_layer_norm_with(skf_tensor x, int first_axis, const skf_norm_options *options)
+{
+    return layer_norm(&layer_op, x, first_axis, options);
+}
+
+skf_tensor skf_rms_norm_with(skf_tensor x, int first_axis, const skf_norm_options *options)
+{
+    return layer_norm(&rms_op, x, first_axis, options);
+}
+
+const skf__op *const skf__ops_layer_norm[] = {&layer_op, &rms_op, NULL};
