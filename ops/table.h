@@ -8,9 +8,11 @@
 #define SKF__OP_FAMILIES(X) \
     X(activation)           \
     X(arithmetic)           \
+    X(attention)            \
     X(channel_norm)         \
     X(class_loss)           \
     X(compare)              \
+    X(conv)                 \
     X(convert)              \
     X(generate)             \
     X(in_place)             \
@@ -20,6 +22,7 @@
     X(line)                 \
     X(loss)                 \
     X(maths)                \
+    X(matmul)               \
     X(pad)                  \
     X(pattern)              \
     X(pool)                 \

@@ -30,6 +30,12 @@ struct skf__attention_args {
     void *log_sum_exp; /* row-major [batch, heads, queries] of skf__compute_dtype(dtype), in natural units */
 };
 
+/* The factor on the weights that dropout keeps. */
+SKF__SHARED double skf__attention_dropout_scale(double dropout)
+{
+    return dropout < 1 ? 1 / (1 - dropout) : 0;
+}
+
 /* Reads all that `forward` names, its two outputs included, and writes the three gradients. */
 struct skf__attention_backward_args {
     skf__attention_args forward;

@@ -14,6 +14,17 @@ typedef struct {
     int64_t batch_strides[SKF__MATMUL_BATCH_RANK]; /* in elements; zero where it is broadcast */
 } skf__matrices;
 
+/* Where matrix `index` of a batch starts, in elements. */
+SKF__SHARED int64_t skf__batch_offset(const skf__matrices *matrices, const int64_t *batch, int32_t rank, int64_t index)
+{
+    int64_t offset = 0;
+    for (int32_t axis = rank - 1; axis >= 0 && index > 0; axis--) {
+        offset += index % batch[axis] * matrices->batch_strides[axis];
+        index /= batch[axis];
+    }
+    return offset;
+}
+
 /* out = epilogue(a b + bias), with a [rows, depth] and b [depth, columns]. No size is zero. */
 struct skf__matmul_args {
     skf_dtype dtype; /* of every operand: a floating-point one, or SKF_I64, which wraps around */

@@ -26,8 +26,9 @@ typedef struct {
 } skf_attention_options;
 /** Scaled dot-product attention, softmax(scale * q k^T + mask) v, for q [..., queries, width], k [..., keys, width] and
  * v [..., keys, value_width], whose leading axes broadcast. A query that may attend to no key gives zeros. Memory is
- * linear in the lengths, unless the backward pass creates a graph or the mask requires a gradient. The result's heads
- * (axis -3) lie side by side in memory, so a transpose and a reshape join them without a copy. */
+ * linear in the lengths, unless the backward pass creates a graph or the mask requires a gradient. A result [batch,
+ * heads, queries, value_width] has its heads side by side in memory, so a transpose and a reshape join them for free.
+ */
 skf_tensor skf_attention_with(skf_tensor q, skf_tensor k, skf_tensor v, const skf_attention_options *options);
 #define skf_attention(...) SKF__CALL3(skf_attention_with, skf_attention_options, __VA_ARGS__, )
 

@@ -1,0 +1,155 @@
+/* The convolution kernel: picks an algorithm by fixed rules, and brings other dtypes and orders to channels-last f32.
+ */
+#include "device/cpu/simd/conv.h"
+
+#include "device/allocator.h"
+#include "device/cpu/onednn.h"
+
+enum { STAGED_FLOATS = 1 << 22 }; /* of x and y together, or one image if that is more */
+
+static bool is_depthwise(const skf__conv_args *args)
+{
+    return args->groups > 1 && args->groups == args->in_channels;
+}
+
+static bool fits_winograd(const skf__conv_args *args)
+{
+    const skf__window_axis *axis = args->window.axis;
+    for (int32_t i = 1; i < SKF__WINDOW_AXES; i++)
+        if (axis[i].kernel != 3 || axis[i].stride != 1 || axis[i].dilation != 1)
+            return false;
+    return args->groups == 1 && axis[0].stride == 1 && axis[0].dilation == 1;
+}
+
+/* Compares multiply-adds for each pair of channels, with each transform counted as the ones that it delays. */
+static bool winograd_pays(const skf__conv_args *args)
+{
+    const skf__window_axis *axis = args->window.axis;
+    const double cells = (double)(axis[1].output * axis[2].output), planes = (double)(args->batch * axis[0].output);
+    const double tiles = planes * (double)(skf__ceil_div(axis[1].output, 4) * skf__ceil_div(axis[2].output, 4));
+    const double in = (double)(axis[0].kernel * args->in_channels), out = (double)args->out_channels;
+    if (in > 4096 || out * (double)axis[0].kernel > 4096 || skf__min(args->in_channels, args->out_channels) < 8)
+        return false;
+    return 36 * (tiles * (1 + 12 / in + 12 / out) + 24) < 9 * planes * cells;
+}
+
+static skf__conv_algorithm choose(const skf__conv_args *args)
+{
+    const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
+    if (forced == SKF__CONV_GEMM)
+        return forced;
+    if (is_depthwise(args))
+        return SKF__CONV_DEPTHWISE;
+    return fits_winograd(args) && (forced == SKF__CONV_WINOGRAD || winograd_pays(args)) ? SKF__CONV_WINOGRAD
+                                                                                        : SKF__CONV_GEMM;
+}
+
+static bool tries_onednn(const skf__conv_args *args)
+{
+    const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
+    if (args->dtype != SKF_F32 && (args->dtype != SKF_BF16 || !skf__onednn_has_bf16()))
+        return false;
+    if (forced != SKF__CONV_BY_RULE)
+        return forced == SKF__CONV_ONEDNN;
+    if (skf__conv_multiplies(args) < (1 << 20) || !args->channels_last || is_depthwise(args))
+        return false;
+    if (args->dtype == SKF_BF16)
+        return true;
+    /* With AVX-512, oneDNN's direct kernels come close to the peak without gathering patches. */
+    return SKF__LANES == 16 && choose(args) == SKF__CONV_GEMM && args->groups == 1 && args->in_channels >= 16 &&
+           args->out_channels >= 16 && skf__window_taps(&args->window) > 1;
+}
+
+static bool run(skf__device *device, const skf__conv_args *args, skf__conv_algorithm algorithm)
+{
+    if (algorithm == SKF__CONV_WINOGRAD)
+        return SKF__SIMD(conv_winograd)(device, args);
+    return (algorithm == SKF__CONV_DEPTHWISE ? SKF__SIMD(conv_depthwise) : SKF__SIMD(conv_gemm))(device, args);
+}
+
+static bool is_ready(skf__channels operand)
+{
+    return operand.dtype == SKF_F32 && (operand.channels == 1 || operand.inner == 1);
+}
+
+static int64_t size_of(skf__channels operand)
+{
+    return operand.outer * operand.channels * operand.inner;
+}
+
+static bool stage(skf__device *device, void *staged, skf__channels operand)
+{
+    return staged == operand.data || skf__convert_channels(device, staged, SKF_F32, operand, true);
+}
+
+static bool unstage(skf__device *device, void *staged, skf__channels operand)
+{
+    const skf__channels source = {staged, SKF_F32, operand.outer, operand.inner, operand.channels};
+    return staged == operand.data || skf__convert_channels(device, operand.data, operand.dtype, source, true);
+}
+
+/* Runs images first..first+count-1. `staged` has the weights, the bias, and room for the activations that need it. */
+static bool run_images(skf__device *device, const skf__conv_args *args, skf__conv_args staged, int64_t first,
+                       int64_t count)
+{
+    skf__conv_args part = *args;
+    part.batch = staged.batch = count;
+    part.x = skf__element(args->x, args->dtype, first * args->in_channels * skf__window_inputs(&args->window));
+    part.y = skf__element(args->y, args->dtype, first * args->out_channels * skf__window_outputs(&args->window));
+    const skf__channels x = skf__conv_operand(&part, SKF__CONV_INPUT_GRADIENT);
+    const skf__channels y = skf__conv_operand(&part, SKF__CONV_FORWARD);
+    staged.x = is_ready(x) ? x.data : staged.x;
+    staged.y = is_ready(y) ? y.data : staged.y;
+    const bool writes_x = args->pass == SKF__CONV_INPUT_GRADIENT, writes_y = args->pass == SKF__CONV_FORWARD;
+    return (writes_x || stage(device, staged.x, x)) && (writes_y || stage(device, staged.y, y)) &&
+           run(device, &staged, choose(&staged)) && (!writes_x || unstage(device, staged.x, x)) &&
+           (!writes_y || unstage(device, staged.y, y));
+}
+
+static bool run_staged(skf__device *device, const skf__conv_args *args)
+{
+    const bool correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
+    const skf__channels w = skf__conv_operand(args, SKF__CONV_WEIGHT_GRADIENT);
+    const skf__channels x = skf__conv_operand(args, SKF__CONV_INPUT_GRADIENT);
+    const skf__channels y = skf__conv_operand(args, SKF__CONV_FORWARD);
+    const skf__channels bias = {(void *)args->bias, args->dtype, 1, skf__conv_operand(args, args->pass).channels, 1};
+    const int64_t x_image = is_ready(x) ? 0 : size_of(x) / args->batch;
+    const int64_t y_image = is_ready(y) ? 0 : size_of(y) / args->batch;
+    const int64_t images = skf__even_block(args->batch, 1, skf__max(STAGED_FLOATS / (x_image + y_image + 1), 1));
+    const int64_t x_floats = skf__spread(images * x_image), y_floats = skf__spread(images * y_image);
+    /* A weight gradient in several rounds has a total, and after it the present round's share. */
+    const int64_t w_floats = skf__spread(size_of(w)), w_copies = correlates && images < args->batch ? 2 : 1;
+    SKF__WORKSPACE skf__memory memory =
+        skf__allocate(device, (size_t)(x_floats + y_floats + w_copies * w_floats + bias.channels) * sizeof(float));
+    if (!memory.data)
+        return false;
+    float *weights = (float *)memory.data + x_floats + y_floats, *staged_bias = weights + w_copies * w_floats;
+    skf__conv_args staged = *args;
+    staged.dtype = SKF_F32;
+    staged.channels_last = true;
+    staged.x = memory.data;
+    staged.y = (float *)memory.data + x_floats;
+    staged.bias = args->bias ? staged_bias : NULL;
+    if ((!correlates && !stage(device, weights, w)) || (args->bias && !stage(device, staged_bias, bias)))
+        return false;
+    for (int64_t first = 0; first < args->batch; first += images) {
+        const bool adds = correlates && first > 0;
+        staged.w = adds ? weights + w_floats : weights;
+        if (!run_images(device, args, staged, first, skf__min(images, args->batch - first)))
+            return false;
+        if (adds)
+            SKF__SIMD(sum_parts)(weights, weights, w_floats, 2, size_of(w));
+    }
+    return !correlates || unstage(device, weights, w);
+}
+
+bool SKF__SIMD(conv)(skf__device *device, const skf__conv_args *args)
+{
+    if (args->dtype == SKF_F64)
+        return skf__im2col_conv(device, args) &&
+               skf__finish_product(device, skf__conv_operand(args, args->pass), args->bias, args->epilogue);
+    const skf__onednn_result result = tries_onednn(args) ? skf__onednn_conv(device, args) : SKF__ONEDNN_DECLINED;
+    if (result != SKF__ONEDNN_DECLINED)
+        return result == SKF__ONEDNN_DONE;
+    return args->dtype == SKF_F32 && args->channels_last ? run(device, args, choose(args)) : run_staged(device, args);
+}

@@ -1,0 +1,15 @@
+/* The vectorized convolution algorithms, which all take f32 in channels-last order. */
+#ifndef SKF_DEVICE_CPU_SIMD_CONV_H
+#define SKF_DEVICE_CPU_SIMD_CONV_H
+
+#include "device/cpu/conv.h"
+#include "device/cpu/simd/block.h"
+
+/* Any convolution, as matrix products over patches that are gathered a cache's worth at a time. */
+bool SKF__SIMD(conv_gemm)(skf__device *device, const skf__conv_args *args);
+/* One input channel in each group. */
+bool SKF__SIMD(conv_depthwise)(skf__device *device, const skf__conv_args *args);
+/* One group, and a height and width with kernel 3, stride 1 and dilation 1. */
+bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args);
+
+#endif

@@ -1,0 +1,253 @@
+/* Every algorithm of the CPU's convolution kernel, in every pass, against a plain loop in f64. */
+#include "device/cpu/conv.h"
+#include "device/device.h"
+#include "device/formulas.h"
+#include "tests/test.h"
+
+#include <stdlib.h>
+
+static uint64_t state;
+
+static int64_t between(int64_t low, int64_t high)
+{
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return low + (int64_t)((state >> 33) % (uint64_t)(high - low + 1));
+}
+
+static const skf__window_axis unit = {.input = 1, .output = 1, .kernel = 1, .stride = 1, .dilation = 1};
+
+static skf__window_axis axis_of(int64_t input, int64_t kernel, int64_t stride, int64_t dilation, int64_t before,
+                                int64_t after)
+{
+    skf__window_axis axis = {input, 0, kernel, stride, dilation, before, after};
+    axis.input = skf__max(input, skf__window_extent(&axis) - before - after);
+    axis.output = (axis.input + before + after - skf__window_extent(&axis)) / stride + 1;
+    return axis;
+}
+
+static skf__conv_args square_conv(int64_t batch, int64_t in, int64_t out, int64_t groups, int64_t side, int64_t kernel,
+                                  int64_t stride)
+{
+    const skf__window_axis axis = axis_of(side, kernel, stride, 1, kernel / 2, kernel / 2);
+    return (skf__conv_args){.dtype = SKF_F32,
+                            .channels_last = true,
+                            .batch = batch,
+                            .groups = groups,
+                            .in_channels = in,
+                            .out_channels = out,
+                            .window = {2, {unit, axis, axis}}};
+}
+
+static skf__conv_args random_conv(int64_t groups, int64_t in, int64_t out)
+{
+    skf__conv_args args = square_conv(between(1, 3), groups * in, groups * out, groups, 1, 1, 1);
+    args.window.rank = (int32_t)between(1, 3);
+    for (int32_t i = SKF__WINDOW_AXES - args.window.rank; i < SKF__WINDOW_AXES; i++)
+        args.window.axis[i] = axis_of(between(1, 24 / args.window.rank - 2), between(1, 5 - args.window.rank),
+                                      between(1, 3), between(1, 2), between(0, 3), between(0, 2));
+    return args;
+}
+
+/* An operand as the kernel sees it, in an allocation of its exact size, and its values. */
+typedef struct {
+    void *data;
+    double *values;
+    int64_t count;
+} operand;
+
+static operand random_operand(skf_dtype dtype, int64_t count)
+{
+    const operand o = {malloc((size_t)count * skf__dtype_size(dtype)), calloc((size_t)count, sizeof(double)), count};
+    for (int64_t i = 0; i < count; i++) {
+        skf__store_double(o.data, dtype, i, (double)between(-1000, 1000) / 1000);
+        o.values[i] = skf__load_double(o.data, dtype, i);
+    }
+    return o;
+}
+
+static int64_t offset_of(const skf__conv_args *args, int64_t outer, int64_t channel, int64_t channels, int64_t cell,
+                         int64_t cells)
+{
+    return args->channels_last ? (outer * cells + cell) * channels + channel
+                               : (outer * channels + channel) * cells + cell;
+}
+
+static int64_t input_cell(const skf__window *window, int64_t output, int64_t tap)
+{
+    const skf__window_axis *d = &window->axis[0], *h = &window->axis[1], *w = &window->axis[2];
+    const int64_t z =
+        output / w->output / h->output * d->stride + tap / w->kernel / h->kernel * d->dilation - d->before;
+    const int64_t y =
+        output / w->output % h->output * h->stride + tap / w->kernel % h->kernel * h->dilation - h->before;
+    const int64_t x = output % w->output * w->stride + tap % w->kernel * w->dilation - w->before;
+    const bool inside = z >= 0 && z < d->input && y >= 0 && y < h->input && x >= 0 && x < w->input;
+    return inside ? (z * h->input + y) * w->input + x : -1;
+}
+
+/* Adds the pass's products to the operand that it writes. */
+static void convolve_plainly(const skf__conv_args *args, double *x, double *w, double *y)
+{
+    const int64_t inputs = skf__window_inputs(&args->window), outputs = skf__window_outputs(&args->window);
+    const int64_t taps = skf__window_taps(&args->window), channels = args->in_channels / args->groups;
+    const int64_t x_step = args->channels_last ? 1 : inputs, w_step = args->channels_last ? 1 : taps;
+    for (int64_t i = 0; i < args->batch * outputs * taps; i++) {
+        const int64_t image = i / taps / outputs, output = i / taps % outputs, tap = i % taps;
+        const int64_t cell = input_cell(&args->window, output, tap);
+        for (int64_t filter = 0; cell >= 0 && filter < args->out_channels; filter++) {
+            const int64_t first = filter / (args->out_channels / args->groups) * channels;
+            double *xs = x + offset_of(args, image, first, args->in_channels, cell, inputs);
+            double *ws = w + offset_of(args, filter, 0, channels, tap, taps);
+            double *ys = y + offset_of(args, image, filter, args->out_channels, output, outputs);
+            for (int64_t c = 0; c < channels; c++) {
+                if (args->pass == SKF__CONV_FORWARD)
+                    *ys += xs[c * x_step] * ws[c * w_step];
+                else if (args->pass == SKF__CONV_INPUT_GRADIENT)
+                    xs[c * x_step] += *ys * ws[c * w_step];
+                else
+                    ws[c * w_step] += *ys * xs[c * x_step];
+            }
+        }
+    }
+}
+
+/* Errors are measured against the largest result. */
+static void check_pass(skf__conv_args args, double tolerance)
+{
+    const operand x = random_operand(args.dtype, args.batch * args.in_channels * skf__window_inputs(&args.window));
+    const operand y = random_operand(args.dtype, args.batch * args.out_channels * skf__window_outputs(&args.window));
+    const operand w = random_operand(args.dtype, skf__conv_weights(&args));
+    const bool correlates = args.pass == SKF__CONV_WEIGHT_GRADIENT, forward = args.pass == SKF__CONV_FORWARD;
+    const operand result = correlates ? w : forward ? y : x;
+    const operand bias = random_operand(args.dtype, forward ? args.out_channels : args.in_channels);
+    args.x = x.data;
+    args.w = w.data;
+    args.y = y.data;
+    args.bias = !correlates && between(0, 1) ? bias.data : NULL;
+    args.epilogue = !correlates && between(0, 1) ? SKF__FORMULA_RELU : 0;
+    const int64_t inner = args.channels_last ? 1 : result.count / args.batch / bias.count;
+    for (int64_t i = 0; i < result.count; i++) {
+        skf__store_double(result.data, args.dtype, i, NAN);
+        result.values[i] = args.bias ? bias.values[i / inner % bias.count] : 0;
+    }
+    convolve_plainly(&args, x.values, w.values, y.values);
+    ck_assert(SKF__RUN(skf__cpu(), conv, &args));
+    double largest = 1;
+    for (int64_t i = 0; i < result.count; i++)
+        largest = fmax(largest, fabs(result.values[i]));
+    for (int64_t i = 0; i < result.count; i++) {
+        const double expected = args.epilogue ? fmax(result.values[i], 0) : result.values[i];
+        const double got = skf__load_double(result.data, args.dtype, i);
+        if (!(fabs(got - expected) <= tolerance * largest))
+            ck_abort_msg("pass %d, %d to %d channels in %d groups: element %d is %g, not %g", (int)args.pass,
+                         (int)args.in_channels, (int)args.out_channels, (int)args.groups, (int)i, got, expected);
+    }
+    const operand all[] = {x, y, w, bias};
+    for (size_t i = 0; i < SKF__COUNT(all); i++) {
+        free(all[i].data);
+        free(all[i].values);
+    }
+}
+
+static void check(skf__conv_args args, skf__conv_algorithm algorithm, double tolerance)
+{
+    *skf__forced_conv_algorithm() = algorithm;
+    for (int32_t pass = SKF__CONV_FORWARD; pass <= SKF__CONV_WEIGHT_GRADIENT; pass++) {
+        args.pass = (skf__conv_pass)pass;
+        check_pass(args, tolerance);
+    }
+    *skf__forced_conv_algorithm() = SKF__CONV_BY_RULE;
+}
+
+#define DIRECT 2e-6
+#define WINOGRAD 1e-5
+
+TEST(gemm_takes_any_geometry)
+{
+    for (state = 1; index < 150; index++)
+        check(random_conv(between(1, 3), between(1, 19), between(1, 21)), SKF__CONV_GEMM, DIRECT);
+}
+
+TEST(gemm_crosses_block_and_thread_boundaries)
+{
+    check(square_conv(2, 70, 37, 1, 13, 3, 2), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(1, 530, 600, 1, 7, 1, 1), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(3, 24, 144, 1, 28, 1, 1), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(2, 64, 80, 1, 15, 1, 2), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(2, 3, 64, 1, 41, 7, 2), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(9, 1, 32, 1, 28, 3, 1), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(1, 300, 300, 1, 4, 3, 2), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(2, 96, 48, 3, 14, 3, 1), SKF__CONV_GEMM, DIRECT);
+}
+
+TEST(depthwise_takes_any_geometry_and_multiplier)
+{
+    for (state = 2; index < 150; index++)
+        check(random_conv(between(2, 70), 1, index % 3 ? 1 : between(2, 3)), SKF__CONV_DEPTHWISE, DIRECT);
+}
+
+TEST(depthwise_crosses_segment_and_thread_boundaries)
+{
+    for (int64_t stride = 1; stride <= 2; stride++) {
+        check(square_conv(3, 40, 40, 40, 57, 3, stride), SKF__CONV_DEPTHWISE, DIRECT);
+        check(square_conv(2, 150, 150, 150, 7, 3, stride), SKF__CONV_DEPTHWISE, DIRECT);
+        skf__conv_args long_rows = square_conv(2, 9, 9, 9, 1, 1, 1);
+        long_rows.window.axis[2] = axis_of(1301, 5, stride, 3, 4, 1);
+        check(long_rows, SKF__CONV_DEPTHWISE, DIRECT);
+    }
+}
+
+TEST(winograd_takes_any_size_padding_and_depth)
+{
+    for (state = 3; index < 60; index++) {
+        skf__conv_args args = square_conv(between(1, 3), between(1, 40), between(1, 40), 1, 1, 1, 1);
+        for (int32_t i = 1; i < SKF__WINDOW_AXES; i++)
+            args.window.axis[i] = axis_of(between(1, 11), 3, 1, 1, between(0, 3), between(0, 3));
+        if (index % 4 == 0) {
+            args.window.rank = 3;
+            args.window.axis[0] = axis_of(between(1, 4), between(1, 3), 1, 1, between(0, 1), between(0, 1));
+        }
+        check(args, SKF__CONV_WINOGRAD, WINOGRAD);
+    }
+}
+
+TEST(winograd_crosses_block_and_thread_boundaries)
+{
+    check(square_conv(11, 17, 23, 1, 22, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+    check(square_conv(1, 290, 275, 1, 6, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+    check(square_conv(300, 700, 70, 1, 1, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+}
+
+TEST(onednn_agrees_wherever_it_has_a_kernel)
+{
+    for (state = 4; index < 30; index++) {
+        skf__conv_args args = random_conv(between(1, 2), 8 * between(1, 2), 8 * between(1, 2));
+        args.channels_last = index % 3 != 0;
+        check(args, SKF__CONV_ONEDNN, DIRECT);
+    }
+    check(square_conv(2, 32, 48, 1, 14, 3, 2), SKF__CONV_ONEDNN, DIRECT);
+    check(square_conv(2, 32, 48, 1, 14, 3, 2), SKF__CONV_ONEDNN, DIRECT);
+}
+
+TEST_LOOP(every_dtype_runs_in_either_order, 4)
+{
+    const skf_dtype dtypes[] = {SKF_F32, SKF_F64, SKF_F16, SKF_BF16};
+    const double tolerances[] = {WINOGRAD, 1e-14, 1e-3, 8e-3};
+    state = 5;
+    for (int32_t i = 0; i < 48; i++) {
+        skf__conv_args args = i < 2    ? square_conv(2, 5, 7, 1, 4, 1, 1)
+                              : i < 4  ? square_conv(2, 32, 32, 1, 12, 3, 1)
+                              : i < 6  ? square_conv(2, 35, 35, 35, 13, 3, 1)
+                              : i < 16 ? random_conv(between(2, 40), 1, between(1, 2))
+                                       : random_conv(between(1, 2), between(1, 6), between(1, 6));
+        args.dtype = dtypes[index];
+        args.channels_last = i % 2;
+        check(args, SKF__CONV_BY_RULE, tolerances[index]);
+    }
+}
+
+TEST(a_large_batch_is_converted_a_few_images_at_a_time)
+{
+    skf__conv_args args = square_conv(3, 2, 2, 1, 620, 1, 1);
+    args.channels_last = false;
+    check(args, SKF__CONV_BY_RULE, DIRECT);
+}
