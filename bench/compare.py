@@ -1,0 +1,240 @@
+"""Times skiff and PyTorch in turn, and prints the table of speed-ups and peak memory.
+
+Each side of a workload is a process that stays warm. In each round every side runs one short window, in rotating
+order, so that a machine whose speed drifts treats all alike. A figure is the median of a side's windows."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+WORKLOADS = ("chain", "mlp", "convnet", "resnet18", "resnet50", "mobilenet_v2", "gpt2", "groupnet")
+WITHOUT_IMAGES = ("chain", "mlp", "gpt2")  # for which channels_last is eager
+TORCH_MODES = ("eager", "channels_last", "compile", "compile_graphs")
+OUR_MODES = ("skiff", "replay")
+DEFAULT_MODES = {"cpu": "skiff,channels_last,compile", "cuda": "skiff,replay,channels_last,compile,compile_graphs"}
+SETTLE_SECONDS = 0.05  # for the threads of the side that ran last to stop spinning
+
+
+class Side:
+    """One warm process, which answers each step count with a JSON line."""
+
+    def __init__(self, args: argparse.Namespace, workload: str, mode: str) -> None:
+        if mode in OUR_MODES:
+            command = [str(args.bench), workload, "--serve", *(["--replay"] if mode == "replay" else [])]
+        else:
+            command = [sys.executable, str(Path(__file__).with_name("torch_side.py")), workload, "--mode", mode]
+        command += ["--device", args.device, "--dtype", args.dtype, "--batch", str(args.batch)]
+        self.name = f"{workload} in mode {mode}"
+        self.started = time.perf_counter()
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        self.row: Row = {}
+        self.windows: list[float] = []
+
+    def read(self) -> None:
+        assert self.process.stdout
+        for line in self.process.stdout:
+            if line.startswith("{"):
+                self.row |= json.loads(line)
+                return
+        sys.exit(f"compare: {self.name} stopped with status {self.process.wait()}; --modes can leave it out")
+
+    def run(self, steps: int) -> float:
+        print(steps, file=self.process.stdin, flush=True)
+        self.read()
+        return float(self.row["step_ms"])
+
+    def run_for(self, seconds: float) -> float:
+        return self.run(max(1, round(seconds * 1e3 / self.row["step_ms"])))
+
+    def warm(self, device: str) -> None:
+        self.run(3 if device == "cuda" else 1)
+        for _ in range(2):
+            if self.row["step_ms"] < 100:
+                self.run_for(0.1)
+
+    def close(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+def modes_of(args: argparse.Namespace, workload: str) -> list[str]:
+    if workload == "chain":  # its point is the cost of each op, which a compiler or a replay would remove
+        return ["skiff", "eager"]
+    flat = workload in WITHOUT_IMAGES
+    return list(dict.fromkeys("eager" if flat and mode == "channels_last" else mode for mode in args.modes))
+
+
+def start(args: argparse.Namespace, workload: str, modes: list[str], stack: ExitStack) -> dict[str, Side]:
+    """Ours start alone, since their start is timed, as does all that tunes itself on a GPU. The rest start together."""
+    sides = {}
+    for mode in sorted(modes, key=lambda mode: mode not in OUR_MODES):
+        side = sides[mode] = Side(args, workload, mode)
+        stack.callback(side.close)
+        if mode in OUR_MODES or args.device == "cuda":
+            side.read()
+            side.row["start_s"] = round(time.perf_counter() - side.started, 3)
+            side.warm(args.device)
+    late = [side for side in sides.values() if not side.row]
+    for side in late:
+        side.read()
+    for side in late:
+        side.warm(args.device)
+    return sides
+
+
+def measure(args: argparse.Namespace, workload: str) -> Row:
+    modes = modes_of(args, workload)
+    only_weighed = [] if "eager" in modes or args.no_memory else ["eager"]
+    with ExitStack() as stack:
+        sides = start(args, workload, modes + only_weighed, stack)
+        for mode in only_weighed:
+            sides[mode].close()
+        for turn in range(args.rounds):
+            for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
+                time.sleep(SETTLE_SECONDS)
+                sides[mode].windows.append(sides[mode].run_for(args.window))
+    rows = {
+        mode: side.row | {"windows_ms": side.windows, "step_ms": statistics.median(side.windows or [0]) or None}
+        for mode, side in sides.items()
+    }
+    return summarize(workload, rows, "peak_mib" if args.device == "cuda" else "peak_rss_mib")
+
+
+def summarize(workload: str, rows: dict[str, Row], memory: str) -> Row:
+    result: Row = {"workload": workload, "batch": next(iter(rows.values()))["batch"], "modes": rows}
+    result["flops"] = max(row.get("flops", 0) for row in rows.values())
+    timed = sorted((row["step_ms"], mode) for mode, row in rows.items() if row["step_ms"])
+    theirs = next((mode for _, mode in timed if mode in TORCH_MODES), None)
+    ours = next((mode for _, mode in timed if mode in OUR_MODES), None)
+    if ours and theirs:
+        ratios = [a / b for a, b in zip(rows[theirs]["windows_ms"], rows[ours]["windows_ms"], strict=True)]
+        result |= {"ours": ours, "theirs": theirs, "speedup": rows[theirs]["step_ms"] / rows[ours]["step_ms"]}
+        result["speedup_range"] = [min(ratios), max(ratios)]
+    if "skiff" in rows and "eager" in rows:
+        result["memory_mib"] = [rows["skiff"][memory], rows["eager"][memory]]
+    return result
+
+
+def milliseconds(value: float | None) -> str:
+    return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def cells(result: Row, modes: list[str], peak: float | None) -> list[str]:
+    rows = result["modes"]
+    line = [result["workload"], str(result["batch"])]
+    line += [milliseconds(rows.get(mode, {}).get("step_ms")) for mode in modes]
+    if "speedup" in result:
+        line += [f"{result['speedup']:.2f}x", "{:.2f} to {:.2f}".format(*result["speedup_range"])]
+    else:
+        line += ["", ""]
+    ours, eager = result.get("memory_mib", (0, 0))
+    line += [str(ours), str(eager), f"{ours / eager:.2f}"] if eager else ["", "", ""]
+    line.append(f"{result['flops'] / 1e9:.4g}" if result["flops"] else "")
+    if peak:
+        step_ms = rows.get("skiff", {}).get("step_ms")
+        line.append(f"{result['flops'] / 1e6 / step_ms / peak:.0%}" if result["flops"] and step_ms else "")
+    return line
+
+
+def table(report: Row) -> str:
+    results, peak = report["results"], report.get("fma_peak_gflops")
+    modes = [m for m in OUR_MODES + TORCH_MODES if any(r["modes"].get(m, {}).get("step_ms") for r in results)]
+    header = ["workload", "batch", *(f"{mode} ms" for mode in modes), "speed-up", "by round"]
+    header += ["skiff MiB", "eager MiB", "ratio", "GFLOP", *(["of peak"] if peak else [])]
+    lines = [header, *(cells(result, modes, peak) for result in results)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    return "\n".join(
+        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |" for line in lines
+    )
+
+
+def describe_machine(args: argparse.Namespace) -> Row:
+    if args.device == "cuda":
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return {"machine": subprocess.check_output(query, text=True).splitlines()[0]}
+    info = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.split(":", 1)[1].strip() for line in info if line.startswith("model name")]
+    peak = json.loads(subprocess.check_output([args.bench, "--fma-peak", "--seconds", "0.5"]))
+    machine = {"machine": f"{names[0] if names else platform.machine()}, {peak['threads']} threads"}
+    return machine | peak if args.dtype == "f32" else machine
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)}; all")
+    parser.add_argument("--device", default="cpu", choices=DEFAULT_MODES)
+    parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
+    parser.add_argument("--modes", help=f"to time, comma-separated, of {', '.join(OUR_MODES + TORCH_MODES)}")
+    parser.add_argument("--batch", type=int, default=0, help="in place of each workload's own")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--window", type=float, default=0.5, help="seconds of each window, which has one step or more")
+    parser.add_argument("--no-memory", action="store_true", help="start no eager process just for its peak memory")
+    parser.add_argument("--warm-only", action="store_true", help="fill torch.compile's cache, and time nothing")
+    parser.add_argument("--append", action="store_true", help="keep the other workloads that --json already holds")
+    parser.add_argument("--bench", type=Path, default=Path("build/bin/bench"))
+    parser.add_argument("--json", type=Path, default=Path("build/compare.json"), help="where to write every figure")
+    parser.add_argument("--cache", type=Path, default=Path("build/torch-cache"), help="torch.compile's folder")
+    args = parser.parse_args()
+    args.workloads = args.workloads or WORKLOADS
+    args.modes = (args.modes or DEFAULT_MODES[args.device]).split(",")
+    for name in {*args.workloads} - {*WORKLOADS} | {*args.modes} - {*OUR_MODES, *TORCH_MODES}:
+        parser.error(f"{name} is not a known workload or mode")
+    if args.rounds < 1 or args.window <= 0 or args.batch < 0:
+        parser.error("--rounds and --window must be positive, and --batch must not be negative")
+    return args
+
+
+def fill_cache(args: argparse.Namespace) -> None:
+    for workload in args.workloads:
+        for mode in modes_of(args, workload):
+            if mode.startswith("compile"):
+                side = Side(args, workload, mode)
+                side.read()
+                side.close()
+                print(f"{side.name}: first step in {side.row['first_step_s']:.0f} s", file=sys.stderr)
+
+
+def main() -> None:
+    args = parse_arguments()
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(args.cache.resolve()))
+    if args.warm_only:
+        fill_cache(args)
+        return
+    report = {"device": args.device, "dtype": args.dtype} | describe_machine(args)
+    results: dict[str, Row] = {}
+    if args.append and args.json.exists():
+        earlier = json.loads(args.json.read_text())
+        if any(earlier[key] != report[key] for key in ("device", "dtype", "machine")):
+            sys.exit(f"compare: {args.json} is of another device, dtype or machine")
+        results = {result["workload"]: result for result in earlier["results"]}
+    for workload in args.workloads:
+        started = time.perf_counter()
+        results[workload] = measure(args, workload)
+        report["results"] = [results[name] for name in WORKLOADS if name in results]
+        args.json.write_text(json.dumps(report, indent=1) + "\n")
+        print(f"{workload}: measured in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+
+    peak = f", FMA peak {report['fma_peak_gflops']:.0f} GFLOP/s" if "fma_peak_gflops" in report else ""
+    print(f"{report['machine']}, {args.dtype}{peak}\n\n{table(report)}")
+    if start_seconds := results.get("convnet", {}).get("modes", {}).get("skiff", {}).get("start_s"):
+        print(f"\nFrom process start to the end of the first convnet step: {start_seconds:.3f} s")
+
+
+if __name__ == "__main__":
+    main()

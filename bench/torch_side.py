@@ -1,0 +1,133 @@
+"""PyTorch's side of compare.py. Like `bench --serve`, it runs a first step, then a timed window for each step count on
+standard input, and prints a JSON line after each."""
+
+import argparse
+import json
+import math
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch_models import WORKLOADS
+
+Step = Callable[[], None]
+
+
+class FlopCount(TorchFunctionMode):
+    """Counts two operations per multiply-add of each convolution, linear layer and attention, once for the forward pass
+    and once for each operand's gradient. Convolutions count as direct ones, and causal attention as a triangle."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (functional.conv2d, functional.linear):
+            x, weight = args[:2]
+            self.total += 2 * result.numel() * math.prod(weight.shape[1:]) * (2 + x.requires_grad)
+        elif func is functional.scaled_dot_product_attention:
+            self.total += 2 * result.numel() * (args[1].shape[-2] + 1) * 3
+        return result
+
+
+def chain_step(device: str, batch: int) -> Step:
+    leaves = [torch.randn(16 * batch, device=device, requires_grad=True) for _ in range(3)]
+
+    def step() -> None:
+        for leaf in leaves:
+            leaf.grad = None
+        weight, bias, x = leaves
+        for _ in range(1000):
+            x = (x * weight + bias).tanh()
+        x.sum().backward()
+
+    return step
+
+
+def model_step(args: argparse.Namespace) -> tuple[Step, int]:
+    workload, device = WORKLOADS[args.workload], args.device
+    shape = workload.cuda_input if device == "cuda" else workload.cpu_input
+    shape = (args.batch or shape[0], *shape[1:])
+    model = workload.model().to(device)
+    x = torch.randint(workload.classes, shape, device=device) if workload.tokens else torch.randn(shape, device=device)
+    y = torch.randint(workload.classes, (x.numel() if workload.tokens else len(x),), device=device)
+    if x.dim() == 4 and args.mode != "eager":
+        x = x.to(memory_format=torch.channels_last)
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = (
+        torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+        if workload.tokens
+        else torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, fused=True)
+    )
+
+    def plain_loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=args.dtype == "bf16"):
+            return functional.cross_entropy(model(inputs), labels)
+
+    compile_modes = {"compile": "default", "compile_graphs": "reduce-overhead"}
+    loss = torch.compile(plain_loss, mode=compile_modes[args.mode]) if args.mode in compile_modes else plain_loss
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss(x, y).backward()
+        optimizer.step()
+
+    return step, shape[0]
+
+
+def window(step: Step, steps: int, device: str) -> float:
+    """The mean seconds of a step."""
+    start = time.perf_counter()
+    for _ in range(steps):
+        step()
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / steps
+
+
+def report(row: dict[str, Any], seconds: float) -> None:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    row |= {"step_ms": seconds * 1e3, "peak_rss_mib": int(status["VmHWM"].split()[0]) >> 10}
+    if row["device"] == "cuda":
+        row["peak_mib"] = torch.cuda.max_memory_allocated() >> 20
+        torch.cuda.reset_peak_memory_stats()
+    print(json.dumps(row), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=["chain", *WORKLOADS])
+    parser.add_argument("--mode", default="eager", choices=["eager", "channels_last", "compile", "compile_graphs"])
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
+    parser.add_argument("--batch", type=int, default=0)
+    args = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
+    torch.manual_seed(0)
+    if args.workload == "chain":
+        step, batch = chain_step(args.device, args.batch or 1), args.batch or 1
+    else:
+        step, batch = model_step(args)
+
+    row = vars(args) | {"batch": batch, "torch": torch.__version__, "threads": torch.get_num_threads()}
+    if args.mode.startswith("compile"):
+        first = window(step, 1, args.device)
+    else:
+        with FlopCount() as count:
+            first = window(step, 1, args.device)
+        row["flops"] = count.total
+    row["first_step_s"] = round(first, 3)
+    report(row, first)
+    for line in sys.stdin:
+        report(row, window(step, int(line), args.device))
+
+
+if __name__ == "__main__":
+    main()

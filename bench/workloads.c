@@ -1,0 +1,127 @@
+/* The workloads, written with plain public calls. bench/torch_models.py holds their PyTorch twins. */
+#include "workloads.h"
+
+static skf_module *mlp(void)
+{
+    return skf_nn_sequential(skf_nn_linear(64, 64), skf_nn_tanh(), skf_nn_linear(64, 64), skf_nn_tanh(),
+                             skf_nn_linear(64, 10));
+}
+
+static skf_module *convnet(void)
+{
+    return skf_nn_sequential(
+        skf_nn_conv2d(1, 32, .kernel = 3, .padding = 1, .no_bias = true), skf_nn_batch_norm(32), skf_nn_relu(),
+        skf_nn_max_pool2d(.kernel = 2), skf_nn_conv2d(32, 64, .kernel = 3, .padding = 1, .no_bias = true),
+        skf_nn_batch_norm(64), skf_nn_relu(), skf_nn_max_pool2d(.kernel = 2), skf_nn_flatten(),
+        skf_nn_linear(64 * 7 * 7, 128), skf_nn_relu(), skf_nn_dropout(0.25), skf_nn_linear(128, 10));
+}
+
+static skf_module *resnet18(void)
+{
+    return skf_nn_resnet(18, .classes = 10, .small_input = true);
+}
+
+static skf_module *resnet50(void)
+{
+    return skf_nn_resnet(50);
+}
+
+static skf_module *mobilenet_v2(void)
+{
+    return skf_nn_mobilenet_v2();
+}
+
+static skf_module *gpt2(void)
+{
+    return skf_nn_gpt2(.vocabulary = 50304);
+}
+
+static skf_module *group_stage(int64_t in, int64_t out, int64_t groups, int32_t stride)
+{
+    return skf_nn_sequential(skf_nn_conv2d(in, out, .kernel = 3, .stride = stride, .padding = 1),
+                             skf_nn_group_norm(groups, out), skf_nn_silu());
+}
+
+/* Unlike the published models: group norm, SiLU, biases, and channel counts that fill no vector. */
+static skf_module *groupnet(void)
+{
+    return skf_nn_sequential(group_stage(3, 27, 3, 1), group_stage(27, 45, 5, 2), group_stage(45, 45, 5, 1),
+                             group_stage(45, 91, 7, 2), group_stage(91, 91, 7, 1), group_stage(91, 143, 11, 2),
+                             skf_nn_global_avg_pool(), skf_nn_flatten(), skf_nn_linear(143, 37));
+}
+
+const workload workloads[] = {
+    {"chain", NULL, 0, {{1, 16}, 2}, {{1, 16}, 2}, false},
+    {"mlp", mlp, 10, {{32, 64}, 2}, {{32, 64}, 2}, false},
+    {"convnet", convnet, 10, {{128, 1, 28, 28}, 4}, {{128, 1, 28, 28}, 4}, false},
+    {"resnet18", resnet18, 10, {{64, 3, 32, 32}, 4}, {{128, 3, 32, 32}, 4}, false},
+    {"resnet50", resnet50, 1000, {{16, 3, 224, 224}, 4}, {{256, 3, 224, 224}, 4}, false},
+    {"mobilenet_v2", mobilenet_v2, 1000, {{16, 3, 224, 224}, 4}, {{256, 3, 224, 224}, 4}, false},
+    {"gpt2", gpt2, 50304, {{4, 64}, 2}, {{16, 1024}, 2}, true},
+    {"groupnet", groupnet, 37, {{32, 3, 64, 64}, 4}, {{256, 3, 64, 64}, 4}, false},
+    {0},
+};
+
+job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch)
+{
+    skf_dims shape = cuda ? chosen->cuda_input : chosen->cpu_input;
+    job j = {chosen, bf16, .batch = shape.dim[0] = batch ? batch : shape.dim[0]};
+    skf_seed(0);
+    if (!chosen->model) {
+        shape = SKF_DIMS(j.batch * shape.dim[1]);
+        j.weight = skf_randn(shape, .requires_grad = true);
+        j.bias = skf_randn(shape, .requires_grad = true);
+        j.x = skf_randn(shape, .requires_grad = true);
+        return j;
+    }
+    j.model = chosen->model();
+    if (chosen->tokens) {
+        j.x = skf_randint(shape, 0, chosen->classes);
+        j.y = skf_randint(SKF_DIMS(j.batch * shape.dim[1]), 0, chosen->classes);
+        j.optimizer = skf_adamw(j.model, 1e-4, .weight_decay = 0.01);
+    } else {
+        j.x = skf_randn(shape);
+        j.y = skf_randint(SKF_DIMS(j.batch), 0, chosen->classes);
+        j.optimizer = skf_sgd(j.model, 0.01, .momentum = 0.9);
+    }
+    return j;
+}
+
+/* 3,000 ops on 16 floats, forward and backward: the cost of the framework alone. */
+static void chain_step(const job *j)
+{
+    skf_clear_grad(j->weight);
+    skf_clear_grad(j->bias);
+    skf_clear_grad(j->x);
+    skf_tensor x = j->x;
+    for (int i = 0; i < 1000; i++)
+        x = skf_tanh(skf_add(skf_mul(x, j->weight), j->bias));
+    skf_backward(skf_sum(x));
+}
+
+static skf_tensor loss_of(const job *j)
+{
+    SKF_SCOPED;
+    if (j->bf16)
+        skf_autocast(.dtype = SKF_BF16);
+    const skf_tensor logits = skf_forward(j->model, j->x);
+    return skf_escape(skf_cross_entropy(j->workload->tokens ? skf_flatten(logits, 0, 1) : logits, j->y));
+}
+
+void job_step(const job *j)
+{
+    SKF_SCOPED;
+    if (!j->workload->model) {
+        chain_step(j);
+        return;
+    }
+    skf_optimizer_zero_grad(j->optimizer);
+    skf_backward(loss_of(j));
+    skf_optimizer_step(j->optimizer);
+}
+
+void job_free(job *j)
+{
+    skf_optimizer_free(j->optimizer);
+    skf_module_free(j->model);
+}

@@ -1,0 +1,34 @@
+/* The benchmark's workloads: each is a model, a batch on the device, and one training step. */
+#ifndef BENCH_WORKLOADS_H
+#define BENCH_WORKLOADS_H
+
+#include <skiff.h>
+
+typedef struct {
+    const char *name;
+    skf_module *(*model)(void); /* NULL for the chain, which has none */
+    int64_t classes;
+    skf_dims cpu_input, cuda_input;
+    bool tokens; /* the input is token ids, each with a label, and the optimizer is AdamW */
+} workload;
+
+/* Ends with a row that has no name. */
+extern const workload workloads[];
+
+typedef struct {
+    const workload *workload;
+    bool bf16;
+    int64_t batch;
+    skf_module *model;
+    skf_optimizer *optimizer;
+    skf_tensor x, y;
+    skf_tensor weight, bias; /* of the chain */
+} job;
+
+/* The job's tensors belong to the caller's scope. A `batch` of 0 is the workload's own. */
+job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch);
+/* Zero-grad, forward, loss, backward and update. */
+void job_step(const job *j);
+void job_free(job *j);
+
+#endif

@@ -1,0 +1,5 @@
+# The comparison with PyTorch. ARGS goes to bench/compare.py: `make compare ARGS="convnet resnet50 --rounds 5"`.
+
+.PHONY: compare
+compare: $(BUILD)/bin/bench $(VENV_READY) ## time the workloads here and in PyTorch; ARGS=--help for options
+	@$(PYTHON) bench/compare.py --bench $< --json $(BUILD)/compare.json --cache $(BUILD)/torch-cache $(ARGS)
