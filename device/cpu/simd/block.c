@@ -25,7 +25,7 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
     }
     const int64_t a_step = block->a_step, b_step = block->b_step;
     int64_t at = 0;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int64_t left = block->depth; left > 0; left--, at += a_step, b += b_step) {
         skf__floats row[SKF__TILE_VECTORS];
         SKF__UNROLL
@@ -35,8 +35,10 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
         for (int32_t i = 0; i < rows; i++) {
             const float factor = a[i][at];
             SKF__UNROLL
-            for (int32_t j = 0; j < vectors; j++)
+            for (int32_t j = 0; j < vectors; j++) {
                 sums[i][j] += factor * row[j];
+                SKF__PIN(sums[i][j]);
+            }
         }
     }
     const int64_t last = whole ? SKF__LANES : block->columns - column - (vectors - 1) * SKF__LANES;

@@ -15,6 +15,13 @@
 /* Before a loop with a small constant count, whose arrays should live in registers. */
 #define SKF__UNROLL _Pragma("GCC unroll 16")
 
+/* Finishes a vector, in a register, before any later load. Left alone, GCC hoists loads until it has to spill sums. */
+#if defined(__AVX512F__) || (defined(__SSE2__) && !defined(SKF__FOR_avx512))
+#define SKF__PIN(vector) __asm__ volatile("" : "+v"(vector) : : "memory")
+#else
+#define SKF__PIN(vector) (void)0
+#endif
+
 enum { SKF__LINE_FLOATS = 16 }; /* in a cache line */
 
 static inline int64_t skf__round_up(int64_t value, int64_t multiple)
