@@ -76,6 +76,7 @@ static inline bool skf__is_deferred(const skf__tensor *t)
 static inline bool skf__force(const skf__tensor *t)
 {
     skf__buffer *buffer = t->storage->buffer;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a buffer without bytes has a recipe */
     return SKF__LIKELY(buffer->data != NULL) || buffer->recipe->compute(buffer);
 }
 

@@ -7,7 +7,7 @@
 static bool lines_up(const skf__call *call, int32_t input)
 {
     const skf__tensor *t = call->inputs[input];
-    return skf__is_float(t->dtype) && skf__same_dims(&t->shape, &call->specs[0].shape) &&
+    return t && skf__is_float(t->dtype) && skf__same_dims(&t->shape, &call->specs[0].shape) &&
            skf__is_in_order(t, call->specs[0].order);
 }
 
@@ -33,13 +33,20 @@ static bool continues(const skf__call *call, int32_t input)
     }
 }
 
+static bool reads_external(const skf__call *call)
+{
+    for (int32_t i = 0; i < call->input_count; i++)
+        if (call->inputs[i] && call->inputs[i]->storage->buffer->external)
+            return true;
+    return false;
+}
+
 bool skf__should_defer(const skf__call *call)
 {
     if (!skf__is_float(call->specs[0].dtype))
         return false;
-    for (int32_t i = 0; i < call->input_count; i++)
-        if (call->inputs[i] && call->inputs[i]->storage->buffer->external)
-            return false;
+    if (reads_external(call))
+        return false;
     switch (call->op->fusion) {
     case SKF__FUSE_PRODUCT:
         return call->input_count <= SKF__RECIPE_INPUTS;

@@ -22,7 +22,7 @@ typedef struct {
 /* The recipe of a tensor that is all of a buffer still to be computed by an op of this class, or NULL. */
 static inline skf__deferred *skf__pending(const skf__tensor *t, skf__fusion_class fusion)
 {
-    skf__deferred *recipe = skf__is_deferred(t) ? (skf__deferred *)t->storage->buffer->recipe : NULL;
+    skf__deferred *recipe = t && skf__is_deferred(t) ? (skf__deferred *)t->storage->buffer->recipe : NULL;
     return recipe && recipe->call.op->fusion == fusion && skf__is_whole(t) ? recipe : NULL;
 }
 

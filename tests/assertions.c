@@ -18,7 +18,7 @@ double *read_doubles(skf_tensor t)
     require_tensor(__FILE__, __LINE__, t);
     const int64_t count = skf_numel(t);
     const skf_dtype dtype = skf_dtype_of(t);
-    double *values = malloc((size_t)(count + 1) * sizeof *values);
+    double *values = calloc((size_t)count + 1, sizeof *values);
     void *raw = malloc((size_t)(count + 1) * sizeof *values);
     ck_assert(values && raw);
     ck_assert_msg(skf_read(t, raw, (size_t)count * skf__dtype_size(dtype)) == SKF_OK, "%s", skf_error_message());

@@ -7,8 +7,8 @@
 
 #undef exp
 #undef tanh
-#define exp(x) _Generic((T)0, float : skf__expf((float)(x)), default : (exp)(x))
-#define tanh(x) _Generic((T)0, float : skf__tanhf((float)(x)), default : (tanh)(x))
+#define exp(x) _Generic((T)0, float : skf__expf((float)(x)), default : (exp)((double)(x)))
+#define tanh(x) _Generic((T)0, float : skf__tanhf((float)(x)), default : (tanh)((double)(x)))
 
 /* The operands of a run overlap only element for element. */
 #ifdef __clang__

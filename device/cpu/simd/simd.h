@@ -18,7 +18,7 @@ enum { SKF__LANES = 4 };
 #endif
 
 /* Kernel NAME of the backend is the function SKF__SIMD(NAME). */
-#define SKF__DECLARE_KERNEL(name) __attribute__((weak)) bool SKF__SIMD(name)(skf__device *, const skf__##name##_args *);
+#define SKF__DECLARE_KERNEL(name) bool SKF__SIMD(name)(skf__device *, const skf__##name##_args *);
 SKF__KERNELS(SKF__DECLARE_KERNEL)
 #undef SKF__DECLARE_KERNEL
 
