@@ -2,6 +2,8 @@
 #include "autograd/engine.h"
 
 #include "autograd/plan.h"
+#include "autograd/segment.h"
+#include "autograd/watch.h"
 #include "core/handle.h"
 #include "core/pool.h"
 #include "device/data.h"
@@ -220,9 +222,24 @@ static bool run_rule(engine *e, const skf__visit *visit)
     return skf_error() == SKF_OK;
 }
 
+/* The same for a node of a segment, and while ops are watched. */
+static bool run_rule_slowly(engine *e, const skf__visit *visit)
+{
+    skf__node *node = visit->node;
+    if (node->hollow && !node->spent && !skf__segment_fill(node))
+        return false;
+    skf__watch watch;
+    skf__rule_watch_begin(&watch, node, &e->sums[visit->first_port]);
+    const bool ok = skf__rule_watch_end(&watch, node, e->sent, run_rule(e, visit), e->request->who);
+    if (node->segment)
+        skf__segment_hollow(node);
+    return ok;
+}
+
 static bool run_visit(engine *e, const skf__visit *visit)
 {
     skf__node *node = visit->node;
+    const bool watched = skf__is_watched(skf__self());
     bool reached = false;
     for (int32_t slot = 0; slot < node->output_count; slot++) {
         const uint32_t port = visit->first_port + (uint32_t)slot;
@@ -230,6 +247,8 @@ static bool run_visit(engine *e, const skf__visit *visit)
             continue;
         reached = true;
         if (!run_hooks(e, &node->ports[slot], &e->sums[port]) ||
+            (watched && skf__mode(SKF__MODE_CHECK_FINITE) &&
+             !skf__check_arrival(node, e->sums[port], e->request->who)) ||
             (e->plan.kept[port] && !keep(e, node, slot, e->sums[port])))
             return false;
         if (!visit->runs) {
@@ -243,7 +262,7 @@ static bool run_visit(engine *e, const skf__visit *visit)
         e->wanted[i] = skf__plan_wants(&e->plan, visit, i);
         e->sent[i] = NULL;
     }
-    bool ok = !reached || run_rule(e, visit);
+    bool ok = !reached || (watched || node->segment ? run_rule_slowly : run_rule)(e, visit);
     if (ok && !e->request->retain_graph)
         skf__node_spend(node);
     for (int32_t i = 0; i < node->input_count; i++) {
@@ -317,7 +336,12 @@ static bool check_and_run(engine *e)
 
 bool skf__run_backward(const skf__backward_request *request)
 {
+    if (skf__mode(SKF__MODE_SEGMENT))
+        return skf__fail(SKF_EGRAD, request->who, "a backward pass cannot start inside a checkpointed function");
     SKF_SCOPED;
+    if (skf_error() != SKF_OK) /* without a scope, the modes would stay */
+        return false;
+    SKF__SPAN("autograd", request->who, NULL);
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     skf__set_mode(SKF__MODE_GRAD, request->create_graph);
     /* A hook may drop the caller's last handle to a root. */
@@ -325,7 +349,6 @@ bool skf__run_backward(const skf__backward_request *request)
         skf__ref(&request->roots[i].node->refs);
     engine e = {.request = request};
     const bool ok =
-        skf_error() == SKF_OK &&
         skf__plan_make(&e.plan, request->roots, request->root_count, request->inputs, request->input_count) &&
         check_and_run(&e);
     for (size_t i = 0; !ok && !request->inputs && i < e.plan.count; i++)

@@ -1,6 +1,7 @@
 /* Recording grad nodes, reading what they saved, and freeing graphs. */
 #include "autograd/node.h"
 
+#include "autograd/segment.h"
 #include "core/handle.h"
 #include "core/pool.h"
 
@@ -29,7 +30,9 @@ static skf__node *node_new(const skf__op *op, int32_t inputs, int32_t outputs, u
     node->input_count = inputs;
     node->output_count = outputs;
     node->saved_mask = saved_mask;
-    node->spent = false;
+    node->spent = node->hollow = false;
+    node->module = op ? skf__self()->modes.module : NULL;
+    node->segment = NULL;
     node->bytes = bytes;
     node->serial = op ? ++skf__self()->node_serial : UINT64_MAX; /* a leaf takes its gradient as soon as it is whole */
     node->op = op;
@@ -81,7 +84,7 @@ static skf__tensor *needed_tensor(const skf__call *call, int32_t bit)
     return bit < call->output_count ? call->outputs[bit] : NULL;
 }
 
-bool skf__record(const skf__call *call)
+bool skf__record(skf__call *call)
 {
     const skf__op *op = call->op;
     uint32_t mask = 0;
@@ -117,7 +120,10 @@ bool skf__record(const skf__call *call)
     }
     if (op->attrs_size)
         memcpy(node->attrs, call->attrs, op->attrs_size);
-    if (node->refs > 1)
+    if (op->retain)
+        op->retain(node->attrs);
+    call->node = node->refs > 1 ? node : NULL;
+    if (call->node)
         node->refs--;
     else
         skf__node_release(node);
@@ -131,6 +137,8 @@ void skf__node_spend(skf__node *node)
     node->spent = true;
     for (int32_t i = count_bits(node->saved_mask); i-- > 0;)
         skf__release(node->saved[i].value);
+    if (node->segment)
+        skf__segment_leave(node);
     if (node->op->release)
         node->op->release(node->attrs);
 }
@@ -167,7 +175,7 @@ void skf__node_release(skf__node *node)
     self->freeing_nodes = false;
 }
 
-static void attach(skf__tensor *t, skf__edge edge)
+void skf__attach(skf__tensor *t, skf__edge edge)
 {
     skf__ref(&edge.node->refs);
     t->node = edge.node;
@@ -179,7 +187,7 @@ void skf__share_history(skf__tensor *t, const skf__tensor *source)
 {
     t->trace = source->trace;
     if (source->requires_grad)
-        attach(t, (skf__edge){source->node, source->slot});
+        skf__attach(t, (skf__edge){source->node, source->slot});
 }
 
 void skf__drop_history(skf__tensor *t)
@@ -217,7 +225,7 @@ static skf_tensor unwrap(const skf__backward *pass, uint32_t bit, skf__edge plac
         return skf__handle(skf__retain(wrapper->value));
     skf__tensor *tracked = skf__tensor_alias(wrapper->value);
     if (tracked)
-        attach(tracked, place);
+        skf__attach(tracked, place);
     return skf__handle(tracked);
 }
 

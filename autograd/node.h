@@ -40,6 +40,7 @@ struct skf__node {
     int32_t input_count, output_count;
     uint32_t saved_mask; /* SKF__IN and SKF__OUT bits; `saved` has one wrapper for each, in order */
     bool spent;          /* a backward pass has freed what it saved */
+    bool hollow;         /* its segment has to run again before its rule can */
     size_t bytes;
     uint64_t serial;   /* later nodes run first */
     const skf__op *op; /* NULL for a leaf */
@@ -48,6 +49,9 @@ struct skf__node {
     skf__wrapper *saved;
     void *attrs;
     skf__node *next_dying;
+    const char *module;           /* where it was recorded, if ops were watched; interned */
+    struct skf__segment *segment; /* autograd/segment.h */
+    size_t step;
 };
 
 /* What a backward rule is given. */
@@ -81,10 +85,12 @@ skf_tensor skf__saved(const skf__backward *pass, int32_t input);
 skf_tensor skf__saved_output(const skf__backward *pass, int32_t output);
 
 /* Makes the node for a call that has run, and attaches it to the outputs. */
-bool skf__record(const skf__call *call);
+bool skf__record(skf__call *call);
 /* Frees what a node saved. */
 void skf__node_spend(skf__node *node);
 void skf__node_release(skf__node *node); /* accepts NULL */
+/* Puts `t`, which has no history, at a place in the graph. */
+void skf__attach(skf__tensor *t, skf__edge edge);
 /* Puts `t`, which has no history, at `source`'s place in the graph: for a copy that has the same value. */
 void skf__share_history(skf__tensor *t, const skf__tensor *source);
 /* Takes a tensor out of the graph. */

@@ -53,6 +53,7 @@ typedef struct skf__op {
     bool reads_low;       /* the kernel can read f16 or bf16 and write f32, so autocast widens outputs, not inputs */
     bool takes_scalars;   /* the kernel reads skf_scalar() inputs by value; otherwise they become real tensors */
     bool times_order;     /* SKF__LAYOUT_HEAVY: a convolution, whose better order may have to be timed */
+    bool is_custom;       /* made of a caller's functions: ops/custom.h */
     uint32_t needs[SKF__MAX_SAVED_INPUTS]; /* what the gradient of each input needs saved */
 
     /* Checks the inputs, completes the attrs and describes the outputs. It reads no data. */
@@ -67,6 +68,8 @@ typedef struct skf__op {
     skf_tensor (*compose)(const skf_tensor *inputs, const void *attrs);
     /* For attrs that own something: called once, when the node that copied them lets go of its saved tensors. */
     void (*release)(void *attrs);
+    /* If they share it: called when a node copies them. */
+    void (*retain)(void *attrs);
 } skf__op;
 
 typedef struct {
@@ -85,6 +88,7 @@ struct skf__call {
     skf__tensor **inputs; /* NULL for an absent optional one */
     skf__spec *specs;
     skf__tensor **outputs;
+    skf__node *node;    /* once it has been recorded, if any output has a gradient */
     bool recorded;      /* a grad node will be made */
     bool channels_last; /* SKF__LAYOUT_HEAVY: the order chosen, the other being row-major */
     int32_t epilogue;   /* SKF__FUSE_PRODUCT: a skf__formula to apply to the output; 0 is the identity */

@@ -32,8 +32,8 @@ static inline void skf__span_end(const skf__span *span)
 }
 
 /* `SKF__SPAN("loader", "batch", NULL);` times the rest of the enclosing block. */
-#define SKF__SPAN(kind, name, device)                                                               \
-    __attribute__((cleanup(skf__span_end))) const skf__span SKF__PASTE_LINE(skf__span_, __LINE__) = \
+#define SKF__SPAN(kind, name, device)                                                                       \
+    __attribute__((cleanup(skf__span_end), unused)) const skf__span SKF__PASTE_LINE(skf__span_, __LINE__) = \
         skf__span_begin(kind, name, device)
 #define SKF__PASTE_LINE(prefix, line) SKF__PASTE(prefix, line)
 

@@ -39,7 +39,7 @@ skf__storage *skf__storage_new(skf__buffer *buffer)
 {
     skf__storage *storage = buffer ? skf__pool_take(sizeof *storage) : NULL;
     if (storage)
-        *storage = (skf__storage){.refs = 1, .buffer = buffer};
+        *storage = (skf__storage){.refs = 1, .segment_run = skf__self()->modes.segment_run, .buffer = buffer};
     else
         skf__buffer_release(buffer);
     return storage;

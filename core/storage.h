@@ -33,7 +33,8 @@ typedef struct skf__storage {
     int32_t views;  /* live tensors that are views; atomic */
     bool parameter; /* its low-precision casts are worth caching */
     uint64_t version;
-    const char *writer; /* the call that made this version; static */
+    uint64_t segment_run; /* the run of a checkpointed function that made it, or 0 */
+    const char *writer;   /* the call that made this version; static */
     skf__buffer *buffer;
 } skf__storage;
 

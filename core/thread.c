@@ -3,6 +3,7 @@
 
 #include "core/handle.h"
 #include "core/pool.h"
+#include "core/profile.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@ static void thread_exit(void *state)
     skf__release_handles();
     skf__pool_drain();
     skf__this_thread = NULL;
+    free(((skf__thread *)state)->spans);
     free(state);
 }
 
@@ -44,11 +46,19 @@ skf__thread *skf__thread_start(void)
     self->modes.flags = SKF__MODE_GRAD | SKF__MODE_AUTOTUNE | SKF__MODE_TF32_CONV |
                         (skf__switch("SKIFF_FUSION", true) ? SKF__MODE_FUSION : 0);
     self->modes.amp_level = SKF_AMP_O0;
+    const char *log = getenv("SKIFF_LOG");
+    if (log && *log && *log != '0') {
+        self->modes.log_level = *log == '2' || *log == '3' ? *log - '0' : *log > '3' && *log <= '9' ? 3 : 1;
+        self->modes.flags |= SKF__MODE_LOG;
+    }
+    self->modes.flags |= skf__switch("SKIFF_CHECK_FINITE", false) ? SKF__MODE_CHECK_FINITE : 0;
     skf__this_thread = self;
     if (state)
         pthread_setspecific(exit_key, state);
     else
         skf__raise(SKF_ENOMEM, "allocate", "out of host memory for a new thread");
+    if (self->id == 1)
+        skf__profile_from_environment();
     return self;
 }
 

@@ -39,8 +39,8 @@ typedef struct {
     skf__device *device;                    /* NULL for the CPU */
     skf__tracer *tracer;
     int32_t log_level;
-    const char *module;   /* the path of the module that is running, while ops are watched; interned */
-    uint64_t module_span; /* its skf__span */
+    const char *module; /* the path of the module that is running, while ops are watched; interned */
+    uint64_t module_span, module_scope;
     struct skf__segment *segment;
     uint64_t segment_run; /* tells one run of a segment from every other; 0 outside */
 } skf__modes;

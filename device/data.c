@@ -152,9 +152,18 @@ static void note_write(skf__tensor *t, const char *who)
     t->is_scalar = false;
 }
 
+/* The second run of a checkpointed function must not repeat a write to what lies outside it. */
+static bool may_write(const skf__tensor *t, const char *who)
+{
+    const skf__thread *self = skf__self();
+    if (SKF__UNLIKELY(self->modes.flags & SKF__MODE_RERUN) && t->storage->segment_run != self->modes.segment_run)
+        return skf__fail(SKF_EGRAD, who, "it would write a second time to a tensor from outside the function");
+    return self->error == SKF_OK;
+}
+
 bool skf__begin_write(skf__tensor *t, const char *who)
 {
-    if (skf_error() != SKF_OK || !own_bytes(t))
+    if (!may_write(t, who) || !own_bytes(t))
         return false;
     note_write(t, who);
     return true;
@@ -166,7 +175,7 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
     if (old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
         !skf__same_layout(target, value))
         return skf__begin_write(target, who) && skf__copy(target, value);
-    if (skf_error() != SKF_OK || !skf__force(value))
+    if (!may_write(target, who) || !skf__force(value))
         return false;
     skf__ref(&replacement->refs);
     target->storage->buffer = replacement;

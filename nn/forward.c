@@ -1,4 +1,7 @@
 /* Running modules. Nothing here writes to a module, so threads can share one. */
+#include "autograd/segment.h"
+#include "core/names.h"
+#include "core/profile.h"
 #include "nn/build.h"
 
 static __thread skf__module_observer *observer __attribute__((tls_model("initial-exec")));
@@ -10,15 +13,33 @@ skf__module_observer *skf__observe_modules(skf__module_observer *next)
     return before;
 }
 
+/* Tells the log, the profiler and the check for NaNs where ops run, until the module's scope ends. */
+static void watch_module(const skf_module *m)
+{
+    char text[SKF__LONGEST_NAME + 1];
+    skf__modes *modes = skf__change_modes();
+    if (modes->flags & SKF__MODE_SEGMENT)
+        skf__segment_expect(m->training);
+    modes->module = skf__intern(*skf__module_path(m, text, sizeof text) ? text : m->kind);
+    modes->module_span = skf__span_begin("module", modes->module, modes->device);
+    modes->module_scope = skf__self()->frame->id;
+}
+
 skf_scope skf__enter_module(skf_module *m)
 {
     if (SKF__UNLIKELY(observer))
         observer->enter(observer, m);
-    return skf_scope_begin();
+    const skf_scope scope = skf_scope_begin();
+    if (skf__is_watched(skf__self()) && scope.id != 0)
+        watch_module(m);
+    return scope;
 }
 
 skf_tensor skf__leave_module(skf_module *m, skf_scope scope, skf_tensor output)
 {
+    const skf__modes *modes = &skf__self()->modes;
+    if (modes->module_scope == scope.id)
+        skf__span_end(&modes->module_span);
     output = skf__scope_return(scope, output);
     if (SKF__UNLIKELY(observer))
         observer->leave(observer, m, output);
@@ -33,6 +54,8 @@ skf_tensor skf_forward(skf_module *m, skf_tensor x)
         skf__raise(SKF_EINVAL, "forward", "the %s is a container with no forward function", m->kind);
         return SKF__POISON;
     }
+    if (m->recomputes && skf__mode(SKF__MODE_GRAD))
+        return skf__forward_recomputed(m, x);
     const skf_scope scope = skf__enter_module(m);
     return skf__leave_module(m, scope, m->forward(m, x));
 }

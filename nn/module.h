@@ -28,6 +28,8 @@ struct skf_module {
     size_t child_count, child_capacity;
     skf__member *members;
     size_t member_count, member_capacity;
+    struct skf__module_link *link; /* for skf_module_recompute() */
+    bool recomputes;
     bool training;
     bool keeps_f32;  /* under O2 */
     bool incomplete; /* something could not be added to it */
@@ -71,6 +73,10 @@ typedef struct skf__module_observer {
 } skf__module_observer;
 /* Sets this thread's observer, or none, and returns the one before. */
 skf__module_observer *skf__observe_modules(skf__module_observer *observer);
+
+/* skf_forward() under skf_module_recompute(), and what that leaves to be done when the module is freed. */
+skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x);
+void skf__unlink_module(skf_module *m);
 
 /* Every way to run a module lies between these two, which open and end its scope. */
 skf_scope skf__enter_module(skf_module *m);

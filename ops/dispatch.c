@@ -2,10 +2,15 @@
 #include "ops/dispatch.h"
 
 #include "amp/policy.h"
+#include "autograd/segment.h"
 #include "core/pool.h"
 #include "fusion/policy.h"
 #include "layout/policy.h"
 #include "ops/convert.h"
+#include "ops/watch.h"
+
+/* A stage is compiled into both paths, and the fast one has no trace of the watchers. */
+#define STAGE static inline __attribute__((always_inline))
 
 enum { FEW_INPUTS = 8, FEW_OUTPUTS = 4 };
 
@@ -57,7 +62,7 @@ static bool realize_scalars(dispatch *d)
     return true;
 }
 
-static inline bool check_stage(dispatch *d, const skf_tensor *handles)
+STAGE bool check_stage(dispatch *d, const skf_tensor *handles)
 {
     skf__call *call = &d->call;
     const skf__op *op = call->op;
@@ -100,7 +105,7 @@ static bool amp_stage(dispatch *d)
     return true;
 }
 
-static inline bool infer_stage(dispatch *d)
+STAGE bool infer_stage(dispatch *d)
 {
     skf__call *call = &d->call;
     for (int32_t i = 0; i < call->output_count; i++) {
@@ -115,7 +120,7 @@ static inline bool infer_stage(dispatch *d)
     return true;
 }
 
-static inline bool layout_stage(dispatch *d)
+STAGE bool layout_stage(dispatch *d)
 {
     skf__call *call = &d->call;
     skf__choose_layout(call);
@@ -126,7 +131,7 @@ static inline bool layout_stage(dispatch *d)
     return true;
 }
 
-static inline bool force_inputs(const skf__call *call)
+STAGE bool force_inputs(const skf__call *call)
 {
     for (int32_t i = 0; i < call->input_count; i++) {
         const skf__tensor *t = call->inputs[i];
@@ -137,7 +142,7 @@ static inline bool force_inputs(const skf__call *call)
     return true;
 }
 
-static inline bool kernel_stage(skf__call *call)
+STAGE bool kernel_stage(skf__call *call)
 {
     const bool defers = skf__may_defer(call) && skf__should_defer(call);
     bool has_elements = false;
@@ -199,22 +204,46 @@ static bool compose_stage(dispatch *d)
     return result != NULL;
 }
 
-static inline bool run_stages(dispatch *d, const skf_tensor *handles)
+/* Evaluates a stage inside a span of its own, if `timed`. */
+#define PART(timed, name, stage)          \
+    (!(timed) ? (stage) : __extension__({ \
+        SKF__SPAN("part", name, NULL);    \
+        stage;                            \
+    }))
+
+STAGE bool run_stages(dispatch *d, bool timed)
 {
     skf__call *call = &d->call;
     const skf__op *op = call->op;
-    if (!check_stage(d, handles) || (call->flags & SKF__MODE_AUTOCAST && !d->in_place && !amp_stage(d)) ||
-        !infer_stage(d))
+    if ((call->flags & SKF__MODE_AUTOCAST && !d->in_place && !PART(timed, "amp", amp_stage(d))) || !infer_stage(d))
         return false;
     if (d->in_place)
-        return in_place_stage(d);
-    const bool ran = op->compose                      ? compose_stage(d)
-                     : op->layout == SKF__LAYOUT_VIEW ? op->kernel(call)
-                                                      : layout_stage(d) && kernel_stage(call);
+        return PART(timed, "kernel", in_place_stage(d));
+    const bool ran = op->compose ? compose_stage(d)
+                     : op->layout == SKF__LAYOUT_VIEW
+                         ? op->kernel(call)
+                         : PART(timed && op->layout == SKF__LAYOUT_HEAVY, "layout", layout_stage(d)) &&
+                               PART(timed, "kernel", kernel_stage(call));
     if (!ran || (call->recorded && !skf__record(call)))
         return false;
     skf__tracer *tracer = d->thread->modes.tracer;
     return !(call->flags & SKF__MODE_TRACE) || tracer->op(tracer, call);
+}
+
+static __attribute__((noinline)) bool run_watched(dispatch *d, const skf_tensor *handles)
+{
+    skf__call *call = &d->call;
+    const bool in_segment = call->flags & SKF__MODE_SEGMENT;
+    size_t step = 0;
+    for (int32_t i = 0; i < call->input_count; i++)
+        d->handles[i] = handles[i];
+    if ((in_segment && !(open_scope(d) && skf__segment_step(call, d->in_place, d->handles, &step))) ||
+        !check_stage(d, d->handles))
+        return false;
+    skf__op_watch watch;
+    const bool ok = skf__op_watch_begin(&watch, call, d->in_place) && run_stages(d, true) &&
+                    (!in_segment || !call->node || skf__segment_recorded(step, call->node));
+    return skf__op_watch_end(&watch, call, ok);
 }
 
 static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs,
@@ -254,7 +283,7 @@ static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t i
     skf__tensor **results = d.call.outputs;
     for (int32_t i = 0; i < output_count; i++)
         results[i] = NULL;
-    bool ok = run_stages(&d, inputs);
+    bool ok = skf__is_watched(thread) ? run_watched(&d, inputs) : check_stage(&d, inputs) && run_stages(&d, false);
     if (d.scope.id != 0)
         skf_scope_end(d.scope);
     for (int32_t i = 0; i < output_count; i++) {

@@ -11,6 +11,11 @@ static bool check_recordable(const skf__tensor *target, bool recorded, const cha
     const char *reason = recorded ? "that needs a gradient" : "that is being traced";
     if (recorded && target->requires_grad && !target->node->op)
         return skf__fail(status, who, "the target is a leaf that requires grad; write it under skf_set_grad(false)");
+    if (recorded && skf__mode(SKF__MODE_SEGMENT) && target->storage->segment_run != skf__self()->modes.segment_run)
+        return skf__fail(status, who,
+                         "a checkpointed function cannot make a write %s to a tensor from outside it; use the op that "
+                         "returns a new tensor",
+                         reason);
     if (target->is_view)
         return skf__fail(status, who, "a write %s cannot go to a view; use the op that returns a new tensor", reason);
     if (__atomic_load_n(&target->storage->views, __ATOMIC_RELAXED) > 0)

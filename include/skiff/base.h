@@ -31,6 +31,7 @@
 #define SKF__CALL2(fn, type, a, b, ...) fn(a, b, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__CALL3(fn, type, a, b, c, ...) fn(a, b, c, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__CALL4(fn, type, a, b, c, d, ...) fn(a, b, c, d, SKF__OPTIONS(type, __VA_ARGS__))
+#define SKF__CALL5(fn, type, a, b, c, d, e, ...) fn(a, b, c, d, e, SKF__OPTIONS(type, __VA_ARGS__))
 /** @endcond */
 
 SKF_BEGIN_DECLS

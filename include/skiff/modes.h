@@ -15,7 +15,7 @@ void skf_set_grad(bool on);
 void skf_set_layout_autotune(bool on);
 /** Whether cheap ops wait to run in one kernel with their neighbours. On, unless SKIFF_FUSION=0. */
 void skf_set_fusion(bool on);
-/** Whether the first NaN or infinity that an op makes is SKF_ENONFINITE. Off. */
+/** Whether the first NaN or infinity that an op makes is SKF_ENONFINITE. Off, unless SKIFF_CHECK_FINITE=1. */
 void skf_set_check_finite(bool on);
 /** Whether kernels are limited to those that give the same bits in every run. Off. */
 void skf_set_deterministic(bool on);

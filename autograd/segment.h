@@ -1,0 +1,26 @@
+/* Activation checkpointing. A segment is one call of a function whose nodes are recorded as usual but are hollow: they
+ * hold no saved tensors until the function has run a second time.
+ *
+ * Each op is a step. The first run takes a snapshot of every operand that comes from outside the function, and the
+ * second run uses those in their place. It therefore sees the same values, and its writes reach only the snapshots. */
+#ifndef SKF_AUTOGRAD_SEGMENT_H
+#define SKF_AUTOGRAD_SEGMENT_H
+
+#include "autograd/node.h"
+#include "core/thread.h"
+
+/* Before an op inside a segment. In the second run it replaces some of `inputs` with new handles. */
+bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs, size_t *step);
+/* After that op has been recorded. */
+bool skf__segment_recorded(size_t step, skf__node *node);
+/* Adds something besides ops that the two runs must agree on. */
+void skf__segment_expect(uint64_t value);
+
+/* Gives a hollow node its saved tensors, and with it the other nodes of its segment. */
+bool skf__segment_fill(skf__node *node);
+/* Makes a segment's node hollow. */
+void skf__segment_hollow(skf__node *node);
+/* For a node that will not run again. */
+void skf__segment_leave(skf__node *node);
+
+#endif

@@ -1,0 +1,17 @@
+/* Writing a text file of any length through stdio, all or nothing. */
+#ifndef SKF_FORMATS_TEXT_FILE_H
+#define SKF_FORMATS_TEXT_FILE_H
+
+#include "core/error.h"
+
+#include <stdio.h>
+
+/* Has `print` fill the file at `path`, which is replaced only if no error is pending afterwards. */
+bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subject), const void *subject,
+                     const char *who);
+
+/* Prints text for the inside of a quoted string of JSON or Graphviz. Quotes and backslashes are escaped, and control
+ * characters and bytes that are not UTF-8 become '?'. */
+void skf__print_escaped(FILE *out, const char *text);
+
+#endif
