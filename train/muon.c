@@ -3,8 +3,6 @@
 #include "ops/dispatch.h"
 #include "train/optimizer.h"
 
-#pragma weak skf_matmul
-
 /* Values are rounded to bf16 where PyTorch rounds them, and held in f32. */
 static skf_tensor rounded(skf_tensor t)
 {

@@ -1,0 +1,244 @@
+/* Whole checkpoints: exact resumption, and what a kill, a full disk or a lack of memory leaves behind. */
+#include "formats/atomic_file.h"
+#include "tests/train/training.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+typedef struct {
+    skf_module *net;
+    skf_tensor temperature; /* outside the module, with an optimizer of its own */
+    skf_optimizer *optimizers[2];
+    skf_scaler *scaler;
+    skf_ema *ema;
+    skf_loader *loader;
+    double step;
+} run;
+
+enum { SGD, ADAMW_O2, RMSPROP, MUON, VARIANTS };
+
+static run start(int variant, uint64_t seed)
+{
+    skf_seed(0);
+    skf_dataset *data = skf_dataset_tensors(skf_randn(SKF_DIMS(20, 2, 3, 3)), skf_randint(SKF_DIMS(20), 0, 3));
+    skf_seed(seed);
+    run r = {.loader = skf_loader_new(data, .batch_size = 4, .shuffle = true)};
+    r.net = skf_nn_sequential(skf_nn_conv2d(2, 4, .kernel = 2), skf_nn_batch_norm(4), skf_nn_relu(), skf_nn_flatten(),
+                              skf_nn_dropout(0.3), skf_nn_linear(16, 3));
+    if (variant == ADAMW_O2)
+        skf_module_to_o2(r.net, SKF_BF16);
+    r.optimizers[0] = variant == SGD        ? skf_sgd(r.net, 0.1, .momentum = 0.9)
+                      : variant == ADAMW_O2 ? skf_adamw(r.net, 0.01, .amsgrad = true)
+                      : variant == RMSPROP  ? skf_rmsprop(r.net, 0.01, .centered = true)
+                                            : skf_muon(r.net, 0.02);
+    skf_optimizer_group(r.optimizers[0], .vectors = true, .lr = 0.003);
+    skf_optimizer_clip(r.optimizers[0], .norm = 1);
+    skf_schedule_one_cycle(r.optimizers[0], 14 * (int64_t)seed);
+    r.temperature = skf_ones(SKF_DIMS(1), .requires_grad = true);
+    r.optimizers[1] = skf_adam(NULL, 0.01, .tensors = &r.temperature, .tensor_count = 1);
+    r.scaler = skf_scaler_new(.interval = 4);
+    r.ema = skf_ema_new(r.net, 0.9, .buffers = true, .warmup = true);
+    ASSERT_OK();
+    return r;
+}
+
+static void train_until(run *r, int variant, int last)
+{
+    for (skf_batch batch; r->step < last && skf_error() == SKF_OK;) {
+        if (!skf_loader_next(r->loader, &batch))
+            continue;
+        SKF_SCOPED;
+        skf_autocast(.level = variant == ADAMW_O2 ? SKF_AMP_O2 : SKF_AMP_O0);
+        const skf_tensor loss = skf_cross_entropy(skf_mul(skf_forward(r->net, batch.x), r->temperature), batch.y);
+        for (int i = 0; i < 2; i++)
+            skf_optimizer_zero_grad(r->optimizers[i]);
+        skf_backward(skf_scaler_scale(r->scaler, loss));
+        for (int i = 0; i < 2; i++)
+            skf_scaler_step(r->scaler, r->optimizers[i]);
+        skf_scaler_update(r->scaler);
+        skf_ema_update(r->ema);
+        r->step++;
+    }
+}
+
+static void stop(run *r)
+{
+    skf_loader_free(r->loader);
+    skf_ema_free(r->ema);
+    skf_scaler_free(r->scaler);
+    for (int i = 0; i < 2; i++)
+        skf_optimizer_free(r->optimizers[i]);
+    skf_module_free(r->net);
+}
+
+static skf_status transfer(__typeof__(skf_save_with) *call, const char *name, run *r)
+{
+    const skf_checkpoint_value step = {"step", &r->step};
+    return call(temp_path(name), r->net,
+                SKF__OPTIONS(skf_checkpoint_options, .optimizer = r->optimizers[0], .optimizers = &r->optimizers[1],
+                             .optimizer_count = 1, .loader = r->loader, .scaler = r->scaler, .ema = r->ema,
+                             .values = &step, .value_count = 1));
+}
+
+static void assert_same_file(const char *name, const char *other)
+{
+    ASSERT_OK();
+    size_t bytes, other_bytes;
+    char *a = read_file(temp_path(name), &bytes), *b = read_file(temp_path(other), &other_bytes);
+    ck_assert_msg(bytes == other_bytes && memcmp(a, b, bytes) == 0, "%s and %s differ", name, other);
+    free(a);
+    free(b);
+}
+
+TEST_LOOP(another_process_resumes_mid_epoch_with_the_same_bits, VARIANTS)
+{
+    temp_path("");
+    const pid_t child = fork();
+    if (child == 0) {
+        capture_stderr(); /* the notice about slow bf16 */
+        run first = start(index, 1);
+        train_until(&first, index, 7);
+        transfer(skf_save_with, "middle", &first);
+        train_until(&first, index, 14);
+        _exit(transfer(skf_save_with, "unbroken", &first));
+    }
+    int status;
+    ck_assert(waitpid(child, &status, 0) == child && status == 0);
+    capture_stderr();
+    run second = start(index, 2);
+    train_until(&second, index, index % 2 ? 0 : 3); /* loading replaces a fresh state, and a used one */
+    transfer(skf_load_with, "middle", &second);
+    ck_assert_double_eq(second.step, 7);
+    train_until(&second, index, 14);
+    transfer(skf_save_with, "resumed", &second);
+    free(captured_stderr());
+    assert_same_file("unbroken", "resumed");
+    stop(&second);
+}
+
+TEST(a_checkpoint_from_before_the_first_step_clears_the_moments)
+{
+    run r = start(SGD, 1);
+    transfer(skf_save_with, "start", &r);
+    for (int i = 0; i < 2; i++) {
+        train_until(&r, SGD, 3);
+        transfer(skf_save_with, i ? "again" : "once", &r);
+        transfer(skf_load_with, "start", &r);
+    }
+    assert_same_file("once", "again");
+    stop(&r);
+}
+
+TEST(a_checkpoint_gives_its_model_alone_and_refuses_other_state)
+{
+    run r = start(SGD, 1), other = start(RMSPROP, 2);
+    train_until(&r, SGD, 2);
+    transfer(skf_save_with, "sgd", &r);
+    transfer(skf_save_with, "before", &other);
+    transfer(skf_load_with, "sgd", &other);
+    ASSERT_ERROR(SKF_EFORMAT, "state of sgd, but optimizer 0 is rmsprop");
+    skf_optimizer *ungrouped = skf_sgd(other.net, 1), *smaller = skf_sgd(skf_module_child(other.net, "0"), 1);
+    skf_load(temp_path("sgd"), other.net, .optimizer = ungrouped);
+    ASSERT_ERROR(SKF_ESHAPE, "groups");
+    skf_load(temp_path("sgd"), other.net, .optimizer = smaller);
+    ASSERT_ERROR(SKF_EFORMAT, "6 parameters, but optimizer 0 has 2");
+    skf_save(temp_path("weights"), r.net);
+    skf_load(temp_path("weights"), other.net, .loader = other.loader);
+    ASSERT_ERROR(SKF_EFORMAT, "not saved with this loader");
+    transfer(skf_save_with, "after", &other);
+    assert_same_file("before", "after");
+    skf_load(temp_path("sgd"), other.net);
+    assert_same_state(r.net, other.net, 0);
+    skf_optimizer_free(ungrouped);
+    skf_optimizer_free(smaller);
+    stop(&r);
+    stop(&other);
+}
+
+TEST(options_of_the_first_release_are_accepted)
+{
+    run r = start(SGD, 1);
+    const struct {
+        SKF__HEADER;
+        skf_optimizer *optimizer;
+        skf_loader *loader;
+    } options = {0, sizeof options, r.optimizers[0], r.loader};
+    skf_save_with(temp_path("short"), r.net, (const void *)&options);
+    skf_save(temp_path("long"), r.net, .optimizer = r.optimizers[0], .loader = r.loader);
+    assert_same_file("short", "long");
+    stop(&r);
+}
+
+TEST(a_full_disk_at_any_write_leaves_a_whole_checkpoint)
+{
+    run r = start(SGD, 1);
+    transfer(skf_save_with, "old", &r);
+    transfer(skf_save_with, "last", &r);
+    train_until(&r, SGD, 2);
+    transfer(skf_save_with, "new", &r);
+    int allowed = 0;
+    for (; skf__fail_writes_after(allowed), transfer(skf_save_with, "last", &r) != SKF_OK; allowed++) {
+        skf__fail_writes_after(-1);
+        ASSERT_ERROR(SKF_EIO, "No space left");
+        double step = -1;
+        skf_module *none = skf_nn_relu();
+        skf_load(temp_path("last"), none, .skip = "*", .values = &(skf_checkpoint_value){"step", &step},
+                 .value_count = 1);
+        skf_module_free(none);
+        assert_same_file("last", step == 0 ? "old" : "new");
+    }
+    ck_assert_int_gt(allowed, 3);
+    assert_same_file("last", "new");
+    stop(&r);
+}
+
+TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint)
+{
+    skf_module *m = holder(skf_zeros(SKF_DIMS(200000)));
+    double count = 0;
+    const skf_checkpoint_value value = {"count", &count};
+    const char *path = temp_path("last");
+    skf_save(path, m, .values = &value, .value_count = 1);
+    for (int round = 0; round < 20; round++) {
+        const pid_t child = fork();
+        while (child == 0) {
+            SKF_SCOPED;
+            skf_fill_(skf_detach(weight(m)), ++count);
+            if (skf_save(path, m, .values = &value, .value_count = 1) != SKF_OK || count > 1e4)
+                _exit(1);
+        }
+        ck_assert_int_gt(child, 0);
+        usleep(1500 * round);
+        kill(child, SIGKILL);
+        int status;
+        ck_assert(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+        skf_load(path, m, .values = &value, .value_count = 1);
+        ASSERT_CLOSE(weight(m), skf_full_like(weight(m), count), 0);
+    }
+    skf_module_free(m);
+}
+
+TEST_LOOP(running_out_of_memory_saves_and_loads_all_or_nothing, 2)
+{
+    run r = start(RMSPROP, 1);
+    train_until(&r, RMSPROP, 1);
+    transfer(skf_save_with, "file", &r);
+    transfer(skf_save_with, "early", &r);
+    train_until(&r, RMSPROP, 2);
+    transfer(skf_save_with, "late", &r);
+    for (int allowed = 0;; allowed += 1 + allowed / 32) {
+        fail_allocations_after(allowed);
+        const skf_status status = transfer(index ? skf_load_with : skf_save_with, "file", &r);
+        fail_allocations_after(-1);
+        if (status != SKF_OK)
+            ASSERT_ERROR(SKF_ENOMEM, "");
+        if (index)
+            transfer(skf_save_with, "state", &r);
+        assert_same_file(index ? "state" : "file", (status == SKF_OK) == index ? "early" : "late");
+        if (status == SKF_OK)
+            break;
+    }
+    stop(&r);
+}
