@@ -58,7 +58,9 @@ $(SHARED).$(VERSION): $(OBJECTS)
 $(SHARED): $(SHARED).$(VERSION)
 	$(Q)ln -sf $(<F) $@.$(SOVERSION) && ln -sf $(<F) $@
 
+# One object, in which only the public names are global: nothing inside can clash with a program's own symbols.
 $(STATIC): $(OBJECTS)
 	$(call say,AR,$@)
 	@mkdir -p $(@D)
-	$(Q)rm -f $@ && $(AR) qcs $@ $^
+	$(Q)$(LD) -r $^ -o $(BUILD)/obj/skiff.o && objcopy --localize-hidden $(BUILD)/obj/skiff.o
+	$(Q)rm -f $@ && $(AR) qcs $@ $(BUILD)/obj/skiff.o
