@@ -4,6 +4,7 @@ import colorsys
 import itertools
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,7 @@ def exif(orientation):
 
 def check_decoding(path):
     picture = photo(67, 93)
-    forms = [("JPEG", mode, {"progressive": p}) for mode in ("RGB", "L", "CMYK") for p in (False, True)]
+    forms: list[tuple[str, str, dict[str, Any]]] = [("JPEG", mode, {"progressive": p}) for mode in ("RGB", "L", "CMYK") for p in (False, True)]
     forms += [("JPEG", "RGB", {"subsampling": s}) for s in (0, 1)]
     forms += [("JPEG", "RGB", {"restart_marker_rows": 1}), ("JPEG", "RGB", {"keep_rgb": True})]
     forms += [("MPO", "RGB", {"save_all": True, "append_images": [photo(20, 20)]})]
@@ -83,7 +84,7 @@ def check_decoding(path):
         with tally.case(f"write {channels} channels"), sk.scope():
             pixels = random.integers(0, 256, (channels, 5, 6), np.uint8)
             sk.png_write(path, pixels / 255)
-            np.testing.assert_array_equal(np.atleast_3d(Image.open(path)).transpose(2, 0, 1), pixels)
+            np.testing.assert_array_equal(np.atleast_3d(np.asarray(Image.open(path))).transpose(2, 0, 1), pixels)
 
 
 def check_resizing(path):
@@ -130,7 +131,7 @@ def check_float_transforms():
 
     with tally.case("random resized crops have torchvision's distribution"), sk.scope():
         count, height, width = 4000, 60, 100
-        places = np.stack(np.mgrid[:height, :width]).astype(np.float32)
+        places = np.indices((height, width), np.float32)
         dataset = sk.dataset_tensors(sk.expand(places, (count, 2, height, width)), None)
         sk.transform_random_resized_crop(dataset, 4, 4)
         torch.manual_seed(0)
@@ -138,7 +139,7 @@ def check_float_transforms():
         ours, theirs = load(dataset)[0], np.stack([crop(torch.from_numpy(places)) for _ in range(count)])
         for measure in (lambda a: a[:, :, 0, 0], lambda a: a[:, :, 3, 3] - a[:, :, 0, 0]):
             quartiles = [np.quantile(measure(a), (0.25, 0.5, 0.75), axis=0) for a in (ours, theirs)]
-            np.testing.assert_allclose(*quartiles, atol=1.5)
+            np.testing.assert_allclose(quartiles[0], quartiles[1], atol=1.5)
 
 
 def check_folder(root):

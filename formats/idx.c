@@ -116,7 +116,7 @@ static skf__tensor *read_tensor(reader *r)
     if (!read_header(r))
         return NULL;
     const skf_dtype dtype = skf__stored_dtype(r->type);
-    const int64_t count = r->bytes / r->type.size;
+    const int64_t count = skf__product(&r->shape, 0, r->shape.rank);
     const size_t bytes = (size_t)count * skf__dtype_size(dtype);
     void *data = read_elements(r, bytes);
     skf__tensor *t = NULL;

@@ -3,8 +3,8 @@
 #include "data/loader.h"
 #include "device/cpu/cpu.h"
 #include "tests/data/batches.h"
+#include "tests/scarce.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,7 +83,8 @@ TEST(a_loop_left_early_resumes_unless_it_is_reset)
     next_labels(loader, labels, &count);
     ck_assert(epoch_labels(loader, labels) == 4 && labels[0] == 2 && skf_loader_epoch(loader) == 1);
     for (int batches = 1; batches <= 3; batches++) {
-        for (int i = count = 0; i < batches; i++)
+        count = 0;
+        for (int i = 0; i < batches; i++)
             next_labels(loader, labels, &count);
         ck_assert_int_eq(labels[0], 0);
         skf_loader_reset(loader);
@@ -232,7 +233,7 @@ TEST(broken_samples_are_skipped_and_counted_on_request)
 {
     for (int64_t size = 1; size <= 6; size += size + 1) {
         skf_loader *loader = skf_loader_new(failing(), .batch_size = size, .skip_broken = true);
-        for (int64_t epoch = 0, labels[6]; epoch < 2; epoch++) {
+        for (int64_t epoch = 0, labels[6] = {0}; epoch < 2; epoch++) {
             ck_assert(epoch_labels(loader, labels) == 4 && skf_loader_skipped(loader) == 2);
             ck_assert_mem_eq(labels, ((int64_t[]){0, 1, 4, 5}), 4 * sizeof(int64_t));
         }
@@ -299,22 +300,13 @@ TEST(batches_arrive_on_the_threads_device)
     skf_loader_free(loader);
 }
 
-static int64_t allocations_left = -1;
-
-static void *scarce_malloc(size_t bytes)
-{
-    return __atomic_fetch_sub(&allocations_left, 1, __ATOMIC_RELAXED) == 0 ? NULL : malloc(bytes);
-}
-
 TEST_LOOP(any_allocation_may_fail_and_no_sample_is_lost, 2)
 {
     sample_jpeg("photos/a/1.jpg", 20, 30, (jpeg_form){.orientation = 6});
     sample_png("photos/b/2.png", sample_picture(9, 9));
     const char *root = temp_path("photos");
-    skf_set_allocator(scarce_malloc, free);
-    for (int64_t allowed = 0, left = -1; left < 0; allowed++) {
-        skf_empty_cache();
-        __atomic_store_n(&allocations_left, allowed, __ATOMIC_RELAXED);
+    for (int64_t allowed = 0; allowed == 0 || allocation_failed(); allowed++) {
+        fail_allocation_after(allowed);
         skf_dataset *dataset = skf_dataset_folder(root);
         skf_transform_random_crop(dataset, 8, 8, .padding = 20);
         skf_loader *loader = skf_loader_new(dataset, .skip_broken = true, .workers = index ? 2 : SKF_NO_WORKERS);
@@ -329,6 +321,5 @@ TEST_LOOP(any_allocation_may_fail_and_no_sample_is_lost, 2)
                       skf_error_message());
         skf_loader_free(loader);
         skf_error_clear();
-        left = __atomic_exchange_n(&allocations_left, -1, __ATOMIC_RELAXED);
     }
 }

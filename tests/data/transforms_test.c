@@ -200,6 +200,23 @@ TEST_LOOP(batches_are_the_same_for_any_number_of_workers, 3)
     skf_loader_free(many);
 }
 
+TEST(augmentation_changes_with_the_epoch_but_not_with_the_batch_or_the_rank)
+{
+    float corners[2][2][4];
+    for (int ranks = 1; ranks <= 2; ranks++)
+        for (int rank = 0; rank < ranks; rank++) {
+            skf_dataset *dataset = copies(skf_narrow(sample_picture(1, 200), 0, 0, 1), 4);
+            skf_transform_random_crop(dataset, 1, 1);
+            skf_loader *loader = skf_loader_new(dataset, .batch_size = 4 / ranks, .rank = rank, .world_size = ranks);
+            for (int epoch = 0; epoch < 2; epoch++)
+                for (skf_batch batch; skf_loader_next(loader, &batch);)
+                    skf_read(batch.x, &corners[ranks - 1][epoch][2 * rank], sizeof(float) * 4 / (size_t)ranks);
+            skf_loader_free(loader);
+        }
+    ASSERT_CLOSE(skf_from(corners[0], SKF_DIMS(8)), skf_from(corners[1], SKF_DIMS(8)), 0);
+    ASSERT_VALUES(skf_eq(skf_from(corners[0][0], SKF_DIMS(4)), skf_from(corners[0][1], SKF_DIMS(4))), 0, 0, 0, 0);
+}
+
 /* With black images of class 0 and white ones of class 1, an image's mean is its share of class 1. */
 TEST_LOOP(mixed_labels_match_the_mixed_pixels, 2)
 {
