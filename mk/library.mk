@@ -16,7 +16,6 @@ LIBRARY_LIBS := -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpt
 ISAS := baseline
 ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
 ISAS += avx2 avx512
-LIBRARY_LIBS += -lsleefgnuabi
 endif
 LIBRARY_LIBS += -lm
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c

@@ -3,7 +3,7 @@
 EXAMPLES := $(patsubst examples/%.c,$(BUILD)/bin/%,$(wildcard examples/*.c))
 BENCH_SOURCES := $(wildcard bench/*.c)
 LINK_PROGRAM = $(CC) $(PUBLIC_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(filter %.c,$^) $(LDFLAGS) -L$(BUILD)/lib \
-	-Wl,-rpath,'$$ORIGIN/../lib' -lskiff -l:libm.so.6 -o $@
+	-Wl,-rpath,'$$ORIGIN/../lib' -lskiff -lm -o $@
 PUBLIC_HEADERS := include/skiff.h $(wildcard include/skiff/*.h)
 
 all: $(EXAMPLES) $(if $(BENCH_SOURCES),$(BUILD)/bin/bench)

@@ -1,6 +1,6 @@
 /* f32 maths that the compiler can vectorize.
  * exp and tanh, which activations and softmax live on, are inline so that they fuse into their loops. The rest are
- * SLEEF's, through the vector ABI. */
+ * glibc's libmvec, within 4 ulp. SLEEF has the same symbols, and crashes at load in a program that also links -lm. */
 #ifndef SKF_DEVICE_CPU_SIMD_VECTOR_MATH_H
 #define SKF_DEVICE_CPU_SIMD_VECTOR_MATH_H
 
@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#if defined(__x86_64__) && !defined(__clang__)
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC_MINOR__ >= 35
 #define SKF__VECTOR_ABI __attribute__((simd("notinbranch")))
 SKF__VECTOR_ABI float logf(float), log1pf(float), log2f(float), log10f(float), expm1f(float), erff(float);
 SKF__VECTOR_ABI float sinf(float), cosf(float), tanf(float), powf(float, float);
