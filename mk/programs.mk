@@ -21,3 +21,7 @@ $(BUILD)/bin/bench: $(BENCH_SOURCES) $(wildcard bench/*.h) $(PUBLIC_HEADERS) | $
 .PHONY: demo
 demo: all ## train a convnet on Fashion-MNIST
 	@cd $(BUILD) && bin/fashion_mnist
+
+.PHONY: check-examples
+check-examples: all ## run every example and the benchmark briefly
+	@tests/examples/check $(BUILD)
