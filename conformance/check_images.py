@@ -61,7 +61,9 @@ def exif(orientation):
 
 def check_decoding(path):
     picture = photo(67, 93)
-    forms: list[tuple[str, str, dict[str, Any]]] = [("JPEG", mode, {"progressive": p}) for mode in ("RGB", "L", "CMYK") for p in (False, True)]
+    forms: list[tuple[str, str, dict[str, Any]]] = [
+        ("JPEG", mode, {"progressive": p}) for mode in ("RGB", "L", "CMYK") for p in (False, True)
+    ]
     forms += [("JPEG", "RGB", {"subsampling": s}) for s in (0, 1)]
     forms += [("JPEG", "RGB", {"restart_marker_rows": 1}), ("JPEG", "RGB", {"keep_rgb": True})]
     forms += [("MPO", "RGB", {"save_all": True, "append_images": [photo(20, 20)]})]
