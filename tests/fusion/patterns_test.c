@@ -48,7 +48,7 @@ static skf_tensor pattern(int which, const operands *o)
         return skf_mul(skf_layer_norm(sum, -1, .weight = o->weight, .bias = o->bias), sum);
     }
     default:
-        return skf_max_pool2d(norm(o, o->a), .kernel = 2);
+        return skf_max_pool2d(norm(o, o->a), .kernels = {2, 3});
     }
 }
 

@@ -50,6 +50,13 @@ TEST_LOOP(nan_wins_and_the_first_of_a_tie_gets_the_gradient, 2)
     ASSERT_LINES(skf_gradient(skf_sum(y), x), 1, 0, 1, 0, 1, 0);
 }
 
+TEST(windows_that_tile_a_line_send_each_gradient_to_one_cell)
+{
+    const skf_tensor plane = skf_from(SKF_FLOATS(1, 9, 2, 3, 4, 5, 8, 6, 7, 7, 7, 7), SKF_DIMS(3, 4));
+    const skf_tensor x = skf_to(skf_expand(plane, SKF_DIMS(1, 16, 3, 4)), .requires_grad = true);
+    ASSERT_LINES(skf_gradient(skf_sum(skf_max_pool2d(x, .kernel = 2)), x), 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0);
+}
+
 TEST(padding_never_wins_a_maximum)
 {
     const skf_tensor x = lines(SKF_FLOATS(-INFINITY, -2), 2), y = skf_max_pool1d(x, .kernel = 2, .padding = 1);

@@ -33,6 +33,12 @@ static inline const void *skf__tiled(void *scratch, const void *table, int64_t w
     return scratch;
 }
 
+/* The activations that the passes apply in their own loops. */
+static inline bool skf__is_rectifier(int32_t activation)
+{
+    return activation == SKF__FORMULA_RELU || activation == SKF__FORMULA_RELU6;
+}
+
 /* Writes rows first..first+count-1 of one sample to `out`, in the grid's dtype. `bits` is NULL or the whole mask. */
 void SKF__SIMD(normed_rows)(const skf__normed *value, int64_t sample, int64_t first, int64_t count, void *out,
                             uint8_t *bits);

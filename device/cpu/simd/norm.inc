@@ -47,9 +47,11 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, int64_t sample,
     }
 }
 
-/* `norms` counts the terms with coefficients, which come first. All three are constants where this is inlined. */
+/* `norms` counts the terms with coefficients, which come first. It, `terms` and `relu` are constants where this is
+ * inlined. */
 static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out, const T *const x[2], const T *k[2][3],
-                                                                 int64_t count, int terms, int norms, bool relu)
+                                                                 int64_t count, int terms, int norms, bool relu,
+                                                                 T ceiling)
 {
     const T *restrict a = x[0], *restrict b = x[1];
     const T *restrict a_mean = k[0][SKF__MEAN], *restrict a_scale = k[0][SKF__SCALE],
@@ -61,7 +63,8 @@ static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out
         T value = norms > 0 ? (a[i] - a_mean[i]) * a_scale[i] + a_shift[i] : a[i];
         if (terms > 1)
             value += norms > 1 ? (b[i] - b_mean[i]) * b_scale[i] + b_shift[i] : b[i];
-        out[i] = relu && value < 0 ? 0 : value;
+        value = relu && 0 > value ? 0 : value;
+        out[i] = relu && ceiling < value ? ceiling : value;
     }
 }
 
@@ -91,7 +94,8 @@ static void TYPED(normed_rows)(const skf__normed *value, int64_t sample, int64_t
     const skf__term terms[2] = {value->terms[swap], value->terms[!swap]};
     const int term_count = terms[1].x ? 2 : 1,
               norms = (terms[0].coefficients != NULL) + (terms[1].coefficients != NULL);
-    const bool relu = value->activation == SKF__FORMULA_RELU;
+    const bool relu = skf__is_rectifier(value->activation);
+    const T ceiling = value->activation == SKF__FORMULA_RELU6 ? 6 : INFINITY;
     TYPED(run) tables[2][3], inputs[2], result;
     for (int64_t channel = 0; channel < channels; channel += SKF__RUN_LENGTH) {
         const skf__tile tile = skf__tile_at(channels, channel, count);
@@ -108,11 +112,11 @@ static void TYPED(normed_rows)(const skf__normed *value, int64_t sample, int64_t
                                        grid->dtype, 1, length);
             void *destination = skf__element(out, grid->dtype, at);
             T *y = skf__staging(result.values, COMPUTE, destination, grid->dtype, 1);
-#define COMBINE(TERMS, NORMS)                                \
-    if (term_count == (TERMS) && norms == (NORMS) && relu)   \
-        TYPED(combine)(y, x, k, length, TERMS, NORMS, true); \
-    else if (term_count == (TERMS) && norms == (NORMS))      \
-    TYPED(combine)(y, x, k, length, TERMS, NORMS, false)
+#define COMBINE(TERMS, NORMS)                                         \
+    if (term_count == (TERMS) && norms == (NORMS) && relu)            \
+        TYPED(combine)(y, x, k, length, TERMS, NORMS, true, ceiling); \
+    else if (term_count == (TERMS) && norms == (NORMS))               \
+    TYPED(combine)(y, x, k, length, TERMS, NORMS, false, ceiling)
             COMBINE(1, 1);
             COMBINE(2, 1);
             COMBINE(2, 2);

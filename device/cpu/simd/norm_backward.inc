@@ -7,21 +7,27 @@ typedef struct {
 typedef struct {
     const skf__norm_gradient *source;
     skf_dtype dtype;
-    bool masks; /* the gradient is still to be masked by ReLU, which is recomputed in the pass's own loop */
+    bool masks; /* the gradient is still to be masked by ReLU or ReLU6, recomputed in the pass's own loop */
+    T ceiling;  /* of that activation; NaN, which nothing reaches, for ReLU */
     const T *mean, *scale, *shift;
     TYPED(run) tables[3], x, gradient, other;
 } TYPED(reader);
 
-static void TYPED(mask_by_bits)(T *out, const T *g, const uint8_t *bits, int64_t count)
+/* `second` may be NULL. One loop reads both, so that their cache misses overlap. */
+static void TYPED(mask_by_bits)(T *out, const T *g, const T *second, const uint8_t *bits, int64_t count)
 {
     typedef Index lanes __attribute__((vector_size(32), aligned(sizeof(T)), may_alias));
+    typedef T values __attribute__((vector_size(32), aligned(sizeof(T)), may_alias));
     enum { LANES = 32 / sizeof(T) };
     lanes weights;
     for (int lane = 0; lane < (int)LANES; lane++)
         weights[lane] = 1 << lane;
-    for (int64_t i = 0; i < count; i += LANES)
-        *(lanes *)(out + i) =
-            *(const lanes *)(g + i) & ((weights & (Index)(bits[i / 8] >> (LANES < 8 ? i % 8 : 0))) == weights);
+    for (int64_t i = 0; i < count; i += LANES) {
+        values sum = *(const values *)(g + i);
+        if (second)
+            sum += *(const values *)(second + i);
+        *(lanes *)(out + i) = (lanes)sum & ((weights & (Index)(bits[i / 8] >> (LANES < 8 ? i % 8 : 0))) == weights);
+    }
 }
 
 /* The gradient of one tile that starts at element `at`. `pooled` is its part of the pool's line, if there is a pool. */
@@ -34,9 +40,10 @@ static const T *TYPED(read_gradient)(TYPED(reader) * r, int64_t at, int64_t coun
     const T *g =
         pooled ? pooled
                : SKF__SIMD(load)(r->gradient.values, COMPUTE, skf__element(source->first, dtype, at), dtype, 1, count);
-    if (source->second) {
-        const T *second =
-            SKF__SIMD(load)(r->other.values, COMPUTE, skf__element(source->second, dtype, at), dtype, 1, count);
+    const T *second = source->second ? SKF__SIMD(load)(r->other.values, COMPUTE,
+                                                       skf__element(source->second, dtype, at), dtype, 1, count)
+                                     : NULL;
+    if (second && !source->bits) {
         T *sum = r->gradient.values;
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
@@ -44,7 +51,7 @@ static const T *TYPED(read_gradient)(TYPED(reader) * r, int64_t at, int64_t coun
         g = sum;
     }
     if (source->bits) {
-        TYPED(mask_by_bits)(out, g, source->bits + at / 8, count);
+        TYPED(mask_by_bits)(out, g, second, source->bits + at / 8, count);
         g = out;
     } else if (source->activation && !r->masks) {
         T *restrict recomputed = r->other.values;
@@ -80,11 +87,13 @@ static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(r
 {
     const T *restrict mean = r->mean, *restrict scale = r->scale, *restrict shift = r->shift;
     const T *restrict slope_a = s->slope_a, *restrict slope_b = s->slope_b;
+    const T ceiling = r->ceiling;
     T *restrict sum_a = s->a.values, *restrict sum_b = s->b.values;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
         const T centred = x[i] - mean[i], whole = g[i];
-        const T gradient = masks && centred * scale[i] + shift[i] <= 0 ? 0 : whole;
+        const T value = centred * scale[i] + shift[i],
+                gradient = masks && (value <= 0) | (value >= ceiling) ? 0 : whole;
         if (sums) {
             sum_a[i] += gradient;
             sum_b[i] += gradient * centred;
@@ -121,7 +130,8 @@ static void TYPED(pass)(const job *j, const skf__row_part *part, double *sums, v
     TYPED(run) result;
     r.source = source;
     r.dtype = dtype;
-    r.masks = source->activation == SKF__FORMULA_RELU && !source->gate && !source->bits && !source->store;
+    r.ceiling = source->activation == SKF__FORMULA_RELU6 ? 6 : NAN;
+    r.masks = skf__is_rectifier(source->activation) && !source->gate && !source->bits && !source->store;
     if (sums)
         memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
     for (int64_t channel = 0; channel < channels && span > 0; channel += SKF__RUN_LENGTH) {

@@ -29,6 +29,14 @@ static line_range lines_read(const skf__pooling *pooling, int64_t first, int64_t
     return (line_range){low, skf__max(high - low, 0)};
 }
 
+/* Whether the windows have no holes, and lie side by side from one end of a line to the other. */
+static bool windows_tile(const skf__pooling *pooling)
+{
+    const skf__window_axis *axis = pooling->window.axis;
+    return !pooling->adaptive && axis[0].dilation == 1 && axis[1].dilation == 1 && axis[2].dilation == 1 &&
+           axis[2].before == 0 && axis[2].stride == axis[2].kernel && axis[2].input == axis[2].output * axis[2].kernel;
+}
+
 static int64_t position_of(const skf__pooling *pooling, const skf__reach spans[3], int64_t tap)
 {
     int64_t position = 0, scale = 1;
@@ -109,8 +117,8 @@ static void gradient_lines(const void *context, int64_t begin, int64_t end, int3
     void *scratch = job->space + (size_t)thread * SKF__SIMD(pool_line_bytes)(pooling);
     for (int64_t line = begin; line < end; line++)
         SKF__SIMD(store)
-        (skf__element(job->args->dx, pooling->dtype, line * width), pooling->dtype, 1,
-         SKF__SIMD(pool_gradient_line)(job->args, line, scratch), skf__compute_dtype(pooling->dtype), width);
+    (skf__element(job->args->dx, pooling->dtype, line * width), pooling->dtype, 1,
+     SKF__SIMD(pool_gradient_line)(job->args, line, scratch), skf__compute_dtype(pooling->dtype), width);
 }
 
 bool SKF__SIMD(pool_backward)(skf__device *device, const skf__pool_backward_args *args)

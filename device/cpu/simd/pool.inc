@@ -185,6 +185,22 @@ static inline __attribute__((always_inline)) void TYPED(spread_line)(const skf__
     }
 }
 
+/* The same for a max pool whose windows tile the line, so that each cell is written once and never read. */
+static void TYPED(tile_line)(const skf__pooling *pooling, T *restrict line, const T *restrict grad,
+                             const Index *restrict taps, Index tap)
+{
+    const int64_t channels = pooling->channels, kernel = pooling->window.axis[2].kernel,
+                  outputs = pooling->window.axis[2].output;
+    for (int64_t o = 0; o < outputs; o++, grad += channels, taps += channels) {
+        for (Index id = tap; id < tap + kernel; id++, line += channels) {
+            for (int64_t c = 0; c < channels; c += LANES) {
+                const Indices chosen = LOAD(Indices, grad + c) & (LOAD(Indices, taps + c) == id);
+                memcpy(line + c, &chosen, sizeof chosen);
+            }
+        }
+    }
+}
+
 static const void *TYPED(gradient_line)(const skf__pool_backward_args *args, int64_t index, T *line)
 {
     const skf__pooling *pooling = &args->pooling;
@@ -196,7 +212,10 @@ static const void *TYPED(gradient_line)(const skf__pool_backward_args *args, int
     int64_t first[2], end[2];
     for (int32_t i = 0; i < 2; i++)
         skf__pool_readers(pooling, i, place[i], &first[i], &end[i]);
-    memset(line, 0, (size_t)width * sizeof(T));
+    const bool tiles = pooling->max && pooling->channels % LANES == 0 && windows_tile(pooling) &&
+                       end[0] - first[0] == 1 && end[1] - first[1] == 1;
+    if (!tiles)
+        memset(line, 0, (size_t)width * sizeof(T));
     for (int64_t od = first[0]; od < end[0]; od++) {
         const skf__reach depth = skf__pool_span(pooling, 0, od);
         const int64_t d = skf__pool_tap(&depth, axis[0].dilation, place[0]);
@@ -210,8 +229,11 @@ static const void *TYPED(gradient_line)(const skf__pool_backward_args *args, int
                                             pooling->dtype, 1, length);
             if (pooling->max) {
                 TYPED(widen_taps)(taps, pooling, args->taps, at, length);
-                TYPED(spread_line)
-                (pooling, line, grad, taps, (Index)((d * axis[1].kernel + h) * axis[2].kernel), 1, true);
+                const Index tap = (Index)((d * axis[1].kernel + h) * axis[2].kernel);
+                if (tiles)
+                    TYPED(tile_line)(pooling, line, grad, taps, tap);
+                else
+                    TYPED(spread_line)(pooling, line, grad, taps, tap, 1, true);
             } else {
                 TYPED(spread_line)(pooling, line, grad, taps, 0, depth.divisor * height.divisor, false);
             }
