@@ -1,4 +1,5 @@
 /* f64 convolution by im2col and OpenBLAS, in either order, with a workspace of bounded size. */
+#include "core/profile.h"
 #include "device/allocator.h"
 #include "device/cpu/conv.h"
 #include "device/cpu/cpu.h"
@@ -96,6 +97,7 @@ bool skf__im2col_conv(skf__device *device, const skf__conv_args *args)
                .patch_channel = last ? 1 : taps,
                .patch_tap = last ? channels : 1};
     const int64_t most = pointwise ? outputs : skf__min(skf__max(WORKSPACE_DOUBLES / c.length, 1), outputs);
+    skf__note_kernel("im2col");
     SKF__WORKSPACE skf__memory memory = {0};
     if (!pointwise) {
         memory = skf__allocate(device, (size_t)(most * c.length) * sizeof(double));

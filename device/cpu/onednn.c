@@ -2,6 +2,7 @@
 #include "device/cpu/onednn.h"
 
 #include "core/memory.h"
+#include "core/profile.h"
 #include "device/allocator.h"
 #include "device/cpu/conv.h"
 #include "device/cpu/cpu.h"
@@ -71,16 +72,6 @@ static void start(void)
 #endif
     if (pthread_key_create(&cache_key, free_cache) != 0 || dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success)
         engine = NULL;
-}
-
-bool skf__onednn_has_bf16(void)
-{
-#ifdef __x86_64__
-    return skf__cpu_isa() == SKF__ISA_AVX512 &&
-           (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
-#else
-    return false;
-#endif
 }
 
 static cache *thread_cache(const char *who)
@@ -219,6 +210,7 @@ static skf__onednn_result run(skf__device *device, request *r)
     e->used = ++c->clock;
     if (!e->primitive)
         return SKF__ONEDNN_DECLINED;
+    skf__note_kernel("onednn");
     const size_t packed_at = (e->scratch_bytes / 256 + 1) * 256;
     SKF__WORKSPACE skf__memory memory = skf__allocate(device, packed_at + e->packed_bytes);
     if (!memory.data)

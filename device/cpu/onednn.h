@@ -11,8 +11,6 @@ typedef enum {
     SKF__ONEDNN_FAILED,
 } skf__onednn_result;
 
-/* Whether the processor has bf16 instructions, and SKIFF_ISA admits them. */
-bool skf__onednn_has_bf16(void);
 skf__onednn_result skf__onednn_conv(skf__device *device, const skf__conv_args *args);
 skf__onednn_result skf__onednn_matmul(skf__device *device, const skf__matmul_args *args);
 

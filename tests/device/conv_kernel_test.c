@@ -188,6 +188,9 @@ TEST(depthwise_takes_any_geometry_and_multiplier)
 TEST(depthwise_crosses_segment_and_thread_boundaries)
 {
     for (int64_t stride = 1; stride <= 2; stride++) {
+        skf__conv_args low = square_conv(2, 48, 48, 48, 15, 3, stride);
+        low.dtype = SKF_BF16;
+        check(low, SKF__CONV_DEPTHWISE, 8e-3);
         check(square_conv(3, 40, 40, 40, 57, 3, stride), SKF__CONV_DEPTHWISE, DIRECT);
         check(square_conv(2, 150, 150, 150, 7, 3, stride), SKF__CONV_DEPTHWISE, DIRECT);
         skf__conv_args long_rows = square_conv(2, 9, 9, 9, 1, 1, 1);

@@ -35,8 +35,9 @@ static const REAL *TYPED(key_rows)(SPACE, REAL *rows, const skf__heads *heads, c
                                    int64_t *stride)
 {
     const skf__attention_args *args = s->plan->args;
-    *stride = args->dtype == COMPUTE ? heads->row_stride : s->plan->widest;
-    if (args->dtype == COMPUTE)
+    const bool in_place = args->dtype == COMPUTE && heads->row_stride > 0;
+    *stride = in_place ? heads->row_stride : s->plan->widest;
+    if (in_place)
         return row_of(args, heads, r->head, r->key);
     TYPED(load_rows)(s, rows, heads, r->head, r->key, r->keys, width, 1);
     return rows;

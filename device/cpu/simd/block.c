@@ -8,11 +8,29 @@ typedef struct {
     const float *a[SKF__TILE_ROWS];
     float *c[SKF__TILE_ROWS];
     int64_t rows;
+    const char *ahead; /* to prefetch, `ahead_step` bytes further at each step: a long burst would stall the sums */
+    int64_t ahead_step;
 } tile_rows;
 
-/* `rows` and `vectors` are constants. A `whole` tile has that many of both to store. */
+/* Spelled out and kept in order where it can be: left alone, GCC hoists loads until it has to spill the sums. */
+SKF__INLINE skf__floats multiply_add(skf__floats sum, float factor, skf__floats row)
+{
+#if defined(__AVX512F__) || (defined(__FMA__) && defined(SKF__FOR_avx2))
+    const skf__floats factors = factor - (skf__floats){0};
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factors), "v"(row) : "memory");
+#else
+    sum += factor * row;
+#if defined(__SSE2__) && !defined(SKF__FOR_avx512)
+    __asm__ volatile("" : "+x"(sum) : : "memory");
+#endif
+#endif
+    return sum;
+}
+
+/* The last four are constants. A `whole` tile has that many rows and vectors to store; a `warm` one prefetches nothing.
+ */
 SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, const float *b, int64_t column,
-                               int32_t rows, int32_t vectors, bool whole)
+                               int32_t rows, int32_t vectors, bool whole, bool warm)
 {
     skf__floats sums[SKF__TILE_ROWS][SKF__TILE_VECTORS];
     const float *a[SKF__TILE_ROWS];
@@ -24,9 +42,12 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
             sums[i][j] = (skf__floats){0};
     }
     const int64_t a_step = block->a_step, b_step = block->b_step;
-    int64_t at = 0;
-#pragma GCC unroll 4
-    for (int64_t left = block->depth; left > 0; left--, at += a_step, b += b_step) {
+    const char *ahead = tile->ahead;
+    const int64_t ahead_step = tile->ahead_step;
+#pragma GCC unroll 2
+    for (int64_t at = 0, left = block->depth; left > 0; left--, at += a_step, b += b_step, ahead += ahead_step) {
+        if (!warm)
+            __builtin_prefetch(ahead, 0, 2);
         skf__floats row[SKF__TILE_VECTORS];
         SKF__UNROLL
         for (int32_t j = 0; j < vectors; j++)
@@ -35,35 +56,45 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
         for (int32_t i = 0; i < rows; i++) {
             const float factor = a[i][at];
             SKF__UNROLL
-            for (int32_t j = 0; j < vectors; j++) {
-                sums[i][j] += factor * row[j];
-                SKF__PIN(sums[i][j]);
-            }
+            for (int32_t j = 0; j < vectors; j++)
+                sums[i][j] = multiply_add(sums[i][j], factor, row[j]);
         }
     }
     const int64_t last = whole ? SKF__LANES : block->columns - column - (vectors - 1) * SKF__LANES;
-    const bool accumulate = block->accumulate;
-    const float *bias = block->bias;
+    /* Every load comes before the first store, or rows a page apart would seem to the processor to overlap. */
+    if (block->accumulate || block->bias) {
+        SKF__UNROLL
+        for (int32_t i = 0; i < rows; i++) {
+            const float *addend = (block->accumulate ? tile->c[i] : block->bias) + column;
+            SKF__UNROLL
+            for (int32_t j = 0; j < vectors; j++)
+                sums[i][j] += skf__get_first(addend + j * SKF__LANES, j == vectors - 1 ? last : SKF__LANES);
+        }
+    }
     SKF__UNROLL
     for (int32_t i = 0; i < rows; i++) {
         if (!whole && i >= tile->rows)
             break;
         float *c = tile->c[i] + column;
-        const float *addend = accumulate ? c : bias ? bias + column : NULL;
         SKF__UNROLL
-        for (int32_t j = 0; j < vectors; j++) {
-            const int64_t count = j == vectors - 1 ? last : SKF__LANES;
-            if (accumulate || bias)
-                sums[i][j] += skf__get_first(addend + j * SKF__LANES, count);
-            skf__put_first(c + j * SKF__LANES, sums[i][j], count);
-        }
+        for (int32_t j = 0; j < vectors; j++)
+            skf__put_first(c + j * SKF__LANES, sums[i][j], j == vectors - 1 ? last : SKF__LANES);
     }
 }
 
 __attribute__((noinline)) static void multiply_whole_tile(const skf__block *block, const tile_rows *tile,
                                                           const float *b, int64_t column)
 {
-    multiply_tile(block, tile, b, column, SKF__TILE_ROWS, SKF__TILE_VECTORS, true);
+    multiply_tile(block, tile, b, column, SKF__TILE_ROWS, SKF__TILE_VECTORS, true, false);
+}
+
+/* A row of whole tiles, with less work between them for products that are shallow. */
+__attribute__((noinline)) static void multiply_warm_tiles(const skf__block *given, const tile_rows *tile, int64_t end)
+{
+    const skf__block block = *given;
+    const float *b = block.b;
+    for (int64_t column = 0; column < end; column += SKF__PANEL, b += block.b_panel)
+        multiply_tile(&block, tile, b, column, SKF__TILE_ROWS, SKF__TILE_VECTORS, true, true);
 }
 
 __attribute__((noinline)) static void multiply_edge_tile(const skf__block *block, const tile_rows *tile, const float *b,
@@ -73,35 +104,45 @@ __attribute__((noinline)) static void multiply_edge_tile(const skf__block *block
     SKF__UNROLL
     for (int32_t count = 1; count <= SKF__TILE_VECTORS; count++) {
         if (count == vectors && tile->rows <= SHORT_TILE_ROWS)
-            multiply_tile(block, tile, b, column, SHORT_TILE_ROWS, count, false);
+            multiply_tile(block, tile, b, column, SHORT_TILE_ROWS, count, false, false);
         else if (count == vectors)
-            multiply_tile(block, tile, b, column, SKF__TILE_ROWS, count, false);
+            multiply_tile(block, tile, b, column, SKF__TILE_ROWS, count, false, false);
     }
 }
 
-SKF__INLINE void look_ahead(skf__lookahead *ahead)
+/* Hands the tile its share of a lookahead, and prefetches at once the ends of lines that come before that run.
+ * Without a tile, all of it is prefetched at once. */
+SKF__INLINE void look_ahead(skf__lookahead *ahead, int32_t per_step, tile_rows *tile)
 {
-    for (int32_t i = 0; i < ahead->rate && ahead->lines > 0; i++) {
-        skf__prefetch(ahead->line + ahead->position, 1);
-        ahead->position += SKF__LINE_FLOATS;
-        if (ahead->position >= ahead->length) {
+    int64_t left = ahead->rate;
+    while (left > 0 && ahead->lines > 0) {
+        const float *start = ahead->line + ahead->position;
+        const int64_t count = skf__min(left, ahead->length - ahead->position);
+        ahead->position += count;
+        if (ahead->position == ahead->length) {
             ahead->position = 0;
             ahead->line += ahead->leading;
             ahead->lines--;
         }
+        left -= count;
+        if (tile && (left == 0 || ahead->lines == 0)) {
+            tile->ahead = (const char *)start;
+            tile->ahead_step = (count * per_step >> 16) + 1;
+            return;
+        }
+        skf__prefetch(start, count);
     }
 }
 
 void SKF__SIMD(multiply_block)(const skf__block *block)
 {
-    /* Each tile fetches its share of the next rows of a, and the tile of c below it. */
-    const int64_t share =
-        block->cold_a
-            ? skf__round_up(skf__ceil_div(block->depth, skf__ceil_div(block->columns, SKF__PANEL)), SKF__LINE_FLOATS)
-            : 0;
+    /* Bytes to advance at each prefetch for each float that a tile fetches, in units of 2^-16. */
+    const int32_t per_step = (int32_t)((sizeof(float) << 16) / (uint32_t)skf__max(block->depth, 1));
     const float *a = block->a;
+    tile_rows tile = {.ahead = (const char *)block};
+    skf__lookahead *ahead = block->lookahead;
+    const bool faster = ahead && ahead[1].rate > ahead[0].rate;
     for (int64_t row = 0; row < block->rows; row += SKF__TILE_ROWS, a += block->a_tile) {
-        tile_rows tile;
         tile.rows = skf__min(block->rows - row, SKF__TILE_ROWS);
         SKF__UNROLL
         for (int32_t i = 0; i < SKF__TILE_ROWS; i++) {
@@ -109,22 +150,22 @@ void SKF__SIMD(multiply_block)(const skf__block *block)
             tile.a[i] = a + own * block->a_row;
             tile.c[i] = block->c + (block->c_offsets ? block->c_offsets[row + own] : (row + own) * block->c_row);
         }
-        const float *b = block->b;
-        int64_t fetched = 0;
-        for (int64_t column = 0; column < block->columns; column += SKF__PANEL, b += block->b_panel) {
+        int64_t column = 0;
+        if (!ahead && !block->cold_c && tile.rows == SKF__TILE_ROWS && TUNE("WARM", 1)) {
+            column = block->columns / SKF__PANEL * SKF__PANEL;
+            multiply_warm_tiles(block, &tile, column);
+        }
+        const float *b = block->b + column / SKF__PANEL * block->b_panel;
+        for (; column < block->columns; column += SKF__PANEL, b += block->b_panel) {
             if (block->cold_c) {
                 SKF__UNROLL
                 for (int32_t i = 0; i < SKF__TILE_ROWS; i++)
                     skf__prefetch(tile.c[i] + SKF__TILE_ROWS * block->c_row + column, SKF__PANEL);
             }
-            for (const int64_t end = skf__min(fetched + share, block->depth); fetched < end;
-                 fetched += SKF__LINE_FLOATS) {
-                SKF__UNROLL
-                for (int32_t i = 0; i < SKF__TILE_ROWS; i++)
-                    skf__prefetch(tile.a[i] + block->a_tile + fetched, 1);
+            if (ahead) {
+                look_ahead(&ahead[faster], per_step, &tile);
+                look_ahead(&ahead[!faster], per_step, NULL);
             }
-            if (block->lookahead)
-                look_ahead(block->lookahead);
             if (tile.rows == SKF__TILE_ROWS && column + SKF__PANEL <= block->columns)
                 multiply_whole_tile(block, &tile, b, column);
             else

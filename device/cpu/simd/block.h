@@ -16,13 +16,13 @@ typedef struct {
     const float *line;
     int64_t lines, length, leading;
     int64_t position; /* within the current line */
-    int32_t rate;     /* cache lines for each tile */
+    int64_t rate;     /* floats for each tile */
 } skf__lookahead;
 
 /* c = a b + (c if `accumulate`, else bias). A tile of a stays in the first-level cache while b streams past it. */
 typedef struct {
     int64_t rows, columns, depth;
-    const float *a; /* (i, k) is at i / SKF__TILE_ROWS * a_tile + i % SKF__TILE_ROWS * a_row + k * a_step */
+    const float *a; /* (i, k) is at i / SKF__TILE_ROWS * a_tile + i % SKF__TILE_ROWS * a_row + k * a_step; a_step > 0 */
     int64_t a_tile, a_row, a_step;
     const float *b; /* (k, j) is at j / SKF__PANEL * b_panel + k * b_step + j % SKF__PANEL; whole vectors are read */
     int64_t b_panel, b_step;
@@ -31,8 +31,8 @@ typedef struct {
     const int64_t *c_offsets;
     const float *bias; /* NULL, or one for each column */
     bool accumulate;
-    bool cold_a, cold_c; /* probably not in the cache; a_step is 1 */
-    skf__lookahead *lookahead;
+    bool cold_c;               /* it is probably not in the cache, so each tile prefetches the one below it */
+    skf__lookahead *lookahead; /* NULL, or two */
 } skf__block;
 
 /* Designators for operands that lie as plain rows, or as panels that have room for `depth` steps. */
@@ -40,6 +40,15 @@ typedef struct {
 #define SKF__A_COLUMNS(data, leading) .a = (data), .a_tile = SKF__TILE_ROWS, .a_row = 1, .a_step = (leading)
 #define SKF__B_ROWS(data, leading) .b = (data), .b_panel = SKF__PANEL, .b_step = (leading)
 #define SKF__B_PANELS(data, depth) .b = (data), .b_panel = (depth)*SKF__PANEL, .b_step = SKF__PANEL
+
+/* The lookahead that fetches these lines in the time of that many tiles. */
+static inline skf__lookahead skf__look_ahead(const float *line, int64_t lines, int64_t length, int64_t leading,
+                                             int64_t tiles)
+{
+    const int64_t rate = skf__round_up(skf__ceil_div(lines * length, tiles), SKF__LINE_FLOATS);
+    return length == leading ? (skf__lookahead){line, 1, lines * length, 0, 0, rate}
+                             : (skf__lookahead){line, lines, length, leading, 0, rate};
+}
 
 void SKF__SIMD(multiply_block)(const skf__block *block);
 

@@ -2,6 +2,7 @@
  */
 #include "device/cpu/simd/conv.h"
 
+#include "core/profile.h"
 #include "device/allocator.h"
 #include "device/cpu/onednn.h"
 
@@ -44,10 +45,10 @@ static skf__conv_algorithm choose(const skf__conv_args *args)
                                                                                         : SKF__CONV_GEMM;
 }
 
-static bool tries_onednn(const skf__conv_args *args)
+static bool tries_onednn(skf__device *device, const skf__conv_args *args)
 {
     const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
-    if (args->dtype != SKF_F32 && (args->dtype != SKF_BF16 || !skf__onednn_has_bf16()))
+    if (args->dtype != SKF_F32 && (args->dtype != SKF_BF16 || !device->backend->accelerates(device, SKF_BF16)))
         return false;
     if (forced != SKF__CONV_BY_RULE)
         return forced == SKF__CONV_ONEDNN;
@@ -62,6 +63,7 @@ static bool tries_onednn(const skf__conv_args *args)
 
 static bool run(skf__device *device, const skf__conv_args *args, skf__conv_algorithm algorithm)
 {
+    skf__note_kernel(algorithm == SKF__CONV_WINOGRAD ? "winograd" : algorithm == SKF__CONV_GEMM ? "gemm" : "depthwise");
     if (algorithm == SKF__CONV_WINOGRAD)
         return SKF__SIMD(conv_winograd)(device, args);
     return (algorithm == SKF__CONV_DEPTHWISE ? SKF__SIMD(conv_depthwise) : SKF__SIMD(conv_gemm))(device, args);
@@ -148,8 +150,12 @@ bool SKF__SIMD(conv)(skf__device *device, const skf__conv_args *args)
     if (args->dtype == SKF_F64)
         return skf__im2col_conv(device, args) &&
                skf__finish_product(device, skf__conv_operand(args, args->pass), args->bias, args->epilogue);
-    const skf__onednn_result result = tries_onednn(args) ? skf__onednn_conv(device, args) : SKF__ONEDNN_DECLINED;
+    const skf__onednn_result result =
+        tries_onednn(device, args) ? skf__onednn_conv(device, args) : SKF__ONEDNN_DECLINED;
     if (result != SKF__ONEDNN_DECLINED)
         return result == SKF__ONEDNN_DONE;
-    return args->dtype == SKF_F32 && args->channels_last ? run(device, args, choose(args)) : run_staged(device, args);
+    const bool as_it_is =
+        args->dtype == SKF_F32 || (args->dtype == SKF_BF16 && choose(args) == SKF__CONV_DEPTHWISE &&
+                                   args->out_channels == args->groups && args->groups % SKF__LANES == 0);
+    return as_it_is && args->channels_last ? run(device, args, choose(args)) : run_staged(device, args);
 }

@@ -38,30 +38,55 @@ static void next_row(const stencil *s, position *p)
     p->image++;
 }
 
-/* Copies `length` floats for each of `count` positions, from `start` and then every `step` in a row of `row_length`
- * floats, with zeros outside it. It may write up to a vector too far. */
-SKF__INLINE void copy_runs(float *out, int64_t out_leading, int64_t count, const float *row, int64_t row_length,
-                           int64_t start, int64_t step, int64_t length)
+/* Runs of `length` floats, for one line after another. Copying one may write up to a vector too far. */
+typedef struct {
+    float *out;
+    int64_t out_leading, count, length;
+    const float *row;
+    int64_t start, step; /* of the runs within the row */
+    int64_t row_length;  /* cells outside the row are zeros */
+    int64_t readable;    /* floats from the row's start to the end of its tensor */
+} runs;
+
+static void copy_clipped(float *out, const float *row, int64_t row_length, int64_t start, int64_t length)
 {
-    const int64_t last_whole = row_length - skf__round_up(length, SKF__LANES);
-    for (; count > 0; count--, start += step, out += out_leading) {
-        if (SKF__LIKELY(start >= 0 && start <= last_whole)) {
-            int64_t i = 0;
-            do
-                skf__put(out + i, skf__get(row + start + i));
-            while ((i += SKF__LANES) < length);
-            continue;
-        }
-        const int64_t begin = skf__min(skf__max(-start, 0), length);
-        const int64_t end = skf__max(skf__min(row_length - start, length), begin);
-        for (int64_t i = 0; i < begin; i += SKF__LANES)
-            skf__put(out + i, (skf__floats){0});
-        int64_t i = begin;
-        for (; i < end; i += SKF__LANES)
-            skf__put(out + i, skf__get_first(row + start + i, end - i));
-        for (; i < length; i += SKF__LANES)
-            skf__put(out + i, (skf__floats){0});
+    const int64_t begin = skf__min(skf__max(-start, 0), length);
+    const int64_t end = skf__max(skf__min(row_length - start, length), begin);
+    for (int64_t i = 0; i < begin; i += SKF__LANES)
+        skf__put(out + i, (skf__floats){0});
+    int64_t i = begin;
+    for (; i < end; i += SKF__LANES)
+        skf__put(out + i, skf__get_first(row + start + i, end - i));
+    for (; i < length; i += SKF__LANES)
+        skf__put(out + i, (skf__floats){0});
+}
+
+/* `vectors` is how many cover a run, or 0 if that is not a constant. */
+SKF__INLINE void copy_runs_of(runs r, int32_t vectors)
+{
+    const int64_t padded = vectors ? vectors * SKF__LANES : skf__round_up(r.length, SKF__LANES);
+    const int64_t last = skf__min(r.row_length - r.length, r.readable - padded);
+    while (r.count > 0) {
+        for (; r.count > 0 && r.start >= 0 && r.start <= last; r.count--, r.start += r.step, r.out += r.out_leading)
+            for (int64_t i = 0; i < padded; i += SKF__LANES) {
+                skf__put(r.out + i, skf__get(r.row + r.start + i));
+                __asm__(""); /* or the loop becomes a call of memcpy */
+            }
+        if (r.count-- > 0)
+            copy_clipped(r.out, r.row, r.row_length, r.start, r.length);
+        r.start += r.step;
+        r.out += r.out_leading;
     }
+}
+
+SKF__INLINE void copy_runs(runs r)
+{
+    if (r.length <= SKF__LANES)
+        copy_runs_of(r, 1);
+    else if (r.length <= 2 * SKF__LANES)
+        copy_runs_of(r, 2);
+    else
+        copy_runs_of(r, 0);
 }
 
 static void gather_patches(const void *context, const float *data, skf__piece piece, float *out, int64_t out_leading)
@@ -72,6 +97,8 @@ static void gather_patches(const void *context, const float *data, skf__piece pi
     const bool joined = s->group_channels == s->channels && width->spacing == 1;
     const int64_t run_length = s->group_channels * (joined ? width->taps : 1), row_runs = joined ? 1 : width->taps;
     const int64_t row_length = (width->length - 1) * s->channels + s->group_channels;
+    const int64_t readable =
+        (s->args->batch * depth->length * height->length - 1) * width->length * s->channels + row_length;
     const int64_t first_run = piece.first / run_length, first_skip = piece.first % run_length;
     const int64_t first_tap[] = {first_run / row_runs / height->taps, first_run / row_runs % height->taps,
                                  first_run % row_runs};
@@ -86,8 +113,9 @@ static void gather_patches(const void *context, const float *data, skf__piece pi
             const bool inside = z >= 0 && z < depth->length && y >= 0 && y < height->length;
             const int64_t row = inside ? (p.image * depth->length + z) * height->length + y : 0;
             const int64_t length = skf__min(run_length - skip, piece.length - done);
-            copy_runs(out + done, out_leading, count, data + row * width->length * s->channels, inside ? row_length : 0,
-                      x * s->channels + skip, width->stride * s->channels, length);
+            const int64_t origin = row * width->length * s->channels;
+            copy_runs((runs){out + done, out_leading, count, length, data + origin, x * s->channels + skip,
+                             width->stride * s->channels, inside ? row_length : 0, readable - origin});
             done += length;
             if (++tap[2] < row_runs)
                 continue;
@@ -116,8 +144,8 @@ static void gather_weights(const void *context, const float *data, skf__piece pi
             rest /= s->axis[i].taps;
             step *= window->axis[i].kernel;
         }
-        copy_runs(out, out_leading, count, data, s->group_channels * filter, channel * filter + offset, filter,
-                  piece.length);
+        const int64_t size = s->group_channels * filter;
+        copy_runs((runs){out, out_leading, count, piece.length, data, channel * filter + offset, filter, size, size});
         line += count;
         out += count * out_leading;
     }

@@ -12,89 +12,143 @@ enum {
 
 typedef struct {
     const skf__conv_args *args;
-    float *read, *written; /* the weight gradient reads both */
-    float *weights;        /* [taps][padded]; for the weight gradient, two such for each worker */
+    void *read, *written;  /* the weight gradient reads both */
+    float *weights, *bias; /* [taps][padded] and [padded]; the weight gradient has two of the first for each worker */
     int64_t channels, padded;
     int64_t rows, segments, workers;
 } plan;
 
-/* The taps that are inside the read activation, for some cells of one row. */
+/* Memory that the next row will need, and how many cache lines of it to fetch for each that this row writes. */
+typedef struct {
+    const char *read, *written;
+    int64_t read_lines;
+} lookahead;
+
+/* The taps that are inside the read activation, for some cells of one row. Activations are addressed in bytes. */
 typedef struct {
     int64_t taps[SKF__WINDOW_AXES], read_step[SKF__WINDOW_AXES], weight_step[SKF__WINDOW_AXES];
-    const float *read;
-    float *weights, *written;
+    const char *read;
+    char *written;
+    float *weights;
     int64_t read_cell, written_cell; /* from one cell to the next */
     const float *bias;
+    lookahead *ahead;
 } stencil;
 
-/* The arguments after `channel` are constants, but for `lanes` in the last vector of the channels. */
-SKF__INLINE void run_vectors(const stencil *s, int64_t channel, bool correlates, int32_t cells, int32_t vectors,
-                             int64_t lanes)
+/* What a copy of the inner loop is compiled for. `sliding` is three taps along the width, at stride and dilation 1. */
+typedef struct {
+    bool correlates, bf16, sliding;
+    int32_t cells;
+} variant;
+
+SKF__INLINE skf__floats get(variant v, const char *cell, int64_t channel, int64_t lanes)
 {
-    skf__floats values[CELLS][VECTORS];
-    float *written = s->written + channel;
-    const int64_t read_cell = s->read_cell, written_cell = s->written_cell;
+    return v.bf16 ? skf__get_bf16((const uint16_t *)cell + channel)
+                  : skf__get_first((const float *)cell + channel, lanes);
+}
+
+/* Runs the taps along the width for one vector of channels. */
+SKF__INLINE void run_taps(variant v, const stencil *s, const char *read, float *weights, int64_t channel, int64_t lanes,
+                          skf__floats values[CELLS])
+{
+    skf__floats inputs[CELLS + 2];
     SKF__UNROLL
-    for (int32_t v = 0; v < vectors; v++) {
-        const skf__floats bias = s->bias ? skf__get_first(s->bias + channel + v * SKF__LANES, lanes) : (skf__floats){0};
+    for (int32_t i = 0; i < CELLS + 2; i++)
+        if (v.sliding)
+            inputs[i] = get(v, read + i * s->read_cell, channel, lanes);
+    const int64_t taps = v.sliding ? 3 : s->taps[2];
+    for (int64_t x = 0; x < taps; x++, read += s->read_step[2], weights += s->weight_step[2]) {
+        skf__floats weight = skf__get(weights + channel);
         SKF__UNROLL
-        for (int32_t i = 0; i < cells; i++)
-            values[i][v] = correlates ? skf__get_first(written + i * written_cell + v * SKF__LANES, lanes) : bias;
-    }
-    const int64_t read_step = s->read_step[2], weight_step = s->weight_step[2], width = s->taps[2];
-    for (int64_t z = 0; z < s->taps[0]; z++)
-        for (int64_t y = 0; y < s->taps[1]; y++) {
-            const float *read = s->read + z * s->read_step[0] + y * s->read_step[1] + channel;
-            float *weights = s->weights + z * s->weight_step[0] + y * s->weight_step[1] + channel;
-            for (int64_t x = 0; x < width; x++, read += read_step, weights += weight_step) {
-                SKF__UNROLL
-                for (int32_t v = 0; v < vectors; v++) {
-                    skf__floats weight = skf__get(weights + v * SKF__LANES);
-                    SKF__UNROLL
-                    for (int32_t i = 0; i < cells; i++) {
-                        const skf__floats input = skf__get_first(read + i * read_cell + v * SKF__LANES, lanes);
-                        if (correlates)
-                            weight += input * values[i][v];
-                        else
-                            values[i][v] += input * weight;
-                    }
-                    if (correlates)
-                        skf__put(weights + v * SKF__LANES, weight);
-                }
-            }
+        for (int32_t i = 0; i < v.cells; i++) {
+            const skf__floats input = v.sliding ? inputs[i + x] : get(v, read + i * s->read_cell, channel, lanes);
+            if (v.correlates)
+                weight += input * values[i];
+            else
+                values[i] += input * weight;
         }
-    if (correlates)
+        if (v.correlates)
+            skf__put(weights + channel, weight);
+    }
+}
+
+/* `vectors` is a constant, and so is `lanes` unless this is the last vector of the channels. */
+SKF__INLINE void run_vectors(variant v, const stencil *s, int64_t channel, int32_t vectors, int64_t lanes)
+{
+    skf__floats values[VECTORS][CELLS];
+    SKF__UNROLL
+    for (int32_t j = 0; j < vectors; j++) {
+        SKF__UNROLL
+        for (int32_t i = 0; i < v.cells; i++)
+            values[j][i] = v.correlates ? get(v, s->written + i * s->written_cell, channel + j * SKF__LANES, lanes)
+                                        : skf__get(s->bias + channel + j * SKF__LANES);
+    }
+    for (int64_t z = 0; z < s->taps[0]; z++) {
+        const char *read = s->read + z * s->read_step[0];
+        float *weights = s->weights + z * s->weight_step[0];
+        for (int64_t y = 0; y < s->taps[1]; y++, read += s->read_step[1], weights += s->weight_step[1]) {
+            SKF__UNROLL
+            for (int32_t j = 0; j < vectors; j++)
+                run_taps(v, s, read, weights, channel + j * SKF__LANES, lanes, values[j]);
+        }
+    }
+    if (v.correlates)
         return;
     SKF__UNROLL
-    for (int32_t i = 0; i < cells; i++) {
+    for (int32_t i = 0; i < v.cells; i++) {
+        char *cell = s->written + i * s->written_cell;
         SKF__UNROLL
-        for (int32_t v = 0; v < vectors; v++)
-            skf__put_first(written + i * written_cell + v * SKF__LANES, values[i][v], lanes);
+        for (int32_t j = 0; j < vectors; j++) {
+            if (v.bf16)
+                skf__put_bf16((uint16_t *)cell + channel + j * SKF__LANES, values[j][i]);
+            else
+                skf__put_first((float *)cell + channel + j * SKF__LANES, values[j][i], lanes);
+        }
     }
 }
 
-SKF__INLINE void run_channels(const stencil *s, int64_t channels, bool correlates, int32_t cells)
+SKF__INLINE void run_channels(variant v, const stencil *given, int64_t channels)
 {
+    const stencil s = *given;
+    const int32_t bytes = v.cells * VECTORS * SKF__LANES * (v.bf16 ? 2 : 4);
+    lookahead ahead = *s.ahead;
     int64_t channel = 0;
-    for (; channel + VECTORS * SKF__LANES <= channels; channel += VECTORS * SKF__LANES)
-        run_vectors(s, channel, correlates, cells, VECTORS, SKF__LANES);
+    for (; channel + VECTORS * SKF__LANES <= channels; channel += VECTORS * SKF__LANES) {
+        for (int64_t i = 0; i < ahead.read_lines; i++, ahead.read += bytes)
+            skf__prefetch((const float *)ahead.read, bytes / 4);
+        skf__prefetch((const float *)ahead.written, bytes / 4);
+        ahead.written += bytes;
+        run_vectors(v, &s, channel, VECTORS, SKF__LANES);
+    }
+    *s.ahead = ahead;
     for (; channel < channels; channel += SKF__LANES)
-        run_vectors(s, channel, correlates, cells, 1, channels - channel);
+        run_vectors(v, &s, channel, 1, channels - channel);
 }
 
-static void run_cells(const stencil *s, int64_t channels, bool correlates, int32_t cells)
+SKF__INLINE void run_shape(bool correlates, bool bf16, const stencil *s, int64_t channels, int32_t cells)
 {
-    if (correlates && cells == CELLS)
-        run_channels(s, channels, true, CELLS);
-    else if (correlates)
-        run_channels(s, channels, true, 1);
+    if (cells == CELLS && s->taps[2] == 3 && s->read_step[2] == s->read_cell)
+        run_channels((variant){correlates, bf16, true, CELLS}, s, channels);
     else if (cells == CELLS)
-        run_channels(s, channels, false, CELLS);
+        run_channels((variant){correlates, bf16, false, CELLS}, s, channels);
     else
-        run_channels(s, channels, false, 1);
+        run_channels((variant){correlates, bf16, false, 1}, s, channels);
 }
 
-/* Narrows the stencil along one axis to the taps of a position that are inside. A cell is `cell` floats of the
+static void run_cells(const plan *p, const stencil *s, int32_t cells)
+{
+    const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, bf16 = p->args->dtype == SKF_BF16;
+    if (correlates && bf16)
+        run_shape(true, true, s, p->channels, cells);
+    else if (correlates)
+        run_shape(true, false, s, p->channels, cells);
+    else if (bf16)
+        run_shape(false, true, s, p->channels, cells);
+    else
+        run_shape(false, false, s, p->channels, cells);
+}
+
+/* Narrows the stencil along one axis to the taps of a position that are inside. A cell is `cell` bytes of the
  * activation along it, and a tap `tap` floats of the weights. */
 SKF__INLINE void narrow(stencil *s, int32_t i, const skf__stencil_axis *axis, int64_t position, int64_t cell,
                         int64_t tap)
@@ -112,22 +166,26 @@ SKF__INLINE void narrow(stencil *s, int32_t i, const skf__stencil_axis *axis, in
     }
 }
 
+static int64_t cell_bytes(const plan *p)
+{
+    return p->channels * (int64_t)skf__dtype_size(p->args->dtype);
+}
+
 static void run_segment(const plan *p, const stencil *row, const skf__stencil_axis *width, int64_t segment)
 {
-    const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT;
-    const int64_t end = skf__min(width->positions, (segment + 1) * SEGMENT), channels = p->channels;
+    const int64_t end = skf__min(width->positions, (segment + 1) * SEGMENT), cell = cell_bytes(p);
     const int64_t reach = (CELLS - 1) * width->stride + (width->taps - 1) * width->spacing;
     stencil s = *row;
-    s.read_cell = width->stride * channels;
-    s.written_cell = width->step * channels;
+    s.read_cell = width->stride * cell;
+    s.written_cell = width->step * cell;
     for (int64_t x = segment * SEGMENT; x < end;) {
         const int64_t start = x * width->stride + width->offset;
         const int32_t cells = x + CELLS <= end && start >= 0 && start + reach < width->length ? CELLS : 1;
         s.read = row->read;
         s.weights = row->weights;
-        s.written = row->written + (width->first + x * width->step) * channels;
-        narrow(&s, 2, width, x, channels, p->padded);
-        run_cells(&s, channels, correlates, cells);
+        s.written = row->written + (width->first + x * width->step) * cell;
+        narrow(&s, 2, width, x, cell, p->padded);
+        run_cells(p, &s, cells);
         x += cells;
     }
 }
@@ -139,9 +197,11 @@ static void run_item(const plan *p, int64_t item, float *weights)
     const bool backwards = p->args->pass == SKF__CONV_INPUT_GRADIENT;
     const int64_t index = item / p->segments, segment = item % p->segments;
     const int64_t width = backwards ? axes[2].input : axes[2].output;
-    stencil row = {.read = p->read, .weights = weights, .bias = p->args->bias};
-    row.written = p->written + index * width * p->channels;
-    int64_t rest = index, cell = (backwards ? axes[2].output : axes[2].input) * p->channels;
+    const int64_t span = SEGMENT * (backwards ? axes[2].stride : 1), first = segment * span;
+    lookahead ahead;
+    stencil row = {.read = p->read, .weights = weights, .bias = p->bias, .ahead = &ahead};
+    row.written = (char *)p->written + index * width * cell_bytes(p);
+    int64_t rest = index, cell = (backwards ? axes[2].output : axes[2].input) * cell_bytes(p);
     int64_t tap = axes[2].kernel * p->padded;
     for (int32_t i = 1; i >= 0; i--) {
         const int64_t length = backwards ? axes[i].input : axes[i].output, at = rest % length;
@@ -153,14 +213,21 @@ static void run_item(const plan *p, int64_t item, float *weights)
         tap *= axes[i].kernel;
     }
     row.read += rest * cell;
+    /* What comes next in memory is the rest of a long row, or else the row below the last one. */
+    const int64_t next = p->segments > 1 ? first + span : width;
+    ahead.written = row.written + next * cell_bytes(p);
+    ahead.read = row.read + (row.taps[1] - 1) * row.read_step[1] +
+                 (p->segments > 1 ? (segment + 1) * SEGMENT * (backwards ? 1 : axes[2].stride) * cell_bytes(p)
+                                  : row.read_step[1]);
+    ahead.read_lines = backwards ? 1 : skf__min(axes[1].stride * axes[2].stride, 4);
     for (int64_t phase = 0; phase < (backwards ? skf__phases(&axes[2]) : 1); phase++) {
         const skf__stencil_axis axis =
             backwards ? skf__gradient_stencil(&axes[2], phase) : skf__forward_stencil(&axes[2]);
         run_segment(p, &row, &axis, segment);
     }
-    const int64_t span = SEGMENT * (backwards ? axes[2].stride : 1), first = segment * span;
-    skf__apply_epilogue(p->args->epilogue, row.written + first * p->channels,
-                        skf__min(span, width - first) * p->channels);
+    if (p->args->dtype == SKF_F32)
+        skf__apply_epilogue(p->args->epilogue, (float *)row.written + first * p->channels,
+                            skf__min(span, width - first) * p->channels);
 }
 
 static void run_workers(const void *context, int64_t begin, int64_t end, int32_t thread)
@@ -204,20 +271,27 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
                   skf__ceil_div(backwards ? skf__ceil_div(width->input, width->stride) : width->output, SEGMENT),
               .workers = skf__threads_for(4 * skf__conv_multiplies(args))};
     const int64_t taps = skf__window_taps(&args->window), size = taps * p.padded;
-    SKF__WORKSPACE skf__memory memory =
-        skf__allocate(device, (size_t)(size * (correlates ? 2 * p.workers : 1)) * sizeof(float));
+    const int64_t sums = size * (correlates ? 2 * p.workers : 1), weights = taps * p.channels;
+    SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)(sums + p.padded + weights) * sizeof(float));
     if (!memory.data)
         return false;
     p.weights = memory.data;
+    p.bias = p.weights + sums;
+    float *filters = p.bias + p.padded;
     if (!correlates) {
-        memset(p.weights, 0, (size_t)size * sizeof(float));
-        SKF__SIMD(transpose)(p.weights, p.padded, args->w, taps, p.channels, taps);
+        memset(p.weights, 0, (size_t)(size + p.padded) * sizeof(float));
+        const float *given = SKF__SIMD(load)(filters, SKF_F32, args->w, args->dtype, 1, weights);
+        SKF__SIMD(transpose)(p.weights, p.padded, given, taps, p.channels, taps);
+        for (int64_t i = 0; args->bias && i < p.channels; i++)
+            p.bias[i] = (float)skf__load_double(args->bias, args->dtype, i);
     }
     skf__parallel_for(p.workers, SKF__WHOLE_THREAD, run_workers, &p);
-    if (correlates) {
-        SKF__SIMD(sum_parts)(p.weights, p.weights, 2 * size, p.workers, size);
-        SKF__SIMD(transpose)(args->w, taps, p.weights, p.padded, taps, p.channels);
-    }
+    if (!correlates)
+        return args->dtype == SKF_F32 ||
+               skf__finish_product(device, skf__conv_operand(args, args->pass), NULL, args->epilogue);
+    SKF__SIMD(sum_parts)(p.weights, p.weights, 2 * size, p.workers, size);
+    SKF__SIMD(transpose)(filters, taps, p.weights, p.padded, taps, p.channels);
+    SKF__SIMD(store)(args->w, args->dtype, 1, filters, SKF_F32, weights);
     return true;
 }
 

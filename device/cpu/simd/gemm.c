@@ -37,11 +37,6 @@ typedef struct {
     float *a_buffer, *b_buffer, *strip;
 } job;
 
-static bool needs_preparing(const skf__gemm_operand *a)
-{
-    return a->gather || a->matrices.transposed;
-}
-
 static int64_t gathered_leading(int64_t length)
 {
     return skf__spread(length + SKF__LANES);
@@ -106,6 +101,15 @@ static void prepare_a(const job *work, int64_t row, int64_t step, skf__block *bl
     const skf__gemm_operand *a = &work->plan->gemm->a;
     if (!a->matrices.transposed) {
         block->a = fetch(a, work->a, (skf__piece){row, block->rows, step, block->depth}, work->a_buffer, &block->a_row);
+        if (work->plan->pack_a) {
+            const int64_t leading = gathered_leading(block->depth);
+            for (int64_t i = 0; i < block->rows; i++)
+                for (int64_t k = 0; k < block->depth; k += SKF__LANES)
+                    skf__put(work->a_buffer + i * leading + k,
+                             skf__get_first(block->a + i * block->a_row + k, block->depth - k));
+            block->a = work->a_buffer;
+            block->a_row = leading;
+        }
         block->a_tile = SKF__TILE_ROWS * block->a_row;
         block->a_step = 1;
         return;
@@ -126,12 +130,23 @@ static skf__lookahead lookahead_of(const skf__gemm_operand *operand, const float
     if (operand->gather || piece.lines <= 0 || piece.length <= 0)
         return (skf__lookahead){0};
     const int64_t leading = operand->matrices.leading;
-    const int64_t cache_lines = piece.lines * skf__ceil_div(piece.length, SKF__LINE_FLOATS);
-    return (skf__lookahead){.line = data + piece.line * leading + piece.first,
-                            .lines = piece.lines,
-                            .length = piece.length,
-                            .leading = leading,
-                            .rate = (int32_t)skf__min(skf__ceil_div(cache_lines, tiles), 32)};
+    return skf__look_ahead(data + piece.line * leading + piece.first, piece.lines, piece.length, leading, tiles);
+}
+
+/* What of a is used soon after the block's rows: the next chunk if chunks are packed, and else the rows just below. */
+static skf__piece next_of_a(const job *work, const skf__block *block, int64_t row, int64_t step, int64_t next_step)
+{
+    if (!work->plan->gemm->a.matrices.transposed) {
+        const int64_t below = row + (work->plan->pack_a ? block->rows : 2 * SKF__TILE_ROWS);
+        return (skf__piece){below, skf__min(block->rows, work->end.rows - below), step, block->depth};
+    }
+    row += block->rows;
+    if (row == work->end.rows) {
+        row = work->begin.rows;
+        step = next_step;
+    }
+    return (skf__piece){step, skf__min(work->plan->block.depth, work->end.depth - step), row,
+                        skf__min(work->plan->block.rows, work->end.rows - row)};
 }
 
 static void finish_rows(const skf__block *block, int32_t epilogue)
@@ -145,26 +160,26 @@ static void finish_rows(const skf__block *block, int32_t epilogue)
                             block->columns);
 }
 
-/* Runs all of the job's rows past one block of b, while the block `next` is fetched. */
-static void run_block(const job *work, int64_t step, int64_t column, skf__piece next)
+/* Runs all of the job's rows past one block of b, while the next block is fetched. */
+static void run_block(const job *work, int64_t step, int64_t column, int64_t next_step, int64_t next_column)
 {
     const plan *p = work->plan;
     const skf__gemm *gemm = p->gemm;
-    const bool large = p->worker_floats > STACK_FLOATS || gemm->rows > MOST_CHUNK_ROWS;
+    const bool large = (gemm->rows + gemm->columns) * gemm->depth + gemm->rows * gemm->columns > BLOCK_FLOATS;
     skf__block block = {
         .columns = skf__min(p->block.columns, work->end.columns - column),
         .depth = skf__min(p->block.depth, work->end.depth - step),
         .c_row = work->c_row,
         .bias = work->bias ? work->bias + column : NULL,
         .accumulate = step > work->begin.depth,
-        .cold_a = large && !needs_preparing(&gemm->a) && TUNE("COLDA", 1),
-        .cold_c = large && TUNE("COLDC", 1),
+        .cold_c = large && (work->end.rows - work->begin.rows) * work->c_row > BLOCK_FLOATS / 2 && TUNE("COLDC", 1),
     };
     prepare_b(work, step, column, &block);
     const int64_t panels = skf__ceil_div(block.columns, SKF__PANEL);
     const int64_t tiles = skf__ceil_div(work->end.rows - work->begin.rows, SKF__TILE_ROWS) * panels;
-    skf__lookahead ahead = lookahead_of(&gemm->b, work->b, next, tiles);
-    block.lookahead = ahead.lines && TUNE("AHEAD", 1) ? &ahead : NULL;
+    skf__lookahead ahead[2];
+    if (large)
+        ahead[1] = lookahead_of(&gemm->b, work->b, piece_of_b(work, next_step, next_column), tiles);
     int64_t offsets[MOST_CHUNK_ROWS];
     for (int64_t row = work->begin.rows; row < work->end.rows; row += p->block.rows) {
         block.rows = skf__min(p->block.rows, work->end.rows - row);
@@ -172,6 +187,11 @@ static void run_block(const job *work, int64_t step, int64_t column, skf__piece 
         if (gemm->locate) {
             gemm->locate(gemm->context, row, block.rows, offsets);
             block.c_offsets = offsets;
+        }
+        if (large) {
+            ahead[0] = lookahead_of(&gemm->a, work->a, next_of_a(work, &block, row, step, next_step),
+                                    skf__ceil_div(block.rows, SKF__TILE_ROWS) * panels);
+            block.lookahead = (ahead[0].lines || ahead[1].lines) && TUNE("AHEAD", 1) ? ahead : NULL;
         }
         prepare_a(work, row, step, &block);
         SKF__SIMD(multiply_block)(&block);
@@ -192,7 +212,7 @@ static void run_job(const job *work)
         const int64_t next_step = work->begin.depth + (depth_outside ? next / columns : next % steps) * block.depth;
         const int64_t next_column =
             work->begin.columns + (depth_outside ? next % columns : next / steps) * block.columns;
-        run_block(work, step, column, piece_of_b(work, next_step, next_column));
+        run_block(work, step, column, next_step, next_column);
         step = next_step;
         column = next_column;
     }
@@ -290,18 +310,23 @@ static void choose_blocks(plan *p)
     const int64_t deepest = a->matrices.transposed ? TUNE("KT", 128) : a->gather ? TUNE("KG", 256) : TUNE("KC", 256);
     p->block.depth = skf__even_block(part.depth, part.depth > deepest ? SKF__LINE_FLOATS : 1, deepest);
     p->block.columns = skf__even_block(part.columns, SKF__PANEL, BLOCK_FLOATS / p->block.depth);
-    const int64_t chunk_floats = a->matrices.transposed ? TUNE("MT", 24576) : a->gather ? TUNE("MG", 6144) : 0;
+    /* Rows or steps of a that are a multiple of the page size apart would fight over a few cache sets. */
+    p->pack_a =
+        !a->gather && (a->matrices.transposed
+                           ? part.depth * a->matrices.leading > SMALL_FLOATS && a->matrices.leading > TUNE("PA", 192)
+                           : a->matrices.leading % TUNE("CA", 1024) == 0 && p->block.columns >= 4 * SKF__PANEL);
+    const int64_t chunk_floats = a->matrices.transposed ? TUNE("MT", 24576)
+                                 : a->gather            ? TUNE("MG", 6144)
+                                 : p->pack_a            ? TUNE("MC", 3072)
+                                                        : 0;
     const int64_t chunk_rows = chunk_floats ? chunk_floats / p->block.depth : gemm->epilogue ? 24 : MOST_CHUNK_ROWS;
     p->block.rows = skf__even_block(part.rows, SKF__TILE_ROWS, skf__min(chunk_rows, MOST_CHUNK_ROWS));
-
-    p->pack_a = a->matrices.transposed && !a->gather && part.depth * a->matrices.leading > SMALL_FLOATS &&
-                a->matrices.leading > TUNE("PA", 32);
     p->pack_b = b->gather || b->matrices.transposed || gemm->columns % SKF__LANES != 0 ||
-                (part.depth * b->matrices.leading > SMALL_FLOATS && b->matrices.leading > SKF__PANEL &&
+                (part.depth * b->matrices.leading > SMALL_FLOATS && b->matrices.leading > TUNE("PB", 192) &&
                  part.rows > SKF__TILE_ROWS);
-    if (p->pack_a)
+    if (p->pack_a && a->matrices.transposed)
         p->a_floats = p->block.rows / SKF__TILE_ROWS * tile_stride(p->block.depth);
-    else if (a->gather)
+    else if (a->gather || p->pack_a)
         p->a_floats = a->matrices.transposed ? p->block.depth * gathered_leading(p->block.rows)
                                              : p->block.rows * gathered_leading(p->block.depth);
     if (p->pack_b)

@@ -1,4 +1,5 @@
 /* The matrix product kernel: picks the code for each dtype and shape. */
+#include "core/profile.h"
 #include "device/allocator.h"
 #include "device/cpu/onednn.h"
 #include "device/cpu/product.h"
@@ -48,6 +49,7 @@ DEFINE_PLAIN_ROWS(double_rows, double)
 
 static bool by_blas(skf__device *device, const skf__matmul_args *args)
 {
+    skf__note_kernel("openblas");
     for (int64_t i = 0; i < product_count(args); i++) {
         const skf__strided out = {skf__element(args->out, args->dtype, i * args->rows * args->columns), args->columns,
                                   1};
@@ -66,6 +68,7 @@ static bool in_f32(skf__device *device, const skf__matmul_args *args)
     if (is_vector && args->rows * args->columns * args->depth >= LARGE && args->depth <= LONGEST_SUM &&
         (args->rows | args->columns | args->a.leading | args->b.leading) <= INT32_MAX)
         return by_blas(device, args);
+    skf__note_kernel("gemm");
     return SKF__SIMD(gemm)(device, &(skf__gemm){.rows = args->rows,
                                                 .columns = args->columns,
                                                 .depth = args->depth,
@@ -134,7 +137,8 @@ bool SKF__SIMD(matmul)(skf__device *device, const skf__matmul_args *args)
                           args->dtype == SKF_F64 ? double_rows : integer_rows, args);
         return skf__finish_product(device, output_of(args), args->bias, args->epilogue);
     }
-    const bool native = args->dtype == SKF_BF16 && multiplies >= ONEDNN_MULTIPLIES && skf__onednn_has_bf16();
+    const bool native =
+        args->dtype == SKF_BF16 && multiplies >= ONEDNN_MULTIPLIES && device->backend->accelerates(device, SKF_BF16);
     const skf__onednn_result result = native ? skf__onednn_matmul(device, args) : SKF__ONEDNN_DECLINED;
     return result == SKF__ONEDNN_DECLINED ? by_way_of_f32(device, args) : result == SKF__ONEDNN_DONE;
 }

@@ -15,13 +15,6 @@
 /* Before a loop with a small constant count, whose arrays should live in registers. */
 #define SKF__UNROLL _Pragma("GCC unroll 16")
 
-/* Finishes a vector, in a register, before any later load. Left alone, GCC hoists loads until it has to spill sums. */
-#if defined(__AVX512F__) || (defined(__SSE2__) && !defined(SKF__FOR_avx512))
-#define SKF__PIN(vector) __asm__ volatile("" : "+v"(vector) : : "memory")
-#else
-#define SKF__PIN(vector) (void)0
-#endif
-
 enum { SKF__LINE_FLOATS = 16 }; /* in a cache line */
 
 static inline int64_t skf__round_up(int64_t value, int64_t multiple)
@@ -104,6 +97,29 @@ SKF__INLINE void skf__put_first(float *target, skf__floats value, int64_t count)
             next += piece;
         }
 #endif
+}
+
+typedef uint32_t skf__float_words __attribute__((vector_size(SKF__LANES * 4)));
+typedef uint16_t skf__half_words __attribute__((vector_size(SKF__LANES * 2), aligned(2), may_alias));
+
+SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
+{
+#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
+    const skf__float_words words = (skf__float_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source));
+#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
+    const skf__float_words words = (skf__float_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)source));
+#else
+    const skf__float_words words = __builtin_convertvector(*(const skf__half_words *)source, skf__float_words);
+#endif
+    return (skf__floats)(words << 16);
+}
+
+/* Rounds as skf__to_bf16() does. */
+SKF__INLINE void skf__put_bf16(uint16_t *target, skf__floats value)
+{
+    const skf__float_words bits = (skf__float_words)value, nan = (skf__float_words)(value != value);
+    const skf__float_words rounded = (nan & (bits | 0x400000U)) | (~nan & (bits + 0x7fffU + ((bits >> 16) & 1U)));
+    *(skf__half_words *)target = __builtin_convertvector(rounded >> 16, skf__half_words);
 }
 
 /* Asks for the cache lines of `count` floats, which need not exist. */

@@ -199,7 +199,6 @@ static void convolve(const plan *p, const job *work)
                                 SKF__B_PANELS(work->weights, p->size.reduced),
                                 .c = work->outputs,
                                 .c_row = p->outputs.leading,
-                                .cold_a = TUNE("WCA", 0),
                                 .cold_c = TUNE("WCC", 0)};
             for (int32_t point = 0; point < POINTS; point++) {
                 SKF__SIMD(multiply_block)(&block);

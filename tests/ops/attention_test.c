@@ -1,0 +1,149 @@
+/* Attention against its definition in plain ops. */
+#include "tests/test.h"
+
+#include <omp.h>
+
+typedef struct {
+    skf_dims q, k, v, mask;
+    bool causal, additive;
+    double dropout;
+} problem;
+
+static skf_tensor leaf(skf_dims shape, skf_dtype dtype)
+{
+    return skf_randn(shape, .dtype = dtype, .requires_grad = true);
+}
+
+static skf_tensor by_definition(const skf_tensor *inputs, skf_tensor mask, const problem *p)
+{
+    const skf_tensor q = skf_to(inputs[0], .dtype = SKF_F64), k = skf_to(inputs[1], .dtype = SKF_F64);
+    skf_tensor scores = skf_div(skf_matmul(q, skf_transpose(k, -1, -2)), skf_scalar(sqrt((double)skf_size(q, -1))));
+    if (p->mask.rank)
+        scores = p->additive ? skf_add(scores, mask) : skf_masked_fill(scores, skf_logical_not(mask), -INFINITY);
+    if (p->causal)
+        scores = skf_add(scores, skf_triu(skf_full_like(skf_detach(scores), -INFINITY), 1));
+    const skf_tensor weights = skf_softmax(scores, -1);
+    return skf_matmul(p->dropout > 0 ? skf_dropout(weights, p->dropout) : weights, skf_to(inputs[2], .dtype = SKF_F64));
+}
+
+/* With `order` 2, the mask takes a gradient too, and second derivatives are compared. */
+static void check(const problem *p, skf_dtype dtype, double tolerance, int32_t order)
+{
+    SKF_SCOPED;
+    skf_tensor inputs[] = {leaf(p->q, dtype), leaf(p->k, dtype), leaf(p->v, dtype), SKF_NONE};
+    if (p->additive)
+        inputs[3] = skf_randn(p->mask, .dtype = dtype, .requires_grad = order == 2);
+    else if (p->mask.rank) /* every query sees the first key */
+        inputs[3] = skf_logical_or(skf_gt(skf_rand(p->mask), skf_scalar(0.3)),
+                                   skf_eq(skf_arange(0, (double)skf_size(inputs[1], -2), 1), skf_scalar(0)));
+    skf_seed(7);
+    const skf_tensor got =
+        skf_attention(inputs[0], inputs[1], inputs[2], .mask = inputs[3], .causal = p->causal, .dropout = p->dropout);
+    skf_seed(7);
+    const skf_tensor expected = by_definition(inputs, inputs[3], p), grad = skf_randn(skf_shape(got), .dtype = dtype);
+    ASSERT_CLOSE(got, expected, tolerance);
+    for (int32_t i = 0; i < (p->additive && order == 2 ? 4 : 3); i++) {
+        const skf_tensor slope =
+            skf_gradient(got, inputs[i], .grad = grad, .retain_graph = true, .create_graph = order == 2);
+        const skf_tensor expected_slope =
+            skf_gradient(expected, inputs[i], .grad = skf_to(grad, .dtype = SKF_F64), .create_graph = true);
+        ASSERT_CLOSE(slope, expected_slope, tolerance);
+        if (order == 2)
+            ASSERT_CLOSE(skf_gradient(skf_sum(skf_square(slope)), inputs[1], .retain_graph = true),
+                         skf_gradient(skf_sum(skf_square(expected_slope)), inputs[1], .retain_graph = true), tolerance);
+    }
+}
+
+static problem problem_at(int32_t index)
+{
+    const problem problems[] = {
+        {SKF_DIMS(5, 3), SKF_DIMS(7, 3), SKF_DIMS(7, 2), .causal = false},
+        {SKF_DIMS(2, 3, 9, 16), SKF_DIMS(2, 3, 9, 16), SKF_DIMS(2, 3, 9, 16), .causal = true},
+        {SKF_DIMS(2, 130, 5), SKF_DIMS(2, 201, 5), SKF_DIMS(2, 201, 19), .causal = true, .dropout = 0.3},
+        {SKF_DIMS(1, 150, 8), SKF_DIMS(1, 100, 8), SKF_DIMS(1, 100, 8), SKF_DIMS(150, 100), .causal = true},
+        {SKF_DIMS(2, 2, 70, 4), SKF_DIMS(2, 1, 99, 4), SKF_DIMS(99, 3), SKF_DIMS(2, 1, 1, 99), .additive = true},
+        {SKF_DIMS(2, 3, 2, 1, 4), SKF_DIMS(3, 1, 6, 4), SKF_DIMS(2, 1, 1, 6, 4), SKF_DIMS(3, 1, 1, 6), .dropout = 0.5},
+    };
+    return problems[index];
+}
+
+TEST_LOOP(values_and_derivatives_follow_the_definition, 6)
+{
+    const problem p = problem_at(index);
+    check(&p, SKF_F64, 1e-11, 1);
+    check(&p, SKF_F64, 1e-10, 2);
+    check(&p, SKF_F32, 1e-5, 1);
+    check(&p, SKF_F16, 4e-3, 1);
+    check(&p, SKF_BF16, 3e-2, 1);
+}
+
+TEST(one_head_is_shared_among_threads)
+{
+    omp_set_num_threads(4);
+    check(&(problem){SKF_DIMS(210, 32), SKF_DIMS(300, 32), SKF_DIMS(300, 24), .causal = true, .dropout = 0.1}, SKF_F32,
+          1e-5, 1);
+}
+
+TEST_LOOP(a_query_that_sees_no_key_gives_zeros, 2)
+{
+    const skf_tensor q = leaf(SKF_DIMS(2, 1), SKF_F32), k = leaf(SKF_DIMS(2, 1), SKF_F32);
+    const skf_tensor v = skf_from(SKF_FLOATS(3, 5), SKF_DIMS(2, 1), .requires_grad = true);
+    const skf_tensor mask = skf_from(SKF_FLOATS(-INFINITY, -INFINITY, -INFINITY, 0), SKF_DIMS(2, 2));
+    const skf_tensor out = skf_attention(q, k, v, .mask = mask);
+    ASSERT_VALUES(out, 0, 5);
+    ASSERT_NEAR(skf_gradient(skf_sum(out), q, .retain_graph = true, .create_graph = index), 1e-6, 0, 0);
+    ASSERT_NEAR(skf_gradient(skf_sum(out), v, .create_graph = index), 1e-6, 0, 1);
+    const skf_tensor none = leaf(SKF_DIMS(0, 1), SKF_F32), nothing = skf_attention(q, none, none);
+    ASSERT_VALUES(nothing, 0, 0);
+    ASSERT_VALUES(skf_gradient(skf_sum(nothing), q, .create_graph = index), 0, 0);
+}
+
+TEST(scale_and_dropout_reach_their_extremes)
+{
+    const skf_tensor x = skf_from(SKF_FLOATS(1, 3), SKF_DIMS(2, 1));
+    ASSERT_VALUES(skf_attention(x, x, x, .scale = SKF_ZERO), 2, 2);
+    ASSERT_VALUES(skf_attention(x, x, x, .scale = 1e4), 3, 3);
+    ASSERT_VALUES(skf_attention(x, x, x, .dropout = 1), 0, 0);
+    ASSERT_VALUES(skf_attention(skf_from(SKF_FLOATS(NAN, 0), SKF_DIMS(2, 1)), x, x), NAN, 2);
+}
+
+TEST(packed_heads_are_read_and_joined_without_a_copy)
+{
+    const skf_tensor packed = skf_permute(skf_randn(SKF_DIMS(2, 10, 3, 4, 8)), SKF_DIMS(2, 0, 3, 1, 4));
+    const skf_tensor q = skf_select(packed, 0, 0), k = skf_select(packed, 0, 1), v = skf_select(packed, 0, 2);
+    const int64_t kernels = skf_counter(SKF_KERNELS);
+    const skf_tensor out = skf_attention(q, k, v);
+    ASSERT_SHAPE(skf_reshape(skf_transpose(out, 1, 2), SKF_DIMS(2, 10, 32)), 2, 10, 32);
+    ck_assert_int_eq(skf_counter(SKF_KERNELS), kernels + 1);
+    const skf_tensor columns = skf_reorder(k, SKF_DIMS(0, 1, 3, 2));
+    ASSERT_CLOSE(out, skf_attention(skf_contiguous(q), columns, skf_contiguous(v)), 0);
+}
+
+TEST(memory_is_linear_in_the_length)
+{
+    enum { LENGTH = 4096 };
+    omp_set_num_threads(2);
+    const skf_tensor x = leaf(SKF_DIMS(LENGTH, 4), SKF_F32);
+    skf_reset_peak_bytes();
+    skf_backward(skf_sum(skf_attention(x, x, x, .causal = true)));
+    ck_assert_int_lt(skf_counter(SKF_PEAK_BYTES), LENGTH * LENGTH / 4);
+}
+
+TEST(mismatches_are_named)
+{
+    const skf_tensor x = skf_ones(SKF_DIMS(2, 3, 4));
+    skf_attention(x, skf_ones(SKF_DIMS(2, 3, 5)), x);
+    ASSERT_ERROR(SKF_ESHAPE, "q and k must have one width");
+    skf_attention(x, x, skf_ones(SKF_DIMS(2, 4, 4)));
+    ASSERT_ERROR(SKF_ESHAPE, "k and v must have one length");
+    skf_attention(x, x, skf_ones(SKF_DIMS(3, 3, 4)));
+    ASSERT_ERROR(SKF_ESHAPE, "do not broadcast");
+    skf_attention(skf_ones(SKF_DIMS(4)), x, x);
+    ASSERT_ERROR(SKF_ESHAPE, "[..., length, width]");
+    skf_attention(x, x, x, .mask = x);
+    ASSERT_ERROR(SKF_ESHAPE, "mask [2, 3, 4] does not broadcast to the scores, [2, 3, 3]");
+    skf_attention(x, x, x, .mask = skf_ones(SKF_DIMS(3), .dtype = SKF_I64));
+    ASSERT_ERROR(SKF_EDTYPE, "mask is i64");
+    skf_attention(x, x, x, .dropout = 1.5);
+    ASSERT_ERROR(SKF_EINVAL, "dropout is 1.5");
+}
