@@ -109,7 +109,7 @@
     X(ISNAN, 1, a != a ? (T)1 : 0) \
     X(ISINF, 1, fabs(a) == (T)INFINITY ? (T)1 : 0) \
     X(ISFINITE, 1, fabs(a) < (T)INFINITY ? (T)1 : 0) \
-    X(CLAMP_BACKWARD, 2, (b >= p) & (b <= q) ? a : 0)
+    X(CLAMP_BACKWARD, 2, ((b > p) | (p == -INFINITY)) & ((b < q) | (q == INFINITY)) ? a : 0)
 
 /* The formulas that also take T = int64_t. Arithmetic wraps, and p and q come from skf__integer_parameter(). */
 #define SKF__INTEGER_FORMULAS(X) \

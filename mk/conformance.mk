@@ -9,3 +9,7 @@ conformance: $(SHARED) $(VENV_READY) ## compare with PyTorch, PaddlePaddle and t
 
 # check_finetune.py runs these.
 conformance: $(BUILD)/bin/finetune $(BUILD)/bin/classify
+
+.PHONY: references
+references: $(VENV_READY) ## regenerate the tests' reference values from PyTorch
+	$(Q)$(RUN_PEER) tools/make_references.py

@@ -183,7 +183,8 @@ static void sum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor 
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
     const skf__port *input = skf__input_port(pass, 0);
-    if (attrs->divisor != 1)
+    /* The gradient of the mean of nothing is empty, and a division by zero would put NaN in its own gradient. */
+    if (attrs->divisor != 1 && attrs->divisor != 0)
         grad = skf_div(grad, skf_scalar(attrs->divisor));
     input_grads[0] = skf_expand(lined_up(pass, skf__cast(grad, input->dtype)), input->shape);
 }
@@ -191,7 +192,8 @@ static void sum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor 
 static void sum_squares_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
-    input_grads[0] = skf_mul(skf__saved(pass, 0), lined_up(pass, skf_mul(grad, skf_scalar(2 / attrs->divisor))));
+    const double factor = attrs->divisor == 0 ? 0 : 2 / attrs->divisor;
+    input_grads[0] = skf_mul(skf__saved(pass, 0), lined_up(pass, skf_mul(grad, skf_scalar(factor))));
 }
 
 /* The product of the other elements, with no division by zero: that of the nonzero ones, times the other zeros. One of

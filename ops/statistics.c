@@ -75,7 +75,7 @@ static skf_tensor compose_logsumexp(const skf_tensor *inputs, const void *op_att
         peak = skf__zero_where(peak, skf_isinf(peak));
     }
     const skf_tensor total = skf_sum(skf_exp(skf_sub(x, peak)), .axes = attrs->axes, .keepdim = true);
-    skf_tensor result = skf_add(skf_log(total), peak);
+    skf_tensor result = attrs->count > 0 ? skf_add(skf_log(total), peak) : skf_add(total, skf_scalar(-INFINITY));
     for (int32_t axis = SKF_MAX_RANK - 1; axis >= 0; axis--)
         if (skf__has_axis(attrs->dropped, axis))
             result = skf_squeeze(result, axis);

@@ -114,7 +114,7 @@ skf_tensor skf_isfinite(skf_tensor x);
 skf_tensor skf_where(skf_tensor condition, skf_tensor a, skf_tensor b);
 /** x with `value` wherever the SKF_BOOL mask, which broadcasts to x's shape, holds. */
 skf_tensor skf_masked_fill(skf_tensor x, skf_tensor mask, double value);
-/** x limited to low..high, of which either may be infinite. */
+/** x limited to low..high, of which either may be infinite. At a bound the gradient is zero. */
 skf_tensor skf_clamp(skf_tensor x, double low, double high);
 
 /** max(x, 0). NaN comes out as NaN, in every activation. */

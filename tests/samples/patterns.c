@@ -50,8 +50,8 @@ PATTERN(batch_norm, skf_gelu(skf_add(batch(x), x[3])), NORMED, REAL(IMAGE));
 PATTERN(batch_norm, skf_silu(skf_add(batch(x), batch(x + 3))), NORMED, NORMED);
 PATTERN(batch_norm, skf_relu(skf_add(batch(x), batch(x + 3))), NORMED, REAL(IMAGE), SCALE(20),
         {SHAPED(20), .low = 5, .high = 8, .wide = true, .far = true});
-PATTERN(batch_norm, skf_max_pool2d(skf_relu(batch(x)), .kernel = 3, .stride = 2, .padding = 1), COARSE(IMAGE), SCALE(20),
-        SHIFT(20));
+PATTERN(batch_norm, skf_max_pool2d(skf_relu(batch(x)), .kernel = 3, .stride = 2, .padding = 1), COARSE(IMAGE),
+        SCALE(20), SHIFT(20));
 PATTERN(batch_norm, skf_max_pool2d(skf_relu(batch(x)), .kernel = 2), COARSE(2, 20, 12, 10), SCALE(20), SHIFT(20));
 PATTERN(batch_norm, skf_global_avg_pool(skf_relu(batch(x))), NORMED);
 PATTERN(group_norm, skf_silu(group(x)), NORMED);
@@ -59,3 +59,10 @@ PATTERN(group_norm, skf_relu(skf_add(group(x), x[3])), NORMED, RESIDUAL);
 PATTERN(instance_norm, skf_leaky_relu(skf_instance_norm(x[0], .weight = x[1], .bias = x[2]), 0.2), NORMED);
 PATTERN(add, fork_after(skf_relu(skf_add(x[0], x[1]))), REAL(IMAGE), RESIDUAL);
 PATTERN(layer_norm, residual_layer_norm(x), REAL(3, 10, 37), REAL(3, 10, 37), SCALE(37), SHIFT(37));
+PATTERN(conv2d, skf_relu(skf_conv2d(x[0], x[1], .bias = x[2], .padding = 1)), COARSE(IMAGE), COARSE(18, 20, 3, 3),
+        RANGE(-1, 1, 18));
+PATTERN(conv2d, skf_silu(skf_conv2d(x[0], x[1], .bias = x[2], .groups = 20, .padding = 1)), RANGE(-1, 1, IMAGE),
+        RANGE(-1, 1, 20, 1, 3, 3), RANGE(-1, 1, 20));
+PATTERN(linear, skf_relu(skf_linear(x[0], x[1], x[2])), COARSE(33, 18), COARSE(37, 18), RANGE(-1, 1, 37));
+PATTERN(linear, skf_gelu_tanh(skf_linear(x[0], x[1], x[2])), RANGE(-1, 1, 33, 19), RANGE(-1, 1, 37, 19),
+        RANGE(-1, 1, 37));
