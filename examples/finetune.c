@@ -7,7 +7,7 @@
 
 static const char *photos, *weights = "timm/resnet18.a1_in1k", *out = "finetune", *device = "auto", *dtype = "f32";
 static int64_t depth = 18, epochs = 5, batch_size = 32, size = 224, save_every = 50, seed;
-static double lr = 3e-4, held_out = 0.2;
+static double lr = 1e-3, held_out = 0.2;
 static bool skip_broken;
 
 static const char *in_out(const char *name)

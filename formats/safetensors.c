@@ -29,7 +29,7 @@ static const struct {
 /* A parsed value takes far more memory than its text, so they are counted first. */
 static bool check_value_count(const skf__safetensors *file, const char *text, size_t size)
 {
-    int64_t containers = 0, commas = 0;
+    int64_t containers = 0, commas = 0, keys = 0;
     bool quoted = false;
     for (size_t i = 0; i < size; i++) {
         if (text[i] == '"')
@@ -38,10 +38,13 @@ static bool check_value_count(const skf__safetensors *file, const char *text, si
             i += text[i] == '\\';
         else if (text[i] == ',')
             commas++;
+        else if (text[i] == ':')
+            keys++;
         else
             containers += text[i] == '{' || text[i] == '[';
     }
-    if (containers > 3 * SKF__SAFETENSORS_MAX_TENSORS + 2 || commas > 12 * SKF__SAFETENSORS_MAX_TENSORS)
+    if (containers > 3 * SKF__SAFETENSORS_MAX_TENSORS + 2 || commas > 13 * SKF__SAFETENSORS_MAX_TENSORS ||
+        keys > 5 * SKF__SAFETENSORS_MAX_TENSORS)
         return REFUSE(file, SKF_ELIMIT, " has more entries than the limit of %d tensors allows",
                       SKF__SAFETENSORS_MAX_TENSORS);
     return true;
