@@ -1,7 +1,6 @@
 /* Runs the nodes of a plan, latest first, as their gradients become whole. */
 #include "autograd/engine.h"
 
-#include "autograd/plan.h"
 #include "autograd/segment.h"
 #include "autograd/watch.h"
 #include "core/handle.h"
@@ -16,11 +15,15 @@ typedef struct skf__engine {
     uint32_t *ready;    /* a heap of visits by their nodes' serials */
     size_t ready_count;
     const skf__visit *running;
+    const skf__accumulation_observer *observer;
+    void *observed; /* its state, if it follows this pass */
     /* For the running node: */
     skf_tensor *grads, *input_grads;
     skf__tensor **sent;
     bool *wanted;
 } engine;
+
+const skf__accumulation_observer *skf__observer_of_accumulation;
 
 static bool runs_before(const engine *e, uint32_t a, uint32_t b)
 {
@@ -296,9 +299,14 @@ static bool run_plan(engine *e)
             push_ready(e, root);
         }
     }
-    while (e->ready_count > 0)
-        if (!run_visit(e, &e->plan.visits[pop_ready(e)]))
+    while (e->ready_count > 0) {
+        skf__visit *visit = &e->plan.visits[pop_ready(e)];
+        if (!run_visit(e, visit))
             return false;
+        visit->done = !visit->node->op;
+        if (e->observed && visit->done && !e->observer->leaf_done(e->observed))
+            return false;
+    }
     return true;
 }
 
@@ -327,7 +335,10 @@ static bool check_and_run(engine *e)
     e->input_grads = e->grads + widest;
     e->ready = (uint32_t *)(e->input_grads + widest);
     e->wanted = (bool *)(e->ready + e->plan.count);
-    const bool ok = run_plan(e);
+    e->observer = e->request->inputs ? NULL : __atomic_load_n(&skf__observer_of_accumulation, __ATOMIC_ACQUIRE);
+    bool ok = (!e->observer || e->observer->begin(&e->plan, e->request->create_graph, &e->observed)) && run_plan(e);
+    if (e->observer && e->observed)
+        ok = e->observer->end(e->observed, ok);
     for (size_t i = 0; i < ports; i++)
         skf__release(e->sums[i]);
     skf__pool_give(e->sums, bytes);

@@ -2,7 +2,7 @@
 #ifndef SKF_AUTOGRAD_ENGINE_H
 #define SKF_AUTOGRAD_ENGINE_H
 
-#include "autograd/node.h"
+#include "autograd/plan.h"
 
 /* The ops that the engine needs from the folder above it. */
 typedef struct {
@@ -25,6 +25,17 @@ typedef struct {
 
 /* Runs one pass on this thread, which has no error pending. After a failure, the caller releases the results. */
 bool skf__run_backward(const skf__backward_request *request);
+
+/* Follows the passes that accumulate into leaves. dist/ sets it. */
+typedef struct {
+    /* The next two are called only if this sets `state`, and `end` then even if it fails. */
+    bool (*begin)(const skf__plan *plan, bool create_graph, void **state);
+    bool (*leaf_done)(void *state);
+    bool (*end)(void *state, bool ok);
+    /* After any such pass that failed, even before it began. */
+    void (*failed)(void);
+} skf__accumulation_observer;
+extern const skf__accumulation_observer *skf__observer_of_accumulation; /* atomic */
 
 /* For a rule whose kernel can add as it writes: takes what has reached a wanted input so far, which the rule must then
  * include in that input's gradient. SKF_NONE if nothing has. */

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t first_edge, first_port; /* its rows in `targets`, and among all the visits' ports */
     uint32_t cursor, parent;         /* of the search */
     uint32_t waiting;                /* edges that have yet to bring it a gradient */
+    bool done;                       /* a leaf that has its gradient */
     bool runs;                       /* its rule leads to a wanted gradient */
 } skf__visit;
 

@@ -15,11 +15,12 @@ enum {
     SKF__MODE_DETERMINISTIC = 1 << 5,
     SKF__MODE_TF32_CONV = 1 << 6,
     SKF__MODE_TF32_MATMUL = 1 << 7,
-    SKF__MODE_TRACE = 1 << 8,    /* `tracer` is set */
-    SKF__MODE_LOG = 1 << 9,      /* `log_level` is not 0 */
-    SKF__MODE_SEGMENT = 1 << 10, /* inside a function that backward will run again: `segment` is set */
-    SKF__MODE_RERUN = 1 << 11,   /* and this is that second run, which must leave no mark outside */
-    SKF__MODE_CUSTOM = 1 << 12,  /* inside the forward function of a custom op */
+    SKF__MODE_TRACE = 1 << 8,            /* `tracer` is set */
+    SKF__MODE_LOG = 1 << 9,              /* `log_level` is not 0 */
+    SKF__MODE_SEGMENT = 1 << 10,         /* inside a function that backward will run again: `segment` is set */
+    SKF__MODE_RERUN = 1 << 11,           /* and this is that second run, which must leave no mark outside */
+    SKF__MODE_CUSTOM = 1 << 12,          /* inside the forward function of a custom op */
+    SKF__MODE_LOCAL_GRADIENTS = 1 << 13, /* backward passes do not average over ranks */
     /* The modes that take ops off the dispatcher's fast path. */
     SKF__MODES_WATCHED = SKF__MODE_CHECK_FINITE | SKF__MODE_LOG | SKF__MODE_SEGMENT,
 };
@@ -81,7 +82,8 @@ typedef struct skf__thread {
     bool quiet;  /* a worker, whose errors someone else reports: no handler runs */
     bool serial; /* a worker, whose kernels start no threads */
     skf__random random;
-    const char *name;                /* in traces; static */
+    uint64_t seed_offset; /* gives each rank draws of its own, from a stream that a checkpoint holds for all */
+    const char *name;     /* in traces; static */
     struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
     struct skf__watch *watch;        /* the innermost op or backward rule that is being watched */
     struct skf__open_spans *spans;
@@ -109,9 +111,8 @@ void skf__set_mode(uint32_t flags, bool on);
 /* Takes the next draw of this thread's random stream. */
 static inline skf__random skf__next_draw(void)
 {
-    skf__random *random = &skf__self()->random;
-    const skf__random draw = *random;
-    random->draw++;
+    skf__thread *self = skf__self();
+    const skf__random draw = {self->random.seed + self->seed_offset, self->random.draw++};
     return draw;
 }
 

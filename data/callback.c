@@ -23,7 +23,7 @@ static bool read_sample(const skf__source *base, int64_t index, uint64_t seed, v
     skf__change_modes()->device = NULL;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     const skf__random outer = skf__self()->random;
-    skf__self()->random = (skf__random){.seed = seed};
+    skf__self()->random = (skf__random){.seed = seed - skf__self()->seed_offset};
     const skf_status status = source->fetch(source->user, &sample);
     skf__self()->random = outer;
     if (status != SKF_OK)

@@ -3,6 +3,7 @@
 
 #include "core/pool.h"
 #include "core/tensor.h"
+#include "core/world.h"
 #include "device/allocator.h"
 #include "device/cpu/cpu.h"
 #include "device/plugin.h"
@@ -38,7 +39,9 @@ skf__device *skf__find_device(const char *name, const char *who)
     if (strcmp(name, "cpu") == 0 || (strcmp(name, "auto") == 0 && skf__cuda_count() == 0))
         return skf__cpu();
     if (strcmp(name, "cuda") == 0 || strcmp(name, "auto") == 0)
-        return current_device()->is_host ? skf__cuda_device(0, who) : current_device();
+        return current_device()->is_host
+                   ? skf__cuda_device(skf__launched_local_rank(0) % (int32_t)skf__max(skf__cuda_count(), 1), who)
+                   : current_device();
     if (strncmp(name, "cuda:", 5) == 0) {
         const size_t digits = strspn(name + 5, "0123456789");
         if (digits >= 1 && digits <= 4 && name[5 + digits] == '\0')

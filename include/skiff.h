@@ -11,6 +11,7 @@
 #include "skiff/custom.h"
 #include "skiff/data.h"
 #include "skiff/debug.h"
+#include "skiff/distributed.h"
 #include "skiff/elementwise.h"
 #include "skiff/ema.h"
 #include "skiff/files.h"

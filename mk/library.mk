@@ -22,7 +22,7 @@ ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 SIMD_CFLAGS := $(if $(SANITIZE),,-O3) -ffp-contract=fast
 
-FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train onnx onnx/export onnx/import
+FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train dist onnx onnx/export onnx/import
 SOURCES := $(wildcard $(FOLDERS:%=%/*.c))
 SIMD_SOURCES := $(wildcard device/cpu/simd/*.c)
 PROTOS := $(wildcard $(FOLDERS:%=%/*.proto)) onnx/onnx.proto

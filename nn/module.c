@@ -20,6 +20,8 @@ skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x)
 static void destroy(skf_module *m)
 {
     skf__unlink_module(m);
+    if (m->replica)
+        m->replica->release(m->replica);
     if (m->destroy)
         m->destroy(m->state);
     for (size_t i = 0; i < m->child_count; i++)

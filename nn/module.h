@@ -4,6 +4,7 @@
 
 #include "core/handle.h"
 #include "skiff/module.h"
+#include "skiff/norm.h"
 
 /* One of a module's own parameters or buffers. */
 typedef struct {
@@ -13,6 +14,11 @@ typedef struct {
     bool is_buffer;
     bool is_counter; /* num_batches_tracked: stays on the host, where counting takes no kernel; a file may lack it */
 } skf__member;
+
+/* Something of an upper folder's that ends with a module. */
+typedef struct skf__module_attachment {
+    void (*release)(struct skf__module_attachment *self);
+} skf__module_attachment;
 
 struct skf_module {
     skf_tensor (*forward)(skf_module *self, skf_tensor x);
@@ -28,7 +34,10 @@ struct skf_module {
     size_t child_count, child_capacity;
     skf__member *members;
     size_t member_count, member_capacity;
-    struct skf__module_link *link; /* for skf_module_recompute() */
+    struct skf__module_link *link;   /* for skf_module_recompute() */
+    skf__module_attachment *replica; /* from skf_distribute() */
+    /* What a batch-norm layer calls in place of skf_batch_norm_with(). */
+    skf_tensor (*batch_norm)(skf_tensor x, const skf_norm_options *options);
     bool recomputes;
     bool training;
     bool keeps_f32;  /* under O2 */

@@ -32,7 +32,7 @@ static skf_tensor batch_norm_forward(skf_module *self, skf_tensor x)
 {
     const norm *layer = self->state;
     const skf_norm_options options = in_present_mode(self);
-    const skf_tensor y = skf_batch_norm_with(x, &options);
+    const skf_tensor y = (self->batch_norm ? self->batch_norm : skf_batch_norm_with)(x, &options);
     const bool counts =
         self->training && !skf_is_none(layer->batches) && skf_error() == SKF_OK && !skf__mode(SKF__MODE_RERUN);
     return !counts || count_batch(layer->batches) ? y : SKF__POISON;

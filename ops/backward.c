@@ -101,6 +101,9 @@ static bool backward(const skf_tensor *outputs, size_t count, const skf_backward
     for (size_t i = 0; !ok && well_formed && i < inputs; i++)
         options->results[i] = SKF__POISON;
     skf__self()->failed_backwards += !ok && inputs == 0;
+    const skf__accumulation_observer *observer = __atomic_load_n(&skf__observer_of_accumulation, __ATOMIC_ACQUIRE);
+    if (!ok && inputs == 0 && observer)
+        observer->failed();
     return ok;
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/handle.h"
 #include "core/memory.h"
+#include "core/world.h"
 #include "skiff/progress.h"
 
 #include <time.h>
@@ -38,6 +39,8 @@ skf_metrics *skf_metrics_open_with(const char *folder, const skf_metrics_options
     if (!metrics)
         return NULL;
     metrics->events.descriptor = metrics->csv.descriptor = -1;
+    if (!skf__is_first_rank())
+        return metrics;
     if (skf__make_folders(folder, who) &&
         (options->no_csv || skf__csv_open(&metrics->csv, folder, options->resume_step, who)) &&
         (options->no_tensorboard || skf__events_open(&metrics->events, folder, options->resume_step, wall_time(), who)))

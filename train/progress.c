@@ -1,6 +1,7 @@
 /* The progress bar. Losses are summed on their device, and read only when a line is due. */
 #include "skiff/progress.h"
 #include "core/memory.h"
+#include "core/world.h"
 #include "device/formulas.h"
 #include "train/text.h"
 #include "train/update.h"
@@ -143,6 +144,8 @@ static void show(skf_progress *progress, bool last)
 {
     char figures[LINE_BYTES] = "";
     progress->shown = now();
+    if (!skf__is_first_rank())
+        return;
     describe(progress, last, figures);
     if (progress->terminal)
         draw(progress, figures, last);

@@ -1,5 +1,6 @@
 /* Writing a module, and the state of its training, to one safetensors file. */
 #include "core/memory.h"
+#include "core/world.h"
 #include "data/loader.h"
 #include "train/checkpoint.h"
 
@@ -133,13 +134,24 @@ static bool write_contents(const contents *file, const skf__checkpoint *checkpoi
                                   2 + checkpoint->optimizer_count, "save");
 }
 
+/* Rank 0 writes for all the replicas of a model. */
+static bool is_left_to_first_rank(const skf__tensor_list *model)
+{
+    for (size_t i = 0; i < model->count && !skf__is_first_rank(); i++)
+        for (const skf_module *m = model->items[i].owner; m; m = m->parent)
+            if (m->replica)
+                return true;
+    return false;
+}
+
 skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options)
 {
     skf__checkpoint checkpoint;
     if (!skf__checkpoint_begin(&checkpoint, path, m, options, "save"))
         return skf_error();
     contents file = {0};
-    const bool ok = gather(&file, &checkpoint) && write_contents(&file, &checkpoint);
+    const bool ok =
+        is_left_to_first_rank(&checkpoint.model) || (gather(&file, &checkpoint) && write_contents(&file, &checkpoint));
     for (size_t i = 0; i < file.count; i++) {
         skf__free((char *)file.entries[i].name);
         skf__release((skf__tensor *)file.entries[i].tensor);

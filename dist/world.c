@@ -1,0 +1,172 @@
+/* Joining a job, and ending it when a rank fails or leaves. */
+#include "dist/world.h"
+
+#include "core/shape.h"
+#include "core/world.h"
+#include "device/cpu/cpu.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { DEFAULT_TIMEOUT = 300 };
+
+static skf__world world = {.place = {.size = 1}};
+static struct {
+    bool refused; /* joining failed, for the reason in `why` */
+    skf__reason why;
+    uint32_t fork_depth;
+    bool failed;                      /* atomic */
+    skf__notice verdict;              /* the first error */
+    skf__notice exits[SKF__CHANNELS]; /* of the ranks that have exited, the one that made fewest collectives */
+    bool any_exit;
+} job;
+static pthread_mutex_t verdict_lock = PTHREAD_MUTEX_INITIALIZER;
+
+bool skf__job_has_failed(void)
+{
+    return __atomic_load_n(&job.failed, __ATOMIC_ACQUIRE);
+}
+
+/* The first verdict stands. This rank sends its own to the others. */
+static void fail_job(int32_t rank, skf_status status, const char *message)
+{
+    pthread_mutex_lock(&verdict_lock);
+    if (!job.failed) {
+        job.verdict = (skf__notice){.rank = rank, .status = status};
+        snprintf(job.verdict.message, sizeof job.verdict.message, "%.399s", message);
+        __atomic_store_n(&job.failed, true, __ATOMIC_RELEASE);
+        if (rank == world.place.rank)
+            world.transport->notify(&job.verdict);
+        if (world.transport->gpu)
+            world.transport->gpu->close(true);
+    }
+    pthread_mutex_unlock(&verdict_lock);
+}
+
+/* After a failure MPI is left running, since shutting it down waits for every rank. The launcher then ends the job. */
+static void leave_job(int status, void *unused)
+{
+    (void)unused;
+    if (job.fork_depth != skf__fork_depth() || !world.transport->is_alive() || skf__job_has_failed())
+        return;
+    if (status != 0) {
+        char message[64];
+        snprintf(message, sizeof message, "it exited with status %d", status);
+        fail_job(world.place.rank, skf_error() ? skf_error() : SKF_EIO, skf_error() ? skf_error_message() : message);
+        return;
+    }
+    static skf__notice farewell;
+    farewell = (skf__notice){world.place.rank, SKF_OK, {world.made[0], world.made[1]}, ""};
+    world.transport->notify(&farewell);
+    if (world.transport->gpu)
+        world.transport->gpu->close(false);
+    world.transport->leave();
+}
+
+/* OpenMP gives each rank every processor that it may run on, and teams that share processors spin on one another. */
+static void share_processors(void)
+{
+    if (!getenv("OMP_NUM_THREADS") && world.place.neighbours > 1)
+        omp_set_num_threads((int)skf__max(skf__cpu_threads() / world.place.neighbours, 1));
+}
+
+static void join_once(void)
+{
+    const int32_t tasks = skf__environment_number("SLURM_STEP_NUM_TASKS", 1);
+    const bool by_mpirun = getenv("OMPI_COMM_WORLD_SIZE") != NULL;
+    if (!skf__switch("SKIFF_DISTRIBUTED", true) || !(by_mpirun || getenv("PMIX_RANK") || tasks > 1))
+        return;
+    skf__place place;
+    const skf__transport *transport = skf__load_plugin("libskiff-dist.so", "SKIFF_DIST_LIBRARY", &job.why);
+    job.refused = !transport || !transport->join(&place, &job.why);
+    if (!job.refused && !by_mpirun && tasks > 1 && place.size == 1) {
+        snprintf(job.why.text, sizeof job.why.text, "MPI sees one of Slurm's %d tasks; use srun --mpi=pmix", tasks);
+        job.refused = true;
+    }
+    if (job.refused)
+        return;
+    place.local_rank = skf__launched_local_rank(place.local_rank);
+    const int32_t timeout = skf__environment_number("SKIFF_TIMEOUT", 0);
+    world = (skf__world){transport, place, .timeout = timeout ? timeout : DEFAULT_TIMEOUT};
+    job.fork_depth = skf__fork_depth();
+    __atomic_store_n(&skf__joined_rank, place.rank, __ATOMIC_RELAXED);
+    share_processors();
+    on_exit(leave_job, NULL);
+}
+
+skf__world *skf__join(const char *who)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, join_once);
+    if (job.refused)
+        skf__raise(SKF_EUNSUPPORTED, who, "a launcher started this process, but it cannot join the others: %s",
+                   job.why.text);
+    return job.refused ? NULL : &world;
+}
+
+static bool repeat_verdict(const char *who)
+{
+    return skf__fail(job.verdict.status, who, "rank %d has failed: %s", job.verdict.rank, job.verdict.message);
+}
+
+static bool can_communicate(void)
+{
+    return world.transport && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
+}
+
+skf__world *skf__enter_collective(const char *who)
+{
+    if (!skf__join(who))
+        return NULL;
+    if (world.transport && !can_communicate())
+        skf__raise(SKF_EUNSUPPORTED, who, "this process is a fork of a rank, or MPI has been shut down");
+    else if (skf__job_has_failed())
+        repeat_verdict(who);
+    return skf_error() == SKF_OK ? &world : NULL;
+}
+
+bool skf__leave_collective(bool ok)
+{
+    if (!ok && world.place.size > 1 && can_communicate())
+        fail_job(world.place.rank, skf_error(), skf_error_message());
+    return ok;
+}
+
+bool skf__check_other_ranks(skf__channel channel, uint64_t number, const char *who)
+{
+    for (skf__notice notice; world.transport->take_notice(&notice);) {
+        if (notice.status != SKF_OK) {
+            fail_job(notice.rank, notice.status, notice.message);
+            continue;
+        }
+        for (int i = 0; i < SKF__CHANNELS; i++)
+            if (!job.any_exit || notice.made[i] < job.exits[i].made[i])
+                job.exits[i] = notice;
+        job.any_exit = true;
+    }
+    if (skf__job_has_failed())
+        return repeat_verdict(who);
+    return !job.any_exit || number <= job.exits[channel].made[channel] ||
+           skf__fail(SKF_EIO, who, "rank %d has exited; every rank must take the same number of steps",
+                     job.exits[channel].rank);
+}
+
+int32_t skf_rank(void)
+{
+    skf__join("rank");
+    return world.place.rank;
+}
+
+int32_t skf_world_size(void)
+{
+    skf__join("world_size");
+    return world.place.size;
+}
+
+int32_t skf_local_rank(void)
+{
+    skf__join("local_rank");
+    return world.place.local_rank;
+}
