@@ -231,3 +231,40 @@ TEST(the_scaled_loss_is_f32_under_o2_and_bad_arguments_are_named)
     ASSERT_ERROR(SKF_EINVAL, "the scaler is NULL");
     skf_scaler_free(scaler);
 }
+
+/* The first and last losses of a small convnet that learns 32 random labels. */
+static void fit(skf_amp_level level, skf_dtype dtype, double *losses)
+{
+    SKF_SCOPED;
+    skf_seed(3);
+    const skf_tensor x = skf_randn(SKF_DIMS(32, 2, 5, 5)), y = skf_randint(SKF_DIMS(32), 0, 4);
+    skf_module *m = skf_nn_sequential(skf_nn_conv2d(2, 8, .kernel = 3), skf_nn_batch_norm(8), skf_nn_relu(),
+                                      skf_nn_flatten(), skf_nn_linear(72, 4));
+    skf_optimizer *o = skf_adamw(m, 2e-3);
+    skf_scaler *scaler = skf_scaler_new(.scale = 1024, .disabled = dtype != SKF_F16);
+    if (level == SKF_AMP_O2)
+        skf_module_to_o2(m, dtype);
+    skf_autocast(.level = level, .dtype = dtype);
+    for (int step = 0; step < 40; step++) {
+        SKF_SCOPED;
+        const skf_tensor loss = skf_cross_entropy(skf_forward(m, x), y);
+        skf_optimizer_zero_grad(o);
+        skf_backward(skf_scaler_scale(scaler, loss));
+        skf_scaler_step(scaler, o);
+        skf_scaler_update(scaler);
+        losses[step > 0] = skf_item(loss);
+    }
+    skf_scaler_free(scaler);
+    skf_optimizer_free(o);
+    skf_module_free(m);
+}
+
+TEST_LOOP(training_in_low_precision_tracks_f32, 4)
+{
+    double full[2], low[2];
+    fit(SKF_AMP_O0, SKF_BF16, full);
+    fit(index / 2 ? SKF_AMP_O2 : SKF_AMP_O1, index % 2 ? SKF_F16 : SKF_BF16, low);
+    ASSERT_OK();
+    ck_assert_double_lt(full[1], full[0] / 2);
+    ck_assert_double_eq_tol(low[1], full[1], 0.02 * full[1]);
+}
