@@ -58,6 +58,14 @@ bool skf__convert_channels(skf__device *device, void *target, skf_dtype dtype, s
                                              .in = {{source.data, source.dtype, 0, {size, 1, source.inner}}}});
 }
 
+bool skf__blas_is_tuned(void)
+{
+    const char *core = openblas_get_corename();
+    if (skf__cpu_isa() == SKF__ISA_AVX512)
+        return !strcmp(core, "SkylakeX") || !strcmp(core, "Cooperlake") || !strcmp(core, "SapphireRapids");
+    return skf__cpu_isa() == SKF__ISA_AVX2 && (!strcmp(core, "Haswell") || !strcmp(core, "Zen"));
+}
+
 typedef struct {
     enum CBLAS_TRANSPOSE transpose;
     int64_t leading;

@@ -4,6 +4,7 @@
 #include "device/formulas.h"
 #include "tests/test.h"
 
+#include <omp.h>
 #include <stdlib.h>
 
 static uint64_t state;
@@ -218,6 +219,23 @@ TEST(winograd_crosses_block_and_thread_boundaries)
     check(square_conv(11, 17, 23, 1, 22, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
     check(square_conv(1, 290, 275, 1, 6, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
     check(square_conv(300, 700, 70, 1, 1, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+}
+
+TEST(every_algorithm_shares_its_work_among_many_threads)
+{
+    omp_set_num_threads(12);
+    check(square_conv(2, 70, 100, 1, 14, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+    check(square_conv(9, 16, 16, 1, 30, 3, 1), SKF__CONV_WINOGRAD, WINOGRAD);
+    check(square_conv(2, 70, 100, 2, 20, 3, 2), SKF__CONV_GEMM, DIRECT);
+    check(square_conv(2, 70, 70, 70, 40, 3, 1), SKF__CONV_DEPTHWISE, DIRECT);
+}
+
+TEST(the_rules_pick_an_algorithm_that_is_right)
+{
+    check(square_conv(2, 64, 64, 16, 28, 3, 1), SKF__CONV_BY_RULE, DIRECT);
+    check(square_conv(2, 64, 64, 8, 28, 3, 2), SKF__CONV_BY_RULE, DIRECT);
+    check(square_conv(2, 32, 3, 1, 28, 3, 1), SKF__CONV_BY_RULE, WINOGRAD);
+    check(square_conv(2, 48, 48, 1, 16, 5, 2), SKF__CONV_BY_RULE, DIRECT);
 }
 
 TEST(onednn_agrees_wherever_it_has_a_kernel)

@@ -5,6 +5,7 @@
 #include "device/formulas.h"
 #include "tests/test.h"
 
+#include <omp.h>
 #include <stdlib.h>
 
 static void *pattern(skf_dtype dtype, int64_t count, int64_t salt)
@@ -48,7 +49,7 @@ static void check(skf_dtype dtype, const int64_t size[4], int32_t form, bool by_
         ck_assert_int_eq(skf__onednn_matmul(skf__cpu(), &args), SKF__ONEDNN_DONE);
     else
         ck_assert(SKF__RUN(skf__cpu(), matmul, &args));
-    for (int64_t at = 0; at < count; at += count < 2000 ? 1 : 1 + at % 37) {
+    for (int64_t at = 0; at < count; at += count < 2000 ? 1 : 1 + (count / 100000 + 1) * (at % 37)) {
         const int64_t index = at / columns / rows, i = at / columns % rows, j = at % columns;
         double sum = args.bias ? skf__load_double(args.bias, dtype, j) : 0, rounded;
         for (int64_t k = 0; k < depth; k++)
@@ -87,6 +88,20 @@ TEST(products_cross_block_and_thread_boundaries)
     const int64_t sizes[][4] = {{1, 401, 59, 130}, {1, 50, 1100, 610}, {1, 19, 21, 9000}, {3, 100, 90, 300}};
     for (size_t i = 0; i < SKF__COUNT(sizes); i++)
         for (int32_t form = 0; form < 8; form++)
+            check(SKF_F32, sizes[i], form, false);
+}
+
+TEST(huge_products_are_right)
+{
+    check(SKF_F32, (int64_t[]){1, 1537, 1536, 1539}, 15, false);
+}
+
+TEST(more_threads_than_cores_change_no_result)
+{
+    omp_set_num_threads(7);
+    const int64_t sizes[][4] = {{1, 300, 130, 130}, {1, 19, 21, 19000}, {5, 70, 190, 100}, {333, 20, 20, 40}};
+    for (size_t i = 0; i < SKF__COUNT(sizes); i++)
+        for (int32_t form = 0; form < 3; form++)
             check(SKF_F32, sizes[i], form, false);
 }
 

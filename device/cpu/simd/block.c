@@ -151,7 +151,7 @@ void SKF__SIMD(multiply_block)(const skf__block *block)
             tile.c[i] = block->c + (block->c_offsets ? block->c_offsets[row + own] : (row + own) * block->c_row);
         }
         int64_t column = 0;
-        if (!ahead && !block->cold_c && tile.rows == SKF__TILE_ROWS && TUNE("WARM", 1)) {
+        if (!ahead && !block->cold_c && tile.rows == SKF__TILE_ROWS) {
             column = block->columns / SKF__PANEL * SKF__PANEL;
             multiply_warm_tiles(block, &tile, column);
         }

@@ -84,6 +84,12 @@ static inline int32_t skf__threads_for(double multiplies)
     return useful < threads ? (int32_t)useful : threads;
 }
 
+/* The next of the jobs that threads take as they become free. A job's result must not depend on who runs it. */
+static inline int64_t skf__take_job(int64_t *next)
+{
+    return __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
+}
+
 /* The cost, for skf__parallel_for(), of an item that deserves a thread of its own. */
 enum { SKF__WHOLE_THREAD = 1 << 24 };
 

@@ -22,16 +22,21 @@ static bool fits_winograd(const skf__conv_args *args)
     return args->groups == 1 && axis[0].stride == 1 && axis[0].dilation == 1;
 }
 
-/* Compares multiply-adds for each pair of channels, with each transform counted as the ones that it delays. */
+/* Compares the time of the two ways, counted in multiply-adds. */
 static bool winograd_pays(const skf__conv_args *args)
 {
+    enum { GATHER = 4, TRANSFORM = 12, FILTER_TRANSFORM = 10, MOST_REDUCED = 4096, LEAST_MULTIPLIES = 1 << 20 };
     const skf__window_axis *axis = args->window.axis;
-    const double cells = (double)(axis[1].output * axis[2].output), planes = (double)(args->batch * axis[0].output);
+    const bool backwards = args->pass == SKF__CONV_INPUT_GRADIENT;
+    const int64_t read = backwards ? args->out_channels : args->in_channels;
+    const int64_t written = skf__round_up(backwards ? args->in_channels : args->out_channels, SKF__LANES);
+    const double reduced = (double)(axis[0].kernel * read), columns = (double)skf__max(written, SKF__LANES * 3 / 2);
+    const double transformed = (double)(axis[0].kernel * skf__round_up(read, SKF__LANES) + written);
+    const double planes = (double)(args->batch * axis[0].output);
     const double tiles = planes * (double)(skf__ceil_div(axis[1].output, 4) * skf__ceil_div(axis[2].output, 4));
-    const double in = (double)(axis[0].kernel * args->in_channels), out = (double)args->out_channels;
-    if (in > 4096 || out * (double)axis[0].kernel > 4096 || skf__min(args->in_channels, args->out_channels) < 8)
-        return false;
-    return 36 * (tiles * (1 + 12 / in + 12 / out) + 24) < 9 * planes * cells;
+    const double direct = 9 * planes * (double)(axis[1].output * axis[2].output) * reduced * (columns + GATHER);
+    const double winograd = 36 * ((tiles + FILTER_TRANSFORM) * reduced * columns + tiles * TRANSFORM * transformed);
+    return winograd < direct && reduced <= MOST_REDUCED && skf__conv_multiplies(args) >= LEAST_MULTIPLIES;
 }
 
 static skf__conv_algorithm choose(const skf__conv_args *args)
@@ -56,9 +61,12 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
         return false;
     if (args->dtype == SKF_BF16)
         return true;
+    if (args->groups > 1)
+        return SKF__LANES > 4 && args->pass != SKF__CONV_FORWARD && args->in_channels == args->out_channels &&
+               (args->in_channels == 4 * args->groups || args->in_channels == 8 * args->groups);
     /* With AVX-512, oneDNN's direct kernels come close to the peak without gathering patches. */
-    return SKF__LANES == 16 && choose(args) == SKF__CONV_GEMM && args->groups == 1 && args->in_channels >= 16 &&
-           args->out_channels >= 16 && skf__window_taps(&args->window) > 1;
+    return SKF__LANES == 16 && choose(args) == SKF__CONV_GEMM && args->in_channels >= 16 && args->out_channels >= 16 &&
+           skf__window_taps(&args->window) > 1;
 }
 
 static bool run(skf__device *device, const skf__conv_args *args, skf__conv_algorithm algorithm)

@@ -16,6 +16,7 @@ typedef struct {
     float *weights, *bias; /* [taps][padded] and [padded]; the weight gradient has two of the first for each worker */
     int64_t channels, padded;
     int64_t rows, segments, workers;
+    int64_t *next_job;
 } plan;
 
 /* Memory that the next row will need, and how many cache lines of it to fetch for each that this row writes. */
@@ -236,14 +237,16 @@ static void run_workers(const void *context, int64_t begin, int64_t end, int32_t
     const plan *p = context;
     const int64_t items = p->rows * p->segments, size = skf__window_taps(&p->args->window) * p->padded;
     const int64_t flush_items = FLUSH_CELLS / skf__min(p->args->window.axis[2].output, SEGMENT);
+    if (p->args->pass != SKF__CONV_WEIGHT_GRADIENT) {
+        const int64_t bundle = skf__ceil_div(items, 16 * p->workers);
+        for (int64_t first; (first = skf__take_job(p->next_job) * bundle) < items;)
+            for (int64_t item = first; item < skf__min(first + bundle, items); item++)
+                run_item(p, item, p->weights);
+        return;
+    }
     for (int64_t worker = begin; worker < end; worker++) {
         int64_t item = skf__part_start(items, 1, p->workers, worker);
         const int64_t last = skf__part_start(items, 1, p->workers, worker + 1);
-        if (p->args->pass != SKF__CONV_WEIGHT_GRADIENT) {
-            for (; item < last; item++)
-                run_item(p, item, p->weights);
-            continue;
-        }
         float *total = p->weights + worker * 2 * size, *running = total + size;
         memset(total, 0, (size_t)size * sizeof(float));
         while (item < last) {
@@ -260,7 +263,9 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
 {
     const skf__window_axis *width = &args->window.axis[2];
     const bool backwards = args->pass == SKF__CONV_INPUT_GRADIENT, correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
+    int64_t next_job = 0;
     plan p = {.args = args,
+              .next_job = &next_job,
               .read = backwards ? args->y : args->x,
               .written = backwards ? args->x : args->y,
               .channels = args->out_channels,

@@ -3,14 +3,23 @@
 
 #include "device/allocator.h"
 
+/* Sizes that bound what a thread works on. Those in floats are about cache capacity. */
 enum {
-    SMALL_FLOATS = 4096,   /* an operand that stays in the first-level cache however it lies */
-    STACK_FLOATS = 8192,   /* a workspace that needs no allocation */
-    MOST_CHUNK_ROWS = 384, /* of a, prepared at once */
-    STRIP_LINES = 16,      /* of b, gathered at once */
-    MOST_PARTIAL_FLOATS = 1 << 23,
+    BLOCK_FLOATS = SKF__LANES == 16 ? 1 << 17 : 1 << 16, /* of b: half of a second-level cache */
+    BLOCK_DEPTH = 256,
+    TRANSPOSED_BLOCK_DEPTH = 128, /* a transposed a is prepared once for each block, so blocks are shallow and wide */
+    WIDE_COLUMNS = 512,           /* enough for the widest block */
+    GATHERED_FLOATS = 6144,       /* of a, at once */
+    TRANSPOSED_FLOATS = 24576,
+    MOST_CHUNK_ROWS = 384,
+    EPILOGUE_ROWS = 24,  /* few enough to be in the cache still */
+    STRIP_LINES = 16,    /* of b, gathered at once */
+    SMALL_FLOATS = 4096, /* an operand that stays in the first-level cache however it lies */
+    NARROW_FLOATS = 192, /* lines that are near enough to each other to be used where they are */
+    STACK_FLOATS = 8192, /* a workspace that needs no allocation */
+    MOST_PARTIAL_FLOATS = 1 << 22,
+    JOB_CYCLES = 5000, /* lost as a job starts, before anything has been prefetched */
 };
-#define BLOCK_FLOATS TUNE("BLOCK", SKF__LANES == 16 ? 1 << 17 : 1 << 16)
 
 typedef struct {
     int64_t rows, columns, depth;
@@ -19,6 +28,7 @@ typedef struct {
 typedef struct {
     const skf__gemm *gemm;
     int64_t products, workers;
+    int64_t *next_job;
     extents parts; /* into which each product is cut */
     extents block; /* that a thread works on at once */
     bool pack_a, pack_b;
@@ -101,15 +111,6 @@ static void prepare_a(const job *work, int64_t row, int64_t step, skf__block *bl
     const skf__gemm_operand *a = &work->plan->gemm->a;
     if (!a->matrices.transposed) {
         block->a = fetch(a, work->a, (skf__piece){row, block->rows, step, block->depth}, work->a_buffer, &block->a_row);
-        if (work->plan->pack_a) {
-            const int64_t leading = gathered_leading(block->depth);
-            for (int64_t i = 0; i < block->rows; i++)
-                for (int64_t k = 0; k < block->depth; k += SKF__LANES)
-                    skf__put(work->a_buffer + i * leading + k,
-                             skf__get_first(block->a + i * block->a_row + k, block->depth - k));
-            block->a = work->a_buffer;
-            block->a_row = leading;
-        }
         block->a_tile = SKF__TILE_ROWS * block->a_row;
         block->a_step = 1;
         return;
@@ -137,7 +138,7 @@ static skf__lookahead lookahead_of(const skf__gemm_operand *operand, const float
 static skf__piece next_of_a(const job *work, const skf__block *block, int64_t row, int64_t step, int64_t next_step)
 {
     if (!work->plan->gemm->a.matrices.transposed) {
-        const int64_t below = row + (work->plan->pack_a ? block->rows : 2 * SKF__TILE_ROWS);
+        const int64_t below = row + 2 * SKF__TILE_ROWS;
         return (skf__piece){below, skf__min(block->rows, work->end.rows - below), step, block->depth};
     }
     row += block->rows;
@@ -172,7 +173,7 @@ static void run_block(const job *work, int64_t step, int64_t column, int64_t nex
         .c_row = work->c_row,
         .bias = work->bias ? work->bias + column : NULL,
         .accumulate = step > work->begin.depth,
-        .cold_c = large && (work->end.rows - work->begin.rows) * work->c_row > BLOCK_FLOATS / 2 && TUNE("COLDC", 1),
+        .cold_c = large && (work->end.rows - work->begin.rows) * work->c_row > BLOCK_FLOATS / 2,
     };
     prepare_b(work, step, column, &block);
     const int64_t panels = skf__ceil_div(block.columns, SKF__PANEL);
@@ -191,7 +192,7 @@ static void run_block(const job *work, int64_t step, int64_t column, int64_t nex
         if (large) {
             ahead[0] = lookahead_of(&gemm->a, work->a, next_of_a(work, &block, row, step, next_step),
                                     skf__ceil_div(block.rows, SKF__TILE_ROWS) * panels);
-            block.lookahead = (ahead[0].lines || ahead[1].lines) && TUNE("AHEAD", 1) ? ahead : NULL;
+            block.lookahead = ahead[0].lines || ahead[1].lines ? ahead : NULL;
         }
         prepare_a(work, row, step, &block);
         SKF__SIMD(multiply_block)(&block);
@@ -230,8 +231,13 @@ static void run_worker(const plan *p, int64_t worker)
     const skf__gemm *gemm = p->gemm;
     const int64_t parts = p->parts.rows * p->parts.columns * p->parts.depth, jobs = p->products * parts;
     float *buffer = p->workspace + worker * p->worker_floats;
-    const int64_t end = skf__part_start(jobs, 1, p->workers, worker + 1);
-    for (int64_t i = skf__part_start(jobs, 1, p->workers, worker); i < end; i++) {
+    /* Many small products are taken several at a time. */
+    const int64_t bundle = skf__ceil_div(jobs, p->workers == 1 ? 1 : 16 * p->workers);
+    for (int64_t i = 0;; i++) {
+        if (i % bundle == 0)
+            i = skf__take_job(p->next_job) * bundle;
+        if (i >= jobs)
+            return;
         const int64_t product = i / parts, part = i % parts;
         const extents index = {part / p->parts.columns % p->parts.rows, part % p->parts.columns,
                                part / p->parts.columns / p->parts.rows};
@@ -276,16 +282,14 @@ static double cost_of(const skf__gemm *gemm, extents parts)
     const extents part = largest_part(gemm, parts);
     const double rows = (double)part.rows, depth = (double)part.depth;
     const double columns = (double)skf__round_up(part.columns, SKF__LANES);
-    return rows * columns * depth / (2 * SKF__LANES) + depth * (columns + rows * 0.75) +
+    return rows * columns * depth / (2 * SKF__LANES) + depth * columns +
+           depth * rows * (gemm->a.gather || gemm->a.matrices.transposed ? 0.5 : 0.1) +
            (parts.depth > 1 ? 3 * rows * columns : 0);
 }
 
-/* Every product is cut alike, into the fewest parts that share out evenly among the workers. */
-static extents choose_parts(const skf__gemm *gemm, int64_t products, int64_t workers)
+/* The cheapest way to cut a product into `count` parts. */
+static extents cut(const skf__gemm *gemm, int64_t products, int64_t count)
 {
-    int64_t count = 1;
-    while (products * count % workers != 0 && products * count < 8 * workers)
-        count++;
     extents best = {count, 1, 1};
     if (count == 1)
         return best;
@@ -301,32 +305,44 @@ static extents choose_parts(const skf__gemm *gemm, int64_t products, int64_t wor
     return best;
 }
 
+/* Every product is cut alike, into parts that share out evenly among the workers. Where it costs next to nothing the
+ * parts are smaller still, so that a core that is slower or busy takes fewer. */
+static extents choose_parts(const skf__gemm *gemm, int64_t products, int64_t workers)
+{
+    int64_t count = 1;
+    while (products * count % workers != 0 && products * count < 8 * workers)
+        count++;
+    const extents coarse = cut(gemm, products, count);
+    for (int64_t finer = 16; workers > 1 && finer > 1; finer /= 2) {
+        const extents fine = cut(gemm, products, count * finer);
+        const bool narrows = fine.columns > coarse.columns && gemm->columns / fine.columns < WIDE_COLUMNS;
+        if (!narrows && (cost_of(gemm, fine) + JOB_CYCLES) * (double)finer < 1.02 * cost_of(gemm, coarse))
+            return fine;
+    }
+    return coarse;
+}
+
 static void choose_blocks(plan *p)
 {
     const skf__gemm *gemm = p->gemm;
     const skf__gemm_operand *a = &gemm->a, *b = &gemm->b;
     const extents part = largest_part(gemm, p->parts);
-    /* An a that must be prepared is prepared once for each block of columns, so those blocks are wide. */
-    const int64_t deepest = a->matrices.transposed ? TUNE("KT", 128) : a->gather ? TUNE("KG", 256) : TUNE("KC", 256);
+    const int64_t deepest = a->matrices.transposed ? TRANSPOSED_BLOCK_DEPTH : BLOCK_DEPTH;
     p->block.depth = skf__even_block(part.depth, part.depth > deepest ? SKF__LINE_FLOATS : 1, deepest);
     p->block.columns = skf__even_block(part.columns, SKF__PANEL, BLOCK_FLOATS / p->block.depth);
-    /* Rows or steps of a that are a multiple of the page size apart would fight over a few cache sets. */
-    p->pack_a =
-        !a->gather && (a->matrices.transposed
-                           ? part.depth * a->matrices.leading > SMALL_FLOATS && a->matrices.leading > TUNE("PA", 192)
-                           : a->matrices.leading % TUNE("CA", 1024) == 0 && p->block.columns >= 4 * SKF__PANEL);
-    const int64_t chunk_floats = a->matrices.transposed ? TUNE("MT", 24576)
-                                 : a->gather            ? TUNE("MG", 6144)
-                                 : p->pack_a            ? TUNE("MC", 3072)
-                                                        : 0;
-    const int64_t chunk_rows = chunk_floats ? chunk_floats / p->block.depth : gemm->epilogue ? 24 : MOST_CHUNK_ROWS;
+    p->pack_a = a->matrices.transposed && !a->gather && part.depth * a->matrices.leading > SMALL_FLOATS &&
+                a->matrices.leading > NARROW_FLOATS;
+    const int64_t chunk_floats = a->matrices.transposed ? TRANSPOSED_FLOATS : a->gather ? GATHERED_FLOATS : 0;
+    const int64_t chunk_rows = chunk_floats     ? chunk_floats / p->block.depth
+                               : gemm->epilogue ? EPILOGUE_ROWS
+                                                : MOST_CHUNK_ROWS;
     p->block.rows = skf__even_block(part.rows, SKF__TILE_ROWS, skf__min(chunk_rows, MOST_CHUNK_ROWS));
     p->pack_b = b->gather || b->matrices.transposed || gemm->columns % SKF__LANES != 0 ||
-                (part.depth * b->matrices.leading > SMALL_FLOATS && b->matrices.leading > TUNE("PB", 192) &&
+                (part.depth * b->matrices.leading > SMALL_FLOATS && b->matrices.leading > NARROW_FLOATS &&
                  part.rows > SKF__TILE_ROWS);
-    if (p->pack_a && a->matrices.transposed)
+    if (p->pack_a)
         p->a_floats = p->block.rows / SKF__TILE_ROWS * tile_stride(p->block.depth);
-    else if (a->gather || p->pack_a)
+    else if (a->gather)
         p->a_floats = a->matrices.transposed ? p->block.depth * gathered_leading(p->block.rows)
                                              : p->block.rows * gathered_leading(p->block.depth);
     if (p->pack_b)
@@ -336,7 +352,8 @@ static void choose_blocks(plan *p)
 
 bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)
 {
-    plan p = {.gemm = gemm, .products = 1};
+    int64_t next_job = 0;
+    plan p = {.gemm = gemm, .products = 1, .next_job = &next_job};
     for (int32_t i = 0; i < gemm->batch_rank; i++)
         p.products *= gemm->batch[i];
     /* Narrow and shallow products take longer than their multiplications say. */

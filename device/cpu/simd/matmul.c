@@ -62,11 +62,14 @@ static bool by_blas(skf__device *device, const skf__matmul_args *args)
 
 static bool in_f32(skf__device *device, const skf__matmul_args *args)
 {
-    enum { LARGE = 1 << 14, LONGEST_SUM = 1 << 16 };
-    /* A matrix times a vector would fill one lane or one row of each tile, but it sums long runs more exactly. */
-    const bool is_vector = args->columns == 1 || (args->rows == 1 && args->b.transposed);
-    if (is_vector && args->rows * args->columns * args->depth >= LARGE && args->depth <= LONGEST_SUM &&
-        (args->rows | args->columns | args->a.leading | args->b.leading) <= INT32_MAX)
+    enum { LARGE = 1 << 14, LONGEST_SUM = 1 << 16, HUGE_SIDE = 1536 };
+    /* A matrix times a vector would fill one lane or one row of each tile, though tiles sum long runs more exactly. */
+    const bool is_vector = (args->columns == 1 || (args->rows == 1 && args->b.transposed)) &&
+                           args->rows * args->columns * args->depth >= LARGE && args->depth <= LONGEST_SUM;
+    const bool is_huge =
+        skf__min(skf__min(args->rows, args->columns), args->depth) >= HUGE_SIDE && skf__blas_is_tuned();
+    if ((is_vector || is_huge) &&
+        (args->rows | args->columns | args->depth | args->a.leading | args->b.leading) <= INT32_MAX)
         return by_blas(device, args);
     skf__note_kernel("gemm");
     return SKF__SIMD(gemm)(device, &(skf__gemm){.rows = args->rows,

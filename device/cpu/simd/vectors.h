@@ -8,9 +8,6 @@
 #include <immintrin.h>
 #endif
 
-#ifndef TUNE
-#define TUNE(name, value) (value)
-#endif
 #define SKF__INLINE static inline __attribute__((always_inline))
 /* Before a loop with a small constant count, whose arrays should live in registers. */
 #define SKF__UNROLL _Pragma("GCC unroll 16")

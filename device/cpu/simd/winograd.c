@@ -7,6 +7,15 @@
 /* Transforming one channel of one tile or filter takes about as long as this many multiply-adds at each point. */
 #define TRANSFORM_COST 8.0
 
+/* Block sizes, which keep a thread's transforms within a few megabytes. */
+enum {
+    BLOCK_CHANNELS = 128,   /* of each kind, whose transformed weights or their gradient stay in the cache */
+    PASSING_TILES = 24,     /* at a time, past weights that stay */
+    STAYING_FLOATS = 32768, /* at each point, of tiles that stay */
+    PASSING_FILTERS = 32,   /* at a time, past those tiles */
+    SUMMED_TILES = 64,      /* in one product of the weight gradient */
+};
+
 /* [POINTS][lines][leading] */
 typedef struct {
     int64_t leading, point;
@@ -26,6 +35,7 @@ typedef struct {
     points_layout inputs, weights, outputs;
     float *workspace, *partials;
     int64_t worker_floats;
+    int64_t *next_job; /* if set, workers differ only in their tiles, and take blocks of them as they become free */
 } plan;
 
 typedef struct {
@@ -178,28 +188,36 @@ static range block_from(int64_t begin, int64_t size, range within)
     return (range){begin, skf__min(begin + size, within.end)};
 }
 
+/* A loop over the blocks of a range. */
 #define FOR_BLOCKS(name, size, within)                                                 \
     for (range name = block_from((within).begin, size, within); name.begin < name.end; \
          name = block_from(name.end, size, within))
 
+/* The worker's first block of tiles, or the one after the block that ended at `end`. */
+static range next_tiles(const plan *p, const job *work, int64_t end)
+{
+    return p->next_job
+               ? block_from(skf__take_job(p->next_job) * p->block.tiles, p->block.tiles, (range){0, p->size.tiles})
+               : block_from(end, p->block.tiles, work->tiles);
+}
+
 static void convolve(const plan *p, const job *work)
 {
-    const bool weights_stay = work->written.end - work->written.begin <= p->block.written;
-    FOR_BLOCKS(tiles, p->block.tiles, work->tiles)
-    {
+    bool weights_ready = false;
+    for (range tiles = next_tiles(p, work, work->tiles.begin); tiles.begin < tiles.end;
+         tiles = next_tiles(p, work, tiles.end)) {
         transform_inputs(p, tiles, work->reduced, work->inputs);
-        FOR_BLOCKS(written, p->block.written, work->written)
-        {
-            if (!weights_stay || tiles.begin == work->tiles.begin)
+        FOR_BLOCKS (written, p->block.written, work->written) {
+            if (!weights_ready)
                 transform_weights(p, written, work->spare, work->weights);
+            weights_ready = work->written.end - work->written.begin <= p->block.written;
             skf__block block = {.rows = tiles.end - tiles.begin,
                                 .columns = written.end - written.begin,
                                 .depth = p->size.reduced,
                                 SKF__A_ROWS(work->inputs, p->inputs.leading),
                                 SKF__B_PANELS(work->weights, p->size.reduced),
                                 .c = work->outputs,
-                                .c_row = p->outputs.leading,
-                                .cold_c = TUNE("WCC", 0)};
+                                .c_row = p->outputs.leading};
             for (int32_t point = 0; point < POINTS; point++) {
                 SKF__SIMD(multiply_block)(&block);
                 block.a += p->inputs.point;
@@ -215,12 +233,9 @@ static void correlate(const plan *p, const job *work)
 {
     const bool inputs_stay = work->tiles.end - work->tiles.begin <= p->block.tiles;
     float *w = p->partials ? p->partials + work->tile_part * skf__conv_weights(p->args) : p->args->w;
-    FOR_BLOCKS(reduced, p->block.reduced, work->reduced)
-    {
-        FOR_BLOCKS(written, p->block.written, work->written)
-        {
-            FOR_BLOCKS(tiles, p->block.tiles, work->tiles)
-            {
+    FOR_BLOCKS (reduced, p->block.reduced, work->reduced) {
+        FOR_BLOCKS (written, p->block.written, work->written) {
+            FOR_BLOCKS (tiles, p->block.tiles, work->tiles) {
                 if (!inputs_stay || written.begin == work->written.begin)
                     transform_inputs(p, tiles, reduced, work->inputs);
                 transform_output_gradients(p, tiles, written, work->outputs);
@@ -231,8 +246,7 @@ static void correlate(const plan *p, const job *work)
                                     SKF__B_ROWS(work->inputs, p->inputs.leading),
                                     .c = work->weights,
                                     .c_row = p->weights.leading,
-                                    .accumulate = tiles.begin > work->tiles.begin,
-                                    .cold_c = TUNE("WGC", 0)};
+                                    .accumulate = tiles.begin > work->tiles.begin};
                 for (int32_t point = 0; point < POINTS; point++) {
                     SKF__SIMD(multiply_block)(&block);
                     block.a += p->outputs.point;
@@ -292,10 +306,11 @@ static void plan_convolve(plan *p, extents part)
 {
     /* If all the transformed weights fit in a cache, they stay there and a few tiles at a time pass them. Otherwise
      * many tiles stay, and the weights are transformed anew for each such block. */
-    const bool weights_stay = part.reduced * part.written <= TUNE("WSTAY", 128 * 128);
-    const int64_t most_tiles = weights_stay ? TUNE("WT", 24) : skf__max(TUNE("WV", 32768) / part.reduced, 48);
+    const bool weights_stay = part.reduced * part.written <= BLOCK_CHANNELS * BLOCK_CHANNELS;
+    const int64_t most_tiles =
+        weights_stay ? PASSING_TILES : skf__max(STAYING_FLOATS / part.reduced, 2 * PASSING_TILES);
     p->block.tiles = skf__even_block(part.tiles, SKF__TILE_ROWS, most_tiles);
-    p->block.written = skf__even_block(part.written, SKF__PANEL, weights_stay ? part.written : TUNE("WN", 32));
+    p->block.written = skf__even_block(part.written, SKF__PANEL, weights_stay ? part.written : PASSING_FILTERS);
     p->inputs = layout_of(p->block.tiles, part.reduced + (p->read_channels % SKF__LANES ? SKF__LANES : 0));
     p->outputs = layout_of(p->block.tiles, p->block.written);
     p->weights = layout_of(1, part.reduced * p->block.written);
@@ -304,9 +319,9 @@ static void plan_convolve(plan *p, extents part)
 
 static void plan_correlate(plan *p, extents part)
 {
-    p->block.tiles = skf__even_block(part.tiles, 1, TUNE("GT", 64));
-    p->block.reduced = skf__even_block(part.reduced, SKF__PANEL, TUNE("GR", 128));
-    p->block.written = skf__even_block(part.written, SKF__LANES, TUNE("GW", 128));
+    p->block.tiles = skf__even_block(part.tiles, 1, SUMMED_TILES);
+    p->block.reduced = skf__even_block(part.reduced, SKF__PANEL, BLOCK_CHANNELS);
+    p->block.written = skf__even_block(part.written, SKF__LANES, BLOCK_CHANNELS);
     p->inputs = layout_of(p->block.tiles, p->block.reduced + (p->read_channels % SKF__LANES ? SKF__LANES : 0));
     p->outputs = layout_of(p->block.tiles, p->block.written);
     p->weights = layout_of(p->block.written, p->block.reduced);
@@ -337,6 +352,8 @@ bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args)
         skf__allocate(device, (size_t)(workers * p.worker_floats + partials * weights) * sizeof(float));
     if (!memory.data)
         return false;
+    int64_t next_job = 0;
+    p.next_job = !correlates && p.parts.written == 1 ? &next_job : NULL;
     p.workspace = memory.data;
     p.partials = partials ? p.workspace + workers * p.worker_floats : NULL;
     skf__parallel_for(workers, SKF__WHOLE_THREAD, run_workers, &p);
