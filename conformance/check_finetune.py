@@ -82,7 +82,7 @@ with tempfile.TemporaryDirectory() as folder:
         steps += [v2.CenterCrop(SIZE), v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
         for photo in sorted(photos.glob("*/?.*")):
             command = [PROGRAMS / "classify", photo, "--weights", whole, "--labels", whole / "classes.txt"]
-            output = subprocess.check_output([*command, "--size", str(SIZE), "--device", "cpu"], text=True)
+            output = subprocess.check_output([*map(str, command), "--size", str(SIZE), "--device", "cpu"], text=True)
             ours = {name: float(percent) for percent, name in re.findall(r"([\d.]+)% +\d+  (.*)", output)}
             theirs = model(v2.Compose(steps)(Image.open(photo))[None]).softmax(1)[0].detach() * 100
             np.testing.assert_allclose([ours[name] for name in CLASSES], theirs, atol=0.1)

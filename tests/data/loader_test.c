@@ -235,7 +235,7 @@ TEST(broken_samples_are_skipped_and_counted_on_request)
         skf_loader *loader = skf_loader_new(failing(), .batch_size = size, .skip_broken = true);
         for (int64_t epoch = 0, labels[6] = {0}; epoch < 2; epoch++) {
             ck_assert(epoch_labels(loader, labels) == 4 && skf_loader_skipped(loader) == 2);
-            ck_assert_mem_eq(labels, ((int64_t[]){0, 1, 4, 5}), 4 * sizeof(int64_t));
+            ck_assert(labels[0] == 0 && labels[1] == 1 && labels[2] == 4 && labels[3] == 5);
         }
         skf_loader_free(loader);
     }
