@@ -1,0 +1,142 @@
+/* Runs an imported graph with skiff's ops, so that it is recorded, cast and fused like any other forward. */
+#include "core/memory.h"
+#include "nn/module.h"
+#include "onnx/import/graph.h"
+#include "ops/convert.h"
+
+#define WHO "onnx_run"
+
+static const skf__onnx_graph *graph_of(const skf_module *m, const char *who)
+{
+    if (skf__given(m, who, "the module") && m->forward != skf__onnx_forward)
+        skf__raise(SKF_EINVAL, who, "the module did not come from skf_onnx_import");
+    return m && m->forward == skf__onnx_forward ? m->state : NULL;
+}
+
+/* Constants and shape arithmetic live on the host, and follow the data when they meet it on another device. */
+static void bring_together(const skf__onnx_step *step, skf_tensor *inputs)
+{
+    skf__device *device = NULL;
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < step->proto->n_input; i++) {
+            const bool is_setting = i < 32 && step->op->settings >> i & 1;
+            const skf__tensor *t = skf_is_none(inputs[i]) || is_setting ? NULL : skf__resolve(inputs[i], WHO);
+            if (t && !t->device->is_host)
+                device = t->device;
+            else if (t && device && pass == 1)
+                inputs[i] = skf__move(inputs[i], t->dtype, device);
+        }
+    }
+}
+
+/* `operands` has room for the step's inputs, its constant and its outputs. */
+static void run_step(const skf_module *m, size_t index, skf_tensor *tensors, skf_tensor *operands)
+{
+    SKF_SCOPED;
+    const skf__onnx_graph *graph = m->state;
+    const skf__onnx_step *step = &graph->steps[index];
+    const Onnx__NodeProto *proto = step->proto;
+    skf__onnx_node node = {step->op, proto, graph->opset, m->training, 0, operands, operands + proto->n_input + 1};
+    for (size_t i = 0; i < proto->n_input; i++) {
+        const skf__onnx_value *value = skf__onnx_find(graph, proto->input[i]);
+        operands[i] = value ? tensors[value - graph->values] : SKF_NONE;
+        node.stored |= i < 32 && value && value->initializer ? 1U << i : 0;
+    }
+    operands[proto->n_input] = step->constant;
+    memset(node.outputs, 0, proto->n_output * sizeof *node.outputs);
+    bring_together(step, operands);
+    node.outputs[0] = step->op->run(&node);
+    for (size_t i = 0; i < proto->n_output; i++) {
+        const skf__onnx_value *value = skf__onnx_find(graph, proto->output[i]);
+        if (value && skf_is_none(node.outputs[i]))
+            skf__onnx_refuse(&node, SKF_EFORMAT, "it has no output %zu, or lacks an input", i);
+        else if (value)
+            tensors[value - graph->values] = skf_escape(node.outputs[i]);
+    }
+    /* Dropping what is dead saves memory, and lets a product take the next activation as its epilogue. */
+    for (size_t i = 0; i < proto->n_input; i++) {
+        const skf__onnx_value *value = skf__onnx_find(graph, proto->input[i]);
+        if (value && value->last_reader == index && value->producer != SKF__NO_STEP && !value->is_output) {
+            skf_drop(tensors[value - graph->values]);
+            tensors[value - graph->values] = SKF_NONE;
+        }
+    }
+}
+
+/* Lengths are left to the ops, so that a graph exported for one batch size trains on another where it can. */
+static bool check_input(const Onnx__ValueInfoProto *declared, skf_tensor handle)
+{
+    const skf__tensor *t = skf__resolve(handle, WHO);
+    if (!t || !declared->type)
+        return t != NULL;
+    const Onnx__TypeProto__Tensor *type = declared->type->tensor_type;
+    const skf_dtype dtype = skf__onnx_dtype(type->elem_type);
+    if (t->dtype != dtype && !(skf__is_float(t->dtype) && skf__is_float(dtype)))
+        return skf__fail(SKF_EDTYPE, WHO, "input \"%.200s\" is %s, but the graph takes %s", declared->name,
+                         skf__dtype_name(t->dtype), skf__dtype_name(dtype));
+    return !type->shape || type->shape->n_dim == (size_t)t->shape.rank ||
+           skf__fail(SKF_ESHAPE, WHO, "input \"%.200s\" has shape %s, but the graph takes %zu axes", declared->name,
+                     SKF__DIMS_TEXT(&t->shape), type->shape->n_dim);
+}
+
+/* The outputs are handles of the current scope. */
+static bool run_graph(const skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
+                      size_t output_count)
+{
+    const skf__onnx_graph *graph = m->state;
+    const Onnx__GraphProto *proto = graph->model->graph;
+    if (input_count != graph->input_count || output_count != proto->n_output)
+        return skf__fail(SKF_EINVAL, WHO, "the graph has %zu inputs and %zu outputs, not %zu and %zu",
+                         graph->input_count, proto->n_output, input_count, output_count);
+    skf_tensor *tensors = skf__calloc(graph->value_count + graph->widest + 1, sizeof *tensors);
+    if (!tensors)
+        return false;
+    for (size_t i = 0; i < graph->value_count; i++)
+        tensors[i] = graph->values[i].tensor;
+    for (size_t i = 0; i < input_count && check_input(graph->inputs[i], inputs[i]); i++)
+        tensors[skf__onnx_find(graph, graph->inputs[i]->name) - graph->values] = inputs[i];
+    for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++)
+        run_step(m, graph->order[i], tensors, tensors + graph->value_count);
+    /* A copy, so that writing an output changes no input, constant or other output. */
+    for (size_t i = 0; i < output_count && skf_error() == SKF_OK; i++)
+        outputs[i] = skf_clone(tensors[skf__onnx_find(graph, proto->output[i]->name) - graph->values]);
+    skf__free(tensors);
+    return skf_error() == SKF_OK;
+}
+
+skf_tensor skf__onnx_forward(skf_module *m, skf_tensor x)
+{
+    skf_tensor y = SKF__POISON;
+    return run_graph(m, &x, 1, &y, 1) ? y : SKF__POISON;
+}
+
+skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t n_inputs, skf_tensor *outputs, size_t n_outputs)
+{
+    bool ok = skf__given(outputs, WHO, "the list of outputs") && graph_of(m, WHO) &&
+              (n_inputs == 0 || skf__given(inputs, WHO, "the list of inputs"));
+    if (ok) {
+        const skf_scope scope = skf__enter_module(m);
+        ok = run_graph(m, inputs, n_inputs, outputs, n_outputs);
+        for (size_t i = 1; ok && i < n_outputs; i++)
+            outputs[i] = skf_escape(outputs[i]);
+        const skf_tensor first = skf__leave_module(m, scope, ok ? outputs[0] : SKF__POISON);
+        ok = ok && skf_error() == SKF_OK;
+        if (ok)
+            outputs[0] = first;
+    }
+    for (size_t i = 0; !ok && outputs && i < n_outputs; i++)
+        outputs[i] = SKF__POISON;
+    return skf__status(ok);
+}
+
+const char *skf_onnx_input_name(skf_module *m, size_t index)
+{
+    const skf__onnx_graph *graph = graph_of(m, "onnx_input_name");
+    return graph && index < graph->input_count ? graph->inputs[index]->name : NULL;
+}
+
+const char *skf_onnx_output_name(skf_module *m, size_t index)
+{
+    const skf__onnx_graph *graph = graph_of(m, "onnx_output_name");
+    return graph && index < graph->model->graph->n_output ? graph->model->graph->output[index]->name : NULL;
+}
