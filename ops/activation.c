@@ -165,5 +165,5 @@ skf_tensor skf_prelu(skf_tensor x, skf_tensor weight)
     return SKF__APPLY(&prelu_op, NULL, x, weight);
 }
 
-#define LISTED(name, ...) SKF__LISTED(name)
+#define LISTED(name, ...) SKF__OP_ENTRY(name)
 const skf__op *const skf__ops_activation[] = {PLAIN(LISTED) PARAMETRIC(LISTED) & prelu_op, NULL};

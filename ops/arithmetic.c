@@ -129,4 +129,4 @@ SKF__BINARY_IN_PLACE(sub)
 SKF__BINARY_IN_PLACE(mul)
 SKF__BINARY_IN_PLACE(div)
 
-const skf__op *const skf__ops_arithmetic[] = {OPS(SKF__LISTED) NULL};
+const skf__op *const skf__ops_arithmetic[] = {OPS(SKF__OP_ENTRY) NULL};

@@ -135,6 +135,6 @@ skf_status skf_clamp_(skf_tensor target, double low, double high)
     return skf__in_place(&clamp_op, "clamp_", &target, 1, &(skf__parameters){{low, high}});
 }
 
-#define LISTED(name, FORMULA) SKF__LISTED(name)
+#define LISTED(name, FORMULA) SKF__OP_ENTRY(name)
 const skf__op *const skf__ops_compare[] = {COMPARISONS(LISTED) PREDICATES(LISTED) & where_op, &masked_fill_op,
                                            &clamp_op, NULL};

@@ -17,7 +17,7 @@ typedef struct {
 #define SKF__ELEMENTWISE(op_name, FORMULA, rule) \
     SKF__FORMULA_OP(op_name, FORMULA, rule), .kernel = skf__elementwise_kernel
 /* An entry of a family's list. */
-#define SKF__LISTED(name) &name##_op,
+#define SKF__OP_ENTRY(name) &name##_op,
 
 /* These broadcast the inputs, and differ in the output's dtype. */
 bool skf__infer_promoted(skf__call *call); /* PyTorch's promotion */

@@ -23,7 +23,10 @@ static bool check_recordable(const skf__tensor *target, bool recorded, const cha
                          "a write %s cannot go to a tensor with live views; drop them, or use the op that "
                          "returns a new tensor",
                          reason);
-    return true;
+    /* A tracer could not follow the write to the other tensor. */
+    return recorded || target->trace == 0 || skf__sole(&target->storage->refs) ||
+           skf__fail(status, who, "a write %s cannot go to a tensor that skf_detach has aliased; clone it first",
+                     reason);
 }
 
 /* Runs the plain op on the old values, and then moves the target to the result's bytes and place in the graph. */

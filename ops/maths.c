@@ -65,5 +65,5 @@ SKF__UNARY_IN_PLACE(sqrt)
 SKF__UNARY_IN_PLACE(exp)
 SKF__UNARY_IN_PLACE(log)
 
-#define LISTED(name, ...) SKF__LISTED(name)
+#define LISTED(name, ...) SKF__OP_ENTRY(name)
 const skf__op *const skf__ops_maths[] = {FUNCTIONS(LISTED) NULL};

@@ -44,7 +44,8 @@ skf_tensor sample_values(const sample_input *input, uint64_t seed)
 {
     const int64_t count = count_elements(input->shape);
     double *values = malloc((size_t)(count + 1) * sizeof *values);
-    ck_assert_ptr_nonnull(values);
+    if (!values)
+        abort(); /* not an assertion: the conformance checks call this outside any test */
     for (int64_t i = 0; i < count; i++)
         values[i] = draw_value(input, &seed);
     const skf_tensor t = skf_from(values, input->shape, .dtype = SKF_F64, .device = "cpu");

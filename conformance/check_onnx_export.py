@@ -1,0 +1,163 @@
+"""Exports whole models for every target, and compares the graphs' results with ours at two batch sizes."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx_targets import Array, assert_close, load
+from skiff import Skiff, Tensor
+from tally import Tally
+
+sk = Skiff()
+tally = Tally()
+random = np.random.default_rng(0)
+TARGETS = ("STANDARD", "TENSORRT", "POPART")
+Module = Any
+
+
+def sequential(*layers: Module) -> Module:
+    return sk.nn_sequential_of(list(layers), len(layers))
+
+
+def function(forward: Callable[[Tensor], Tensor], **children: Module) -> Module:
+    module = sk.module_new(lambda _, x: forward(x), 0)
+    for name, child in children.items():
+        sk.module_add(module, name, child)
+    return module
+
+
+def convnet() -> Module:
+    def stage(inputs: int, outputs: int) -> list[Module]:
+        conv = sk.nn_conv2d(inputs, outputs, kernel=3, padding=1, no_bias=True)
+        return [conv, sk.nn_batch_norm(outputs), sk.nn_relu(), sk.nn_max_pool2d(kernel=2)]
+
+    head = [sk.nn_flatten(), sk.nn_linear(64 * 7 * 7, 128), sk.nn_relu(), sk.nn_dropout(0.25), sk.nn_linear(128, 10)]
+    return sequential(*stage(1, 32), *stage(32, 64), *head)
+
+
+def unet() -> Module:
+    def block(inputs: int, outputs: int) -> Module:
+        return sequential(sk.nn_conv2d(inputs, outputs, kernel=3, padding=1), sk.nn_group_norm(4, outputs), sk.nn_silu())
+
+    def level(inputs: int, width: int, inner: Module) -> Module:
+        up = sk.nn_conv_transpose2d(2 * width, width, kernel=3, stride=2, padding=1, output_padding=1)
+        encode, decode = block(inputs, width), block(2 * width, width)
+        below = sequential(sk.nn_max_pool2d(kernel=2), inner, up, sk.nn_batch_norm(width))
+
+        def forward(x: Tensor) -> Tensor:
+            skip = sk.forward(encode, x)
+            return sk.forward(decode, sk.cat([skip, sk.forward(below, skip)], 2, 1))
+
+        return function(forward, encode=encode, below=below, decode=decode)
+
+    return sequential(level(1, 8, level(8, 16, block(16, 32))), sk.nn_conv2d(8, 1, kernel=1))
+
+
+def channels_last() -> Module:
+    """Also SAME and uneven padding, a grouped transposed convolution, and dropout that scales in evaluation."""
+    nhwc = {"data_format": sk.NHWC}
+    return sequential(
+        sk.nn_conv2d(3, 6, kernel=4, stride=2, pad_mode=sk.PAD_SAME, **nhwc),
+        sk.nn_batch_norm(6, **nhwc),
+        sk.nn_conv2d(6, 6, kernel=3, paddings=[[1, 1], [0, 0]], **nhwc),
+        sk.nn_conv_transpose2d(6, 6, kernel=3, stride=2, groups=6, output_padding=1, **nhwc),
+        sk.nn_batch_norm(6, **nhwc),
+        sk.nn_dropout(0.25, downscale_in_eval=True),
+    )
+
+
+def batch_arithmetic() -> Module:
+    """Uses the batch size in each way that export can follow."""
+    layer = sk.nn_linear(6, 6)
+
+    def forward(x: Tensor) -> Tensor:
+        batch = sk.size(x, 0)
+        rows = sk.reshape(sk.forward(layer, sk.reshape(x, [batch * 4, 6])), [batch, 4, 6])
+        square = sk.matmul(sk.reshape(rows, [batch, 24]), sk.transpose(sk.reshape(rows, [batch, 24]), 0, 1))
+        square = sk.reshape(sk.reshape(square, [batch * batch]), [batch, batch])
+        state = sk.add(sk.ones([batch, 6]), sk.unsqueeze(sk.arange(0, batch, 1), 1))
+        sk.add_(state, sk.select(rows, 1, 2))
+        scaled = sk.add(sk.mul(sk.sum(square, axes=[1], keepdim=True), 1 / batch), 0.5 * batch + 1)
+        return sk.cat([sk.mul(state, scaled), sk.narrow(state, 0, batch - 1, 1)], 2, 0)
+
+    return function(forward, layer=layer)
+
+
+def images(*shape: int) -> Callable[[int], Array]:
+    return lambda batch: random.standard_normal((batch, *shape), np.float32)
+
+
+def tokens(batch: int) -> Array:
+    return random.integers(0, 50, (batch, 12))
+
+
+MODELS: dict[str, tuple[Callable[[], Module], Callable[[int], Array]]] = {
+    "convnet": (convnet, images(1, 28, 28)),
+    "ResNet-50": (lambda: sk.nn_resnet(50), images(3, 32, 32)),
+    "MobileNetV2": (sk.nn_mobilenet_v2, images(3, 32, 32)),
+    "U-Net": (unet, images(1, 12, 12)),
+    "GPT": (lambda: sk.nn_gpt2(vocabulary=50, context=16, width=32, layers=2, heads=4, dropout=0.1), tokens),
+    "channels last": (channels_last, images(9, 11, 3)),
+    "batch arithmetic": (batch_arithmetic, images(4, 6)),
+}
+
+
+def settle(module: Module, make_input: Callable[[int], Array]) -> None:
+    """Gives the norms statistics of their own, and leaves the module in evaluation mode."""
+    for _ in range(12):
+        with sk.scope():
+            sk.set_grad(False)
+            sk.forward(module, make_input(6))
+    sk.module_train(module, False)
+
+
+def export(path: Path, module: Module, example: Array, target: str, **options: Any) -> None:
+    sk.onnx_export(path, module, example, target=getattr(sk, f"ONNX_{target}"), dynamic_batch=True, **options)
+
+
+def node_types(path: Path) -> list[str]:
+    return [node.op_type for node in onnx.load(path, load_external_data=False).graph.node]
+
+
+def check_model(name: str, module: Module, make_input: Callable[[int], Array], path: Path) -> None:
+    cases = [(x, sk.numpy(sk.forward(module, x))) for x in (make_input(1), make_input(4))]
+    variants: list[tuple[str, dict[str, Any]]] = [(target, {}) for target in TARGETS]
+    for target, options in [*variants, ("STANDARD", {"fold_batch_norm": True, "external_data": True, "opset": 24})]:
+        with tally.case(f"{name} {target} {options}"):
+            export(path, module, make_input(1 if options else 2), target, **options)
+            run = load(path, target)
+            for x, expected in cases:
+                assert_close(run([x])[0], expected, 1e-4)
+            assert not options or "BatchNormalization" not in node_types(path)
+            assert name != "channels last" or node_types(path).count("Transpose") == 2
+
+
+def check_low_precision(path: Path) -> None:
+    for dtype, example_dtype in itertools.product((sk.BF16, sk.F16), (np.float32, np.float16)):
+        with tally.case(f"weights of dtype {dtype}, input of {example_dtype.__name__}"):
+            module, x = convnet(), images(1, 28, 28)(3).astype(example_dtype)
+            settle(module, images(1, 28, 28))
+            sk.module_to_o2(module, dtype)
+            export(path, module, x, "STANDARD")
+            sk.module_to(module, dtype=sk.F32)
+            expected = sk.numpy(sk.forward(module, x.astype(np.float32)))
+            actual = load(path, "STANDARD")([x])[0]
+            assert_close(actual.astype(np.float32), expected, 1e-5 if example_dtype == np.float32 else 1e-2)
+            assert example_dtype != np.float32 or "Cast" not in node_types(path)
+            sk.module_free(module)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    file = Path(folder, "model.onnx")
+    for model_name, (make_module, inputs) in MODELS.items():
+        with sk.scope():
+            model = make_module()
+            settle(model, inputs)
+            check_model(model_name, model, inputs, file)
+            sk.module_free(model)
+    check_low_precision(file)
+tally.finish()
