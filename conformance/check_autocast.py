@@ -17,8 +17,8 @@ WIDER_HERE = (
 )
 # From bf16 inputs these give bf16 here, and f32 in PyTorch, except for 3-D reflection and with indices.
 WIDER_THERE = " reflect replicate max_pool3d avg_pool3d adaptive_max_pool3d adaptive_avg_pool3d "
-# Their cases choose dtypes or values that have nothing to do with autocast.
-LEFT_OUT = ("at_kinks", "unary_special", "binary_special", "promotion", "with_a_number", "casts")
+# Their cases choose dtypes, values or sizes that have nothing to do with autocast.
+LEFT_OUT = ("at_kinks", "unary_special", "binary_special", "promotion", "with_a_number", "casts", "large_")
 
 
 def compare(case: Case, draw: Draw, name: str) -> None:
@@ -48,7 +48,7 @@ def main() -> None:
     tally = Tally()
     for dtype in ("F32", "BF16"):
         for label, name, draw, maker in table.draw(sys.argv[1:], dtype):
-            if maker.__name__ in LEFT_OUT or int(label.rpartition("/")[2]) >= CASES_PER_OP:
+            if maker.__name__.startswith(LEFT_OUT) or int(label.rpartition("/")[2]) >= CASES_PER_OP:
                 continue
             case = maker(draw, name)
             floats = [x for x in case.inputs if x and x.dtype in FLOATS]

@@ -4,15 +4,12 @@ import importlib
 import sys
 import warnings
 
-import torch
-
 from tally import Tally
 from torch_peer import FAMILIES, compare_with_torch, table
 
 
 def main() -> None:
     warnings.simplefilter("ignore", UserWarning)
-    torch.set_num_threads(1)
     for family in FAMILIES:
         importlib.import_module(family)
     tally = Tally()
