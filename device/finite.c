@@ -39,9 +39,9 @@ bool skf__find_nonfinite(const skf__tensor *t, uint32_t *found)
         *found |= search(&t->scalar, SKF_F64, 1);
         return true;
     }
-    SKF__OWNED skf__tensor *copy = NULL;
-    if (!t->device->is_host || !skf__is_dense(t))
-        t = copy = skf__convert(t, t->dtype, skf__cpu(), skf__order_of(t));
+    const bool in_place = t->device->is_host && skf__is_dense(t);
+    SKF__OWNED skf__tensor *copy = in_place ? NULL : skf__convert(t, t->dtype, skf__cpu(), skf__order_of(t));
+    t = in_place ? t : copy;
     if (!t || !skf__force(t))
         return false;
     *found |= search(skf__data(t), t->dtype, t->numel);

@@ -22,26 +22,24 @@ bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subj
     return skf__atomic_close(&file, true);
 }
 
-/* The length of the printable character at `text`, or 0 if there is none. */
-static size_t character_length(const uint8_t *text)
+int skf__printable_length(const char *character)
 {
-    if (text[0] < 0x80)
-        return text[0] >= ' ' && text[0] != 0x7f;
-    const size_t length = text[0] >= 0xf8 ? 0 : text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : text[0] >= 0xc0 ? 2 : 0;
-    uint32_t code = text[0] & 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
+    const unsigned char *text = (const unsigned char *)character;
+    static const uint32_t smallest[] = {0, 0x20, 0xA0, 0x800, 0x10000};
+    const int length = *text < 0x7F ? 1 : *text < 0xC0 ? 0 : *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : *text < 0xF8 ? 4 : 0;
+    uint32_t code = length == 1 ? *text : *text & (0x7FU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
             return 0;
-        code = code << 6 | (text[i] & 0x3fU);
+        code = code << 6 | (text[i] & 0x3FU);
     }
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    return code >= least[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
+    return code >= smallest[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
 void skf__print_escaped(FILE *out, const char *text)
 {
     while (*text) {
-        const size_t length = character_length((const uint8_t *)text);
+        const size_t length = (size_t)skf__printable_length(text);
         if (*text == '"' || *text == '\\')
             fputc('\\', out);
         fwrite(length ? text : "?", 1, length ? length : 1, out);

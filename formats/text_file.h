@@ -10,6 +10,9 @@
 bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subject), const void *subject,
                      const char *who);
 
+/* The length of the printable UTF-8 character that starts there, or 0. */
+int skf__printable_length(const char *character);
+
 /* Prints text for the inside of a quoted string of JSON or Graphviz. Quotes and backslashes are escaped, and control
  * characters and bytes that are not UTF-8 become '?'. */
 void skf__print_escaped(FILE *out, const char *text);

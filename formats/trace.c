@@ -118,7 +118,7 @@ static void print_table(FILE *out, const void *subject)
     const bool queued = r->anchors[0].device != NULL;
     fputs("skiff: profile of ", out);
     print_thousandths(out, 0, r->duration / 1000);
-    fprintf(out, " ms\n%12s%7s%12s%s%10s  %-10s%s\n", "self ms", "share", "total ms", queued ? "      GPU ms" : "",
+    fprintf(out, " ms\n%12s%7s%12s%s%10s  %-13s%s\n", "self ms", "share", "total ms", queued ? "      GPU ms" : "",
             "calls", "kind", "name");
     for (size_t i = 0; i < count; i++) {
         print_thousandths(out, 12, rows[i]->self / 1000);
@@ -126,7 +126,7 @@ static void print_table(FILE *out, const void *subject)
         print_thousandths(out, 12, rows[i]->total / 1000);
         if (queued)
             print_thousandths(out, 12, rows[i]->queued / 1000);
-        fprintf(out, "%10" PRId64 "  %-10s", rows[i]->calls, rows[i]->kind);
+        fprintf(out, "%10" PRId64 "  %-13s", rows[i]->calls, rows[i]->kind);
         skf__print_escaped(out, rows[i]->name);
         fputc('\n', out);
     }

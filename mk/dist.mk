@@ -4,6 +4,7 @@ DIST_LIBRARY := $(BUILD)/lib/libskiff-dist.so
 HAVE_MPI := $(if $(filter 0,$(MPI)),,$(shell pkg-config --exists ompi-c && echo 1))
 
 ifneq ($(HAVE_MPI),1)
+TIDY_SKIPPED += $(wildcard dist/plugin/*.c)
 ifneq ($(MPI),0)
 .PHONY: dist-notice
 all: dist-notice
@@ -14,7 +15,7 @@ else
 all: $(DIST_LIBRARY)
 test-dist: $(DIST_LIBRARY)
 
-nccl_folder_of = $(patsubst %/$(2),%,$(firstword $(wildcard $(foreach root,$(NCCL_HOME) $(CUDA_HOME) /usr, \
+nccl_folder_of = $(patsubst %/$(2),%,$(firstword $(wildcard $(foreach root,$(NCCL_HOME) $(CUDA_HOME) /usr/local/cuda /usr, \
 	$(foreach folder,$(1),$(root)/$(folder)/$(2))))))
 NCCL_INCLUDES := $(foreach header,nccl.h cuda_runtime_api.h,$(call nccl_folder_of,include,$(header)))
 NCCL_FOLDERS := $(foreach library,libnccl.so libcudart_static.a,$(call nccl_folder_of,lib64 lib lib/*-linux-gnu,$(library)))
@@ -28,10 +29,16 @@ DIST_CFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(sort $(NCCL_INC
 DIST_LIBS += $(foreach folder,$(sort $(NCCL_FOLDERS)),-L$(folder) -Wl,-rpath,$(folder)) -lnccl -lcudart_static \
 	-ldl -lrt -lpthread -lstdc++
 DIST_OBJECTS += $(BUILD)/obj/dist/plugin/nccl.o
+else
+TIDY_SKIPPED += dist/plugin/nccl.c
 endif
+$(BUILD)/tidy/dist/plugin/%.passed: TIDY_FLAGS += $(DIST_CFLAGS)
 $(DIST_OBJECTS): LIBRARY_CFLAGS += $(DIST_CFLAGS)
 
-$(DIST_LIBRARY): $(DIST_OBJECTS) dist/plugin/exports.map
+# NCCL may have been installed since the last build.
+.PHONY: dist-relink
+$(DIST_LIBRARY): $(DIST_OBJECTS) dist/plugin/exports.map \
+		$(if $(filter-out $(wildcard $(DIST_OBJECTS)),$(DIST_OBJECTS)),dist-relink)
 	$(call say,LINK,"$@$(if $(HAVE_NCCL),, (no NCCL: GPUs go through the host))")
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared -Wl,--version-script=dist/plugin/exports.map,-z,nodelete,--as-needed $(if $(SANITIZE),,-z defs) \

@@ -180,6 +180,8 @@ static bool overlaps_unevenly(const skf__tensor *target, const skf__tensor *sour
 static bool in_place_stage(dispatch *d)
 {
     skf__call *call = &d->call;
+    if (call->input_count < 1 || !call->inputs[0])
+        return skf__fail(SKF_EINVAL, call->op->name, "it has no target");
     skf__tensor *target = call->inputs[0];
     if (!skf__check_fits(target, &call->specs[0].shape, call->specs[0].dtype, call->op->name) || !force_inputs(call) ||
         !skf__begin_write(target, call->op->name))
@@ -187,7 +189,7 @@ static bool in_place_stage(dispatch *d)
     call->outputs[0] = skf__retain(target);
     for (int32_t i = 1; i < call->input_count && target->numel > 0; i++) {
         const skf__tensor *t = call->inputs[i];
-        if (overlaps_unevenly(target, t) && !replace_with_copy(d, i, t->dtype, skf__order_of(t)))
+        if (t && overlaps_unevenly(target, t) && !replace_with_copy(d, i, t->dtype, skf__order_of(t)))
             return false;
     }
     return target->numel == 0 || call->op->kernel(call);

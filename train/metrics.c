@@ -4,6 +4,7 @@
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/world.h"
+#include "formats/text_file.h"
 #include "skiff/progress.h"
 
 #include <time.h>
@@ -49,20 +50,6 @@ skf_metrics *skf_metrics_open_with(const char *folder, const skf_metrics_options
     return NULL;
 }
 
-/* The length of the printable UTF-8 character at `text`, or 0. */
-static int printable_length(const unsigned char *text)
-{
-    static const uint32_t smallest[] = {0, 0x20, 0xA0, 0x800, 0x10000};
-    const int length = *text < 0x7F ? 1 : *text < 0xC0 ? 0 : *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : *text < 0xF8 ? 4 : 0;
-    uint32_t code = length == 1 ? *text : *text & (0x7FU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xC0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3FU);
-    }
-    return code >= smallest[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
-}
-
 /* TensorBoard stops reading a file at a tag that is not UTF-8. */
 static bool check_tag(const char *tag, const char *who)
 {
@@ -73,7 +60,7 @@ static bool check_tag(const char *tag, const char *who)
         return skf__fail(bytes ? SKF_ELIMIT : SKF_EINVAL, who, "the tag has %zu bytes, but must have 1 to %d", bytes,
                          SKF__MAX_TAG_BYTES);
     for (size_t at = 0; at < bytes;) {
-        const int length = printable_length((const unsigned char *)tag + at);
+        const int length = skf__printable_length(tag + at);
         if (length == 0)
             return skf__fail(SKF_EINVAL, who, "byte %zu of the tag is not printable UTF-8 text", at);
         at += (size_t)length;

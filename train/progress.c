@@ -6,6 +6,7 @@
 #include "train/text.h"
 #include "train/update.h"
 
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -45,7 +46,8 @@ skf_progress *skf_progress_new_with(int64_t steps, const skf_progress_options *o
     if (options->label && *options->label)
         skf__append_text(progress->label, sizeof progress->label, "%.*s ", LABEL_BYTES, options->label);
     progress->stream = options->stream ? options->stream : stdout;
-    progress->terminal = isatty(fileno(progress->stream));
+    /* mpirun gives a rank a terminal even when its own output goes to a file. */
+    progress->terminal = isatty(fileno(progress->stream)) && !getenv("OMPI_COMM_WORLD_SIZE");
     progress->steps = steps;
     progress->first = progress->done = options->done;
     progress->batch_size = options->batch_size;

@@ -152,6 +152,7 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
     skf__device *device = skf__step_device(o, who);
     if (!device)
         return false;
+    SKF__SPAN("train", who, device);
     skf__optimizer_args args = o->settings;
     args.tensors = o->entries;
     args.measured = o->measures_norm || scaler;

@@ -164,13 +164,13 @@ static bool run(const skf__collective *c, skf__reason *why)
 }
 
 /* A rank that has gone must not hold this one up, so the sends share a tenth of a second, and then go on alone. */
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait
 static void notify(const skf__notice *notice)
 {
     int polls = 0;
     for (int rank = 0; rank < mpi.size; rank++) {
         MPI_Request request;
         int done = 0;
-        // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker)
         if (rank == mpi.rank || MPI_Isend(notice, sizeof *notice, MPI_BYTE, rank, NOTICE_TAG, mpi.notices, &request))
             continue;
         while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done && polls++ < NOTICE_POLLS)
@@ -179,6 +179,7 @@ static void notify(const skf__notice *notice)
             MPI_Request_free(&request);
     }
 }
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 static bool take_notice(skf__notice *notice)
 {

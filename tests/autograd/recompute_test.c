@@ -1,7 +1,5 @@
 /* Activation checkpointing gives the gradients of the plain program, or an error. */
-#include "tests/test.h"
-
-#include <stdlib.h>
+#include "tests/scarce.h"
 
 typedef struct {
     skf_tensor weight, mean, variance, calls;
@@ -215,34 +213,47 @@ TEST(a_module_that_changed_mode_or_was_freed_is_an_error)
     ASSERT_ERROR(SKF_ESTALE, "running a checkpointed function again: forward: the module has been freed");
 }
 
-static int64_t allocations_left;
-
-static void *scarce_malloc(size_t bytes)
+static void copy_forward(skf_context *context, const skf_tensor *inputs, skf_tensor *outputs)
 {
-    return allocations_left-- == 0 ? NULL : malloc(bytes);
+    skf_context_save(context, inputs[0]);
+    outputs[0] = inputs[0];
 }
 
-static double gradient_norm(int64_t failing)
+static void weigh_backward(skf_context *context, const skf_tensor *grads, skf_tensor *input_grads)
+{
+    input_grads[0] = skf_mul(grads[0], skf_context_saved(context, 0));
+}
+
+static void run_block_and_custom_op(const skf_tensor *inputs, skf_tensor *outputs, void *state)
+{
+    run_block(inputs, outputs, state);
+    skf_custom(outputs, 1, outputs, 1, .forward = copy_forward, .backward = weigh_backward, .state_bytes = 8);
+}
+
+static double gradient_norm(int64_t allowed)
 {
     SKF_SCOPED;
     block b = new_block();
-    const skf_tensor x = new_input();
-    allocations_left = failing;
-    return skf_item(skf_norm(skf_gradient(loss_of(&b, x, true), b.weight)));
+    skf_tensor x = new_input(), y;
+    fail_allocation_after(allowed);
+    skf_recompute(run_block_and_custom_op, &x, 1, &y, 1, .state = &b, .state_bytes = sizeof b);
+    return skf_item(skf_norm(skf_gradient(skf_sum(y), b.weight)));
 }
 
 TEST(each_failed_allocation_is_an_error_or_harmless)
 {
-    const double expected = gradient_norm(-1);
+    const double expected = gradient_norm(INT64_MAX);
+    ck_assert(!allocation_failed() && expected > 0);
     int errors = 0;
-    skf_set_allocator(scarce_malloc, free);
-    for (int64_t failing = 0; failing == 0 || allocations_left < 0; failing++) {
-        allocations_left = -1;
-        const double result = gradient_norm(failing);
-        ck_assert(skf_error() == SKF_ENOMEM || (skf_error() == SKF_OK && result == expected));
+    for (int64_t allowed = 0;; allowed++) {
+        const double result = gradient_norm(allowed);
+        const bool failed = allocation_failed();
+        ck_assert_msg(skf_error() == SKF_ENOMEM || (skf_error() == SKF_OK && result == expected), "%s",
+                      skf_error_message());
         errors += skf_error() == SKF_ENOMEM;
         skf_error_clear();
+        if (!failed)
+            break;
     }
-    skf_set_allocator(NULL, NULL);
     ck_assert_int_gt(errors, 5);
 }

@@ -81,8 +81,8 @@ TEST(a_trace_nests_spans_modules_ops_and_backward_nodes)
     ck_assert(number(json_object_get(event_named(trace, "memory cpu"), "args"), "live bytes") >= 384);
     ck_assert_str_eq(json_string_value(json_object_get(json_object_get(event_named(trace, "sqrt"), "args"), "detail")),
                      "(f32[2, 12]) -> f32[2, 12] in 1.root; kernels: map");
-    ASSERT_CONTAINS(text_of(temp_path("table")), "  1  op        sqrt\n");
-    ASSERT_CONTAINS(text_of(temp_path("table")), "  1  backward  sqrt\n");
+    ASSERT_CONTAINS(text_of(temp_path("table")), "  1  op           sqrt\n");
+    ASSERT_CONTAINS(text_of(temp_path("table")), "  1  backward     sqrt\n");
     json_decref(trace);
     skf_module_free(m);
 }
@@ -104,7 +104,7 @@ TEST(a_full_trace_drops_events_but_the_table_counts_them)
     json_t *trace = end_profile();
     const json_t *last;
     ck_assert_int_eq(find(trace, 1, "tick", &last), 10);
-    ASSERT_CONTAINS(text_of(temp_path("table")), " 25  user      tick\n");
+    ASSERT_CONTAINS(text_of(temp_path("table")), " 25  user         tick\n");
     ASSERT_CONTAINS(text_of(temp_path("table")), "lacks the last 15 spans");
     json_decref(trace);
 }
@@ -169,7 +169,7 @@ TEST(a_queue_is_timed_by_a_bounded_number_of_marks)
     const json_t *last = NULL;
     ck_assert_int_eq(find(trace, 2, "queued", &last), SPANS);
     ck_assert(number(last, "dur") == 1000 && number(last, "ts") >= 2000 * (SPANS - 1));
-    ASSERT_CONTAINS(text_of(temp_path("table")), "6000.000      6000  op        queued");
+    ASSERT_CONTAINS(text_of(temp_path("table")), "6000.000      6000  op           queued");
     ck_assert_int_eq(marks_alive, 0);
     json_decref(trace);
 }
@@ -217,5 +217,5 @@ TEST(the_environment_turns_on_the_profile_and_the_log)
     event_named(trace, "exp");
     json_decref(trace);
     ASSERT_CONTAINS(text_of(output), "skiff: exp(f32[2]) -> f32[2]; kernels: map\n");
-    ASSERT_CONTAINS(text_of(output), "  1  op        exp\n");
+    ASSERT_CONTAINS(text_of(output), "  1  op           exp\n");
 }

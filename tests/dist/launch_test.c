@@ -85,8 +85,9 @@ static _Noreturn void act_out(int fault)
 
 TEST_LOOP(a_fault_on_one_rank_ends_the_job_with_a_message, FAULTS)
 {
-    if (getenv("ROLE"))
-        act_out(getenv("ROLE")[0] - '0');
+    const char *fault = getenv("ROLE");
+    if (fault)
+        act_out(*fault - '0');
     REQUIRE_MPI();
     static const char *const messages[] = {
         [OTHER_MODEL] = "rank 0 has a parameter f32[16] \"0.bias\", but rank 1 has a parameter f32[16] \"1.weight\"",
