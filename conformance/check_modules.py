@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from skiff import Skiff, Tensor
-from tally import Tally
 from torch import nn
 from torchvision import models
 from transformers import GPT2Config, GPT2Model
+
+from skiff import Skiff, Tensor
+from tally import Tally
 
 sk = Skiff()
 random = np.random.default_rng(0)
