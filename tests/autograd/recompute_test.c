@@ -257,3 +257,24 @@ TEST(each_failed_allocation_is_an_error_or_harmless)
     }
     ck_assert_int_gt(errors, 5);
 }
+
+/* Residual blocks reach every fused pattern, and a transformer has attention, tied weights and dropout. */
+TEST_LOOP(ready_models_get_the_same_gradients_and_pass_the_check_for_nans, 2)
+{
+    skf_module *m =
+        index ? skf_nn_gpt2(.vocabulary = 50, .context = 16, .width = 64, .layers = 2, .heads = 2, .dropout = 0.1)
+              : skf_nn_resnet(18, .classes = 3);
+    const skf_tensor x = index ? skf_randint(SKF_DIMS(2, 16), 0, 50) : skf_randn(SKF_DIMS(4, 3, 32, 32));
+    skf_tensor first, grads[3];
+    skf_module_parameters(m, &first, 1);
+    for (int way = 0; way < 3; way++) {
+        skf_seed(4);
+        skf_module_recompute(skf_module_child(m, index ? "h.0" : "layer1.0"), way == 1);
+        skf_module_recompute(skf_module_child(m, index ? "h.1" : "layer2"), way == 1);
+        skf_set_check_finite(way == 2);
+        grads[way] = skf_gradient(skf_mean(skf_square(skf_forward(m, x))), first);
+    }
+    ASSERT_OK();
+    ASSERT_CLOSE(grads[1], grads[0], 1e-6);
+    skf_module_free(m);
+}
