@@ -23,8 +23,8 @@ after-deps: deps
 	@$(MAKE) $(LATER)
 $(LATER): after-deps ; @:
 else
-include mk/library.mk
-include $(filter-out mk/library.mk,$(sort $(wildcard mk/*.mk)))
+include mk/library.mk mk/python.mk
+include $(filter-out mk/library.mk mk/python.mk,$(sort $(wildcard mk/*.mk)))
 
 .PHONY: all clean help
 all: ## build the libraries, examples and benchmarks

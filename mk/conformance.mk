@@ -4,7 +4,7 @@ CHECKS ?= $(patsubst conformance/check_%.py,%,$(sort $(wildcard conformance/chec
 RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
 
 .PHONY: conformance
-conformance: $(SHARED) $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the other peers
+conformance: all $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the other peers
 	$(Q)status=0; for check in $(CHECKS); do $(RUN_PEER) conformance/check_$$check.py || status=1; done; exit $$status
 
 # check_finetune.py runs these.

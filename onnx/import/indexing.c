@@ -92,16 +92,19 @@ static skf_tensor pad(const skf__onnx_node *node)
     const int mode = SKF__ONNX_CHOICE(node, "mode", "constant", "reflect", "edge", "wrap");
     if (pads.count != 2 * axes.rank)
         return skf__onnx_refuse(node, SKF_EINVAL, "%d pads do not fit %d axes", pads.count, axes.rank);
-    skf_dims before = {.rank = rank}, after = {.rank = rank};
-    for (int32_t i = 0; i < axes.rank; i++) {
-        before.dim[axes.dim[i]] = mode == CONSTANT ? pads.at[i] : skf__min(pads.at[i], 0);
-        after.dim[axes.dim[i]] = mode == CONSTANT ? pads.at[axes.rank + i] : skf__min(pads.at[axes.rank + i], 0);
+    /* Borders are added first and crops taken after, so a crop may reach into the far border. */
+    skf_dims borders[2] = {{.rank = rank}, {.rank = rank}}, crops[2] = {{.rank = rank}, {.rank = rank}};
+    bool crops_any = false;
+    for (int32_t i = 0; i < pads.count; i++) {
+        (pads.at[i] < 0 ? crops : borders)[i / axes.rank].dim[axes.dim[i % axes.rank]] = pads.at[i];
+        crops_any |= pads.at[i] < 0;
     }
-    skf_tensor y = skf_pad(X, before, after, .value = skf__onnx_number(node, 2, skf__onnx_float(node, "value", 0)));
-    for (int32_t i = 0; i < axes.rank && mode != CONSTANT; i++)
-        if (pads.at[i] > 0 || pads.at[axes.rank + i] > 0)
-            y = extend(y, (int)axes.dim[i], skf__max(pads.at[i], 0), skf__max(pads.at[axes.rank + i], 0), mode);
-    return y;
+    const double value = skf__onnx_number(node, 2, skf__onnx_float(node, "value", 0));
+    skf_tensor y = mode == CONSTANT ? skf_pad(X, borders[0], borders[1], .value = value) : X;
+    for (int32_t axis = 0; axis < rank && mode != CONSTANT; axis++)
+        if (borders[0].dim[axis] > 0 || borders[1].dim[axis] > 0)
+            y = extend(y, axis, borders[0].dim[axis], borders[1].dim[axis], mode);
+    return crops_any ? skf_pad(y, crops[0], crops[1]) : y;
 }
 
 enum { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC };
@@ -117,7 +120,7 @@ static skf_tensor coordinates(const skf__onnx_node *node, double size, double le
     if ((mode == PYTORCH_HALF_PIXEL || mode == ALIGN_CORNERS) && length <= 1)
         return at;
     if (mode == ALIGN_CORNERS)
-        return skf_div(skf__times(at, size - 1), skf_scalar(size * scale - 1));
+        return skf_div(skf__times(at, size - 1), skf_scalar(length - 1));
     if (mode == ASYMMETRIC)
         return skf_div(at, skf_scalar(scale));
     const double offset = mode == HALF_PIXEL_SYMMETRIC ? size / 2 * (1 - length / (scale * size)) : 0;

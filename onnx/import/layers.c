@@ -15,6 +15,8 @@ static skf_tensor gemm(const skf__onnx_node *node)
     const double alpha = skf__onnx_float(node, "alpha", 1), beta = skf__onnx_float(node, "beta", 1);
     const skf_tensor a = skf__onnx_int(node, "transA", 0) ? skf_transpose(X, 0, 1) : X, c = INPUT(2);
     const skf_tensor weight = skf__onnx_int(node, "transB", 0) ? INPUT(1) : skf_transpose(INPUT(1), 0, 1);
+    if (skf_shape(a).rank != 2 || skf_shape(weight).rank != 2)
+        return skf__onnx_refuse(node, SKF_ESHAPE, "A and B must be matrices");
     const bool absent = skf_is_none(c) || beta == 0;
     if (skf__is_float(skf_dtype_of(a)) && alpha == 1 &&
         (absent || (beta == 1 && skf_shape(c).rank == 1 && skf_numel(c) == skf_size(weight, 0))))

@@ -10,7 +10,11 @@
 
 #define SKF__INLINE static inline __attribute__((always_inline))
 /* Before a loop with a small constant count, whose arrays should live in registers. */
+#ifdef __SANITIZE_ADDRESS__ /* unrolled and instrumented, the kernels take minutes to compile */
+#define SKF__UNROLL
+#else
 #define SKF__UNROLL _Pragma("GCC unroll 16")
+#endif
 
 enum { SKF__LINE_FLOATS = 16 }; /* in a cache line */
 

@@ -1,0 +1,88 @@
+"""Imports models that PyTorch exported, and compares logits and gradients with PyTorch's."""
+
+import logging
+import os
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+import torchvision
+from PIL import Image
+from skiff import ROOT, Skiff
+from tally import Tally
+
+
+def make_model(name: str) -> torch.nn.Module:
+    """In f64, so that no rounding moves a value across a ReLU's corner, with statistics that keep activations alive."""
+    model: torch.nn.Module = getattr(torchvision.models, name)(num_classes=7).double()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum, module.eps = 1.0, 2.0**-16  # an eps that ONNX's f32 attribute holds exactly
+            torch.nn.init.uniform_(module.weight, 0.5, 1.5)
+            torch.nn.init.normal_(module.bias, std=0.2)
+    with torch.no_grad():
+        model(torch.randn(4, 3, 64, 64, dtype=torch.float64))
+    return model.eval()
+
+
+def check(sk: Skiff, name: str, dynamo: bool, path: Path) -> None:
+    model = make_model(name)
+    x = torch.randn(2, 3, 64, 64, dtype=torch.float64, requires_grad=True)
+    labels = torch.tensor([1, 5])
+    # Folding would merge each batch norm into its convolution, and leave no parameters to compare by name.
+    torch.onnx.export(model, (x,), path, dynamo=dynamo, optimize=False, do_constant_folding=False, verbose=False)
+    logits = model(x)
+    torch.nn.functional.cross_entropy(logits, labels).backward()
+    net = sk.onnx_import(str(path))
+    with sk.scope():
+        ours = sk.tensor(x.detach().numpy(), requires_grad=True)
+        result = sk.forward(net, ours)
+        sk.backward(sk.cross_entropy(result, labels.numpy()))
+        np.testing.assert_allclose(sk.numpy(result), logits.detach(), rtol=1e-8, atol=1e-10)
+        np.testing.assert_allclose(sk.numpy(sk.grad(ours)), np.asarray(x.grad), rtol=1e-6, atol=1e-10)
+        for key, parameter in model.named_parameters():
+            gradient = sk.numpy(sk.grad(sk.module_tensor(net, key)))
+            np.testing.assert_allclose(gradient, np.asarray(parameter.grad), rtol=1e-6, atol=1e-10, err_msg=key)
+        assert sk.module_numel(net) == sum(parameter.numel() for parameter in model.parameters())
+    sk.module_free(net)
+
+
+def check_example(folder: Path) -> None:
+    """The example learns to tell red noise from blue, and ONNX Runtime agrees from the file that it writes."""
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(0, 100, (2, 8, 32, 32, 3), dtype=np.uint8)
+    for label in range(2):
+        pixels[label, ..., 2 * label] += 150
+        (folder / "photos" / str(label)).mkdir(parents=True)
+        for index, image in enumerate(pixels[label]):
+            Image.fromarray(image).save(folder / "photos" / str(label) / f"{index}.png")
+    model = torchvision.models.resnet18(num_classes=16).eval()
+    torch.onnx.export(model, (torch.zeros(4, 3, 32, 32),), folder / "in.onnx", dynamo=False)
+    program = Path(os.environ.get("SKIFF_LIB", ROOT / "build/lib/libskiff.so")).parent.parent / "bin/onnx_finetune"
+    options = ["--size", "32", "--batch", "4", "--epochs", "4", "--out", "out.onnx"]
+    subprocess.run([str(program), "in.onnx", "photos", *options], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    session = onnxruntime.InferenceSession(folder / "out.onnx")
+    x = (pixels[:, :2].reshape(4, 32, 32, 3).transpose(0, 3, 1, 2).astype(np.float32) / 255 - 0.45) / 0.225
+    assert session.run(None, {session.get_inputs()[0].name: x})[0].argmax(1).tolist() == [0, 0, 1, 1]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.manual_seed(0)
+    sk, tally = Skiff(), Tally()
+    with tempfile.TemporaryDirectory() as folder:
+        for name, dynamo in [("resnet18", True), ("resnet18", False), ("mobilenet_v2", False)]:
+            with tally.case(f"{name}, dynamo={dynamo}"):
+                check(sk, name, dynamo, Path(folder) / f"{name}_{dynamo}.onnx")
+        with tally.case("the onnx_finetune example"):
+            check_example(Path(folder))
+    tally.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+/* Importing: training, names, external data, and files that are damaged or past a limit. */
+#include "tests/onnx_import/model.h"
+#include "tests/scarce.h"
+#include "tests/test.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const float numbers[] = {1, 2, 3, 4};
+
+static skf_module *import(const model *m)
+{
+    return skf_onnx_import(model_write(m, temp_path("model.onnx")));
+}
+
+static skf_module *import_text(const char *text)
+{
+    model m;
+    model_init(&m, text);
+    return import(&m);
+}
+
+static void linear_model(model *m)
+{
+    model_init(m, "x; Gemm transB=1 x fc.weight fc.bias > t; Mul t half > y; y");
+    model_weight(m, "fc.weight", numbers, (int64_t[]){2, 2}, 2);
+    model_weight(m, "fc.bias", numbers, (int64_t[]){2}, 1);
+    static const float half = 0.5F;
+    model_weight(m, "half", &half, NULL, 0);
+}
+
+TEST(an_imported_model_trains_under_its_own_names)
+{
+    model m;
+    linear_model(&m);
+    skf_module *net = import(&m);
+    ck_assert_int_eq(skf_module_numel(net), 6);
+    const skf_tensor y = skf_forward(net, skf_from(SKF_FLOATS(1, 10), SKF_DIMS(1, 2)));
+    ASSERT_VALUES(y, 11, 22.5);
+    skf_optimizer *optimizer = skf_sgd(net, 2);
+    skf_backward(skf_sum(y));
+    skf_optimizer_step(optimizer);
+    ASSERT_VALUES(skf_module_tensor(net, "fc.weight"), 0, -8, 2, -6);
+    ASSERT_VALUES(skf_module_tensor(net, "half"), 0.5);
+    skf_optimizer_free(optimizer);
+    skf_module_free(net);
+}
+
+TEST(unsorted_nodes_with_several_inputs_and_outputs_run)
+{
+    skf_module *net = import_text("a b; Neg s > n; Sub a b > s; n s a");
+    skf_tensor inputs[] = {skf_full(SKF_DIMS(1), 5), skf_ones(SKF_DIMS(1))}, outputs[3];
+    ck_assert_int_eq(skf_onnx_run(net, inputs, 2, outputs, 3), SKF_OK);
+    ASSERT_VALUES(skf_cat(outputs, 3, 0), -4, 4, 5);
+    skf_fill_(outputs[2], 0);
+    ASSERT_VALUES(inputs[0], 5);
+    ck_assert_str_eq(skf_onnx_input_name(net, 1), "b");
+    ck_assert_ptr_null(skf_onnx_output_name(net, 3));
+    skf_forward(net, inputs[0]);
+    ASSERT_ERROR(SKF_EINVAL, "2 inputs and 3 outputs");
+    skf_module_free(net);
+}
+
+TEST(names_that_cannot_be_paths_still_import)
+{
+    model m;
+    model_init(&m, "x; Sum x a a.b .c > y; y");
+    for (int i = 0; i < 3; i++)
+        model_weight(&m, (const char *[]){"a", "a.b", ".c"}[i], numbers + i, (int64_t[]){1}, 1);
+    skf_module *net = import(&m);
+    ASSERT_VALUES(skf_forward(net, skf_zeros(SKF_DIMS(1))), 6);
+    ck_assert_int_eq(skf_module_numel(net), 3);
+    skf_module_free(net);
+}
+
+TEST(bad_graphs_name_the_cause)
+{
+    ck_assert_ptr_null(import_text("x; LSTM x > a; Relu a > b; Loop b > c; LSTM c > d; Cast to=8 d > y; y"));
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "lacks: LSTM, Loop, Cast(to=8)");
+    ck_assert_ptr_null(import_text("x; Add x b > a; Relu a > b; b"));
+    ASSERT_ERROR(SKF_EFORMAT, "cycle");
+    ck_assert_ptr_null(import_text("x; Relu z > y; y"));
+    ASSERT_ERROR(SKF_EFORMAT, "\"z\", which nothing defines");
+    ck_assert_ptr_null(import_text("x; Relu x > y; Neg x > y; y"));
+    ASSERT_ERROR(SKF_EFORMAT, "defined twice");
+    model m;
+    linear_model(&m);
+    m.opset.version = 6;
+    ck_assert_ptr_null(import(&m));
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "opset 6");
+    m.opset.version = 24;
+    m.dims[0][0] = INT64_C(1) << 40;
+    ck_assert_ptr_null(import(&m));
+    ASSERT_ERROR(SKF_EFORMAT, "but has 16");
+    m.dims[0][0] = -1;
+    ck_assert_ptr_null(import(&m));
+    ASSERT_ERROR(SKF_EFORMAT, "impossible length");
+}
+
+TEST(every_truncation_is_refused)
+{
+    model m;
+    linear_model(&m);
+    const char *path = model_write(&m, temp_path("cut.onnx"));
+    for (off_t size = (off_t)onnx__model_proto__get_packed_size(&m.proto); size-- > 0;) {
+        ck_assert_int_eq(truncate(path, size), 0);
+        ck_assert_ptr_null(skf_onnx_import(path));
+        ASSERT_ERROR(SKF_EFORMAT, "cut.onnx");
+    }
+}
+
+TEST(graphs_nested_without_end_are_refused)
+{
+    enum { LEVELS = 30000, BYTES = 4 * LEVELS };
+    uint8_t *bytes = malloc(BYTES);
+    /* A model's graph, and then in turn a node, its attribute and that one's graph, each with a three-byte length. */
+    for (uint32_t level = 0; level < LEVELS; level++) {
+        const uint32_t length = BYTES - 4 * (level + 1), field = level == 0 ? 7 : (uint32_t[]){6, 1, 5}[level % 3];
+        memcpy(bytes + 4 * level, (uint8_t[]){field << 3 | 2, length | 128, length >> 7 | 128, length >> 14}, 4);
+    }
+    FILE *file = fopen(temp_path("deep.onnx"), "wb");
+    ck_assert_uint_eq(fwrite(bytes, 1, BYTES, file), BYTES);
+    fclose(file);
+    free(bytes);
+    ck_assert_ptr_null(skf_onnx_import(temp_path("deep.onnx")));
+    ASSERT_ERROR(SKF_ELIMIT, "too deeply");
+}
+
+static skf_module *import_external(const char *location, const char *offset)
+{
+    model m;
+    model_init(&m, "x; Add x w > y; y");
+    Onnx__TensorProto *t = model_weight(&m, "w", NULL, (int64_t[]){2}, 1);
+    Onnx__StringStringEntryProto entries[] = {ONNX__STRING_STRING_ENTRY_PROTO__INIT,
+                                              ONNX__STRING_STRING_ENTRY_PROTO__INIT};
+    entries[0].key = "location", entries[0].value = (char *)location;
+    entries[1].key = "offset", entries[1].value = (char *)offset;
+    t->external_data = (Onnx__StringStringEntryProto *[]){&entries[0], &entries[1]};
+    t->n_external_data = 2;
+    t->has_data_location = 1;
+    t->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+    return skf_onnx_import(model_write(&m, temp_path("folder/model.onnx")));
+}
+
+TEST(external_data_comes_only_from_beside_the_model)
+{
+    ck_assert_int_eq(mkdir(temp_path("folder"), 0700), 0);
+    for (int i = 0; i < 2; i++) {
+        FILE *file = fopen(temp_path(i ? "outside" : "folder/data"), "wb");
+        ck_assert_uint_eq(fwrite(numbers, sizeof numbers, 1, file), 1);
+        fclose(file);
+    }
+    ck_assert_int_eq(symlink("../outside", temp_path("folder/link")), 0);
+    skf_module *net = import_external("data", "8");
+    ASSERT_VALUES(skf_forward(net, skf_zeros(SKF_DIMS(2))), 3, 4);
+    skf_module_free(net);
+    ck_assert_ptr_null(import_external("data", "12"));
+    ASSERT_ERROR(SKF_EFORMAT, "needs 8 bytes");
+    ck_assert_ptr_null(import_external("missing", "0"));
+    ASSERT_ERROR(SKF_EIO, "missing");
+    const char *elsewhere[] = {"../outside", "link", temp_path("outside")};
+    for (int i = 0; i < 3; i++) {
+        ck_assert_ptr_null(import_external(elsewhere[i], "0"));
+        ASSERT_ERROR(SKF_EFORMAT, "not beside the model");
+    }
+}
