@@ -11,7 +11,7 @@ typedef struct {
     const char *device, *dtype;
     double seconds;
     int64_t batch;
-    bool serve;
+    bool serve, replay;
 } settings;
 
 /* The mean seconds of a step. */
@@ -45,9 +45,9 @@ static void report(const job *j, const settings *s, bool cuda, double first, dou
 {
     if (skf_error() != SKF_OK)
         return;
-    printf("{\"workload\": \"%s\", \"device\": \"%s\", \"dtype\": \"%s\", \"mode\": \"skiff\", \"batch\": %" PRId64
+    printf("{\"workload\": \"%s\", \"device\": \"%s\", \"dtype\": \"%s\", \"mode\": \"%s\", \"batch\": %" PRId64
            ", \"step_ms\": %.4f, \"first_step_s\": %.3f, ",
-           j->workload->name, s->device, s->dtype, j->batch, step * 1e3, first);
+           j->workload->name, s->device, s->dtype, s->replay ? "replay" : "skiff", j->batch, step * 1e3, first);
     if (cuda)
         printf("\"peak_mib\": %" PRId64 ", ", skf_counter(SKF_PEAK_BYTES) >> 20);
     printf("\"peak_rss_mib\": %ld, \"skiff\": \"%s\"}\n", peak_resident_mib(), skf_version());
@@ -59,7 +59,11 @@ static void run(const workload *chosen, const settings *s)
     SKF_SCOPED;
     const bool cuda = strcmp(s->device, "cuda") == 0;
     job j = job_new(chosen, cuda, strcmp(s->dtype, "bf16") == 0, s->batch);
+    if (s->replay)
+        job_use_replay(&j);
     const double first = window(&j, 1);
+    if (s->replay)
+        window(&j, 3);      /* the rest of the warm-up, and the recording */
     skf_reset_peak_bytes(); /* the first step's tuning takes workspace that no later one does */
     report(&j, s, cuda, first, s->serve ? first : median_step(&j, cuda, s->seconds));
     for (char line[32]; s->serve && skf_error() == SKF_OK && fgets(line, sizeof line, stdin);) {
@@ -87,6 +91,7 @@ int main(int argc, char **argv)
         {"--dtype", "bf16 runs under autocast", .text = &s.dtype, .choices = "f32|bf16"},
         {"--seconds", "time to spend measuring each workload", .number = &s.seconds},
         {"--batch", "samples in a step, in place of the workload's own number", .count = &s.batch},
+        {"--replay", "record the step as a CUDA graph, and replay it", .flag = &s.replay},
         {"--serve", "report the first step, then a window for each step count on standard input", .flag = &s.serve},
         {"--fma-peak", "measure the processor's peak rate of f32 multiply-adds", .flag = &peak},
         {0}};

@@ -108,7 +108,7 @@ static skf_tensor loss_of(const job *j)
     return skf_escape(skf_cross_entropy(j->workload->tokens ? skf_flatten(logits, 0, 1) : logits, j->y));
 }
 
-void job_step(const job *j)
+static void plain_step(const job *j)
 {
     SKF_SCOPED;
     if (!j->workload->model) {
@@ -120,8 +120,29 @@ void job_step(const job *j)
     skf_optimizer_step(j->optimizer);
 }
 
+/* The batch stays where it is on the device, as it does for the peers, so the step has no inputs to copy. */
+static void recorded_step(const skf_tensor *inputs, skf_tensor *outputs, void *user)
+{
+    (void)inputs, (void)outputs;
+    plain_step(user);
+}
+
+void job_use_replay(job *j)
+{
+    j->replay = skf_replay_new(recorded_step, j);
+}
+
+void job_step(const job *j)
+{
+    if (j->replay)
+        skf_replay_run(j->replay, NULL, 0, NULL, 0);
+    else
+        plain_step(j);
+}
+
 void job_free(job *j)
 {
+    skf_replay_free(j->replay);
     skf_optimizer_free(j->optimizer);
     skf_module_free(j->model);
 }

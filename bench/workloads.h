@@ -23,10 +23,13 @@ typedef struct {
     skf_optimizer *optimizer;
     skf_tensor x, y;
     skf_tensor weight, bias; /* of the chain */
+    skf_replay *replay;      /* or NULL */
 } job;
 
 /* The job's tensors belong to the caller's scope. A `batch` of 0 is the workload's own. */
 job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch);
+/* From now on the job must stay at its address. */
+void job_use_replay(job *j);
 /* Zero-grad, forward, loss, backward and update. */
 void job_step(const job *j);
 void job_free(job *j);

@@ -1,6 +1,7 @@
 /* Making and freeing buffers and storages. */
 #include "core/storage.h"
 
+#include "core/footprint.h"
 #include "core/pool.h"
 
 skf__buffer *skf__buffer_new(skf__device *device, size_t bytes)
@@ -19,6 +20,7 @@ void skf__buffer_forget(skf__buffer *buffer)
         recipe->release(recipe);
     }
     for (size_t i = 0; i < SKF__COUNT(buffer->casts); i++) {
+        skf__note_loss(buffer->casts[i]);
         skf__buffer_release(buffer->casts[i]);
         buffer->casts[i] = NULL;
     }
@@ -28,6 +30,7 @@ void skf__buffer_release(skf__buffer *buffer)
 {
     if (!buffer || !skf__unref(&buffer->refs))
         return;
+    skf__note_loss(buffer);
     if (buffer->recipe || buffer->casts[0] || buffer->casts[1])
         skf__buffer_forget(buffer);
     if (buffer->release)
@@ -49,6 +52,8 @@ void skf__storage_release(skf__storage *storage)
 {
     if (!storage || !skf__unref(&storage->refs))
         return;
+    if (storage->buffer->mooring && storage->buffer->mooring->writer == storage)
+        skf__note_loss(storage->buffer);
     skf__buffer_release(storage->buffer);
     skf__pool_give(storage, sizeof *storage);
 }

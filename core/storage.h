@@ -26,6 +26,7 @@ struct skf__buffer {
     void *owner;                          /* for `release` */
     skf__recipe *recipe;                  /* may outlast the computation, as a hint for the backward pass */
     skf__buffer *casts[2];                /* the whole buffer in f16 and in bf16, element for element; atomic */
+    struct skf__mooring *mooring;         /* if a recorded step has its address: see core/footprint.h */
 };
 
 typedef struct skf__storage {

@@ -4,6 +4,7 @@
 #define SKF_CORE_TENSOR_H
 
 #include "core/dtype.h"
+#include "core/footprint.h"
 #include "core/shape.h"
 #include "core/storage.h"
 
@@ -83,6 +84,8 @@ static inline bool skf__force(const skf__tensor *t)
 /* The address, on t's device, of the first element of a tensor that is not deferred. NULL gives NULL. */
 static inline void *skf__data(const skf__tensor *t)
 {
+    if (skf__any_footprint() && t && !t->is_scalar)
+        skf__note_use(t->storage->buffer, NULL);
     return t ? (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype) : NULL;
 }
 

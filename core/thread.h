@@ -108,11 +108,19 @@ static inline bool skf__mode(uint32_t flags)
 skf__modes *skf__change_modes(void);
 void skf__set_mode(uint32_t flags, bool on);
 
+/* The draw that comes next. */
+static inline skf__random skf__coming_draw(const skf__thread *self)
+{
+    const skf__random draw = {self->random.seed + self->seed_offset, self->random.draw};
+    return draw;
+}
+
 /* Takes the next draw of this thread's random stream. */
 static inline skf__random skf__next_draw(void)
 {
     skf__thread *self = skf__self();
-    const skf__random draw = {self->random.seed + self->seed_offset, self->random.draw++};
+    const skf__random draw = skf__coming_draw(self);
+    self->random.draw++;
     return draw;
 }
 

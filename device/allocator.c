@@ -27,7 +27,7 @@ typedef struct skf__block {
     char *data;
     size_t bytes;
     bool used, small;
-    skf__device *device;
+    struct skf__cache *cache;
     struct skf__block *left, *right; /* its neighbours in the segment */
     struct skf__block *next, **link; /* in its bin, while it is free */
 } block;
@@ -35,7 +35,13 @@ typedef struct skf__block {
 typedef struct skf__cache {
     block *bins[2][BINS]; /* by `small`, and by the size's highest bit */
     size_t reserved, used, most_used;
+    skf__device *device;
+    int64_t used_blocks;
+    block *held;    /* of an open private pool: see skf__private_pool_open() */
+    bool abandoned; /* a private pool that lasts only until its blocks are freed */
 } cache;
+
+static __thread cache *open_pool __attribute__((tls_model("initial-exec")));
 
 static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -94,9 +100,8 @@ static block *best_fit(const cache *c, size_t bytes, bool small)
     return best;
 }
 
-static void release_idle_segments(skf__device *device)
+static void release_idle_segments(cache *c)
 {
-    cache *c = device->cache;
     for (int i = 0; c && i < 2 * BINS; i++) {
         for (block *b = c->bins[i / BINS][i % BINS], *next; b; b = next) {
             next = b->next;
@@ -104,23 +109,23 @@ static void release_idle_segments(skf__device *device)
                 continue;
             remove_free(b);
             c->reserved -= b->bytes;
-            UNGUARD(device, b->data, b->bytes);
-            device->backend->unreserve(device, b->data);
+            UNGUARD(c->device, b->data, b->bytes);
+            c->device->backend->unreserve(c->device, b->data);
             skf__free(b);
         }
     }
 }
 
-static block *new_segment(skf__device *device, size_t bytes, bool small)
+static block *new_segment(cache *c, size_t bytes, bool small)
 {
-    cache *c = device->cache;
-    if (c->reserved > 2 * c->most_used + SLACK)
-        release_idle_segments(device);
+    skf__device *device = c->device;
+    if (c == device->cache && c->reserved > 2 * c->most_used + SLACK)
+        release_idle_segments(device->cache);
     size_t size = small ? SMALL_SEGMENT : bytes < LARGE_SEGMENT ? LARGE_SEGMENT : round_up(bytes, SMALL_SEGMENT);
     block *b = skf__try_malloc(sizeof *b);
     char *data = b ? device->backend->reserve(device, size) : NULL;
     if (b && !data) {
-        release_idle_segments(device);
+        release_idle_segments(device->cache);
         size = bytes;
         data = device->backend->reserve(device, size);
     }
@@ -129,7 +134,7 @@ static block *new_segment(skf__device *device, size_t bytes, bool small)
         return NULL;
     }
     GUARD(device, data, size);
-    *b = (block){.data = data, .bytes = size, .small = small, .device = device};
+    *b = (block){.data = data, .bytes = size, .small = small, .cache = c};
     c->reserved += size;
     add_free(c, b);
     return b;
@@ -143,7 +148,7 @@ static bool split(cache *c, block *b, size_t bytes)
     block *rest = skf__try_malloc(sizeof *rest);
     if (!rest)
         return false;
-    *rest = (block){b->data + bytes, b->bytes - bytes, .small = b->small, b->device, .left = b, .right = b->right};
+    *rest = (block){b->data + bytes, b->bytes - bytes, .small = b->small, c, .left = b, .right = b->right};
     if (rest->right)
         rest->right->left = rest;
     b->right = rest;
@@ -152,19 +157,23 @@ static bool split(cache *c, block *b, size_t bytes)
     return true;
 }
 
+static cache *new_cache(skf__device *device)
+{
+    cache *c = skf__try_malloc(sizeof *c);
+    if (c)
+        *c = (cache){.device = device};
+    return c;
+}
+
 static block *take_block(skf__device *device, size_t bytes)
 {
-    if (!device->cache) {
-        device->cache = skf__try_malloc(sizeof(cache));
-        if (!device->cache)
-            return NULL;
-        memset(device->cache, 0, sizeof(cache));
-    }
-    cache *c = device->cache;
+    if (!device->cache && !(device->cache = new_cache(device)))
+        return NULL;
+    cache *c = open_pool && open_pool->device == device ? open_pool : device->cache;
     const bool small = bytes < SMALL_BLOCK;
     block *b = best_fit(c, bytes, small);
     if (!b)
-        b = new_segment(device, bytes, small);
+        b = new_segment(c, bytes, small);
     if (!b)
         return NULL;
     remove_free(b);
@@ -174,6 +183,7 @@ static block *take_block(skf__device *device, size_t bytes)
     }
     b->used = true;
     c->used += bytes;
+    c->used_blocks++;
     if (c->used > c->most_used)
         c->most_used = c->used;
     return b;
@@ -205,15 +215,28 @@ static void absorb_right(block *b)
     skf__free(right);
 }
 
+static void drain(cache *abandoned)
+{
+    release_idle_segments(abandoned);
+    if (abandoned->reserved == 0)
+        skf__free(abandoned);
+}
+
 void skf__deallocate(skf__memory *memory)
 {
     block *b = memory->block;
     if (!b)
         return;
     *memory = (skf__memory){0};
-    GUARD(b->device, b->data, b->bytes);
+    cache *c = b->cache;
+    if (open_pool && open_pool != c && open_pool->device == c->device) {
+        b->next = open_pool->held;
+        open_pool->held = b;
+        return;
+    }
+    GUARD(c->device, b->data, b->bytes);
     lock_caches();
-    cache *c = b->device->cache;
+    c->used_blocks--;
     c->used -= b->bytes;
     if (b->right && !b->right->used) {
         remove_free(b->right);
@@ -225,13 +248,45 @@ void skf__deallocate(skf__memory *memory)
         absorb_right(b);
     }
     add_free(c, b);
+    if (c->abandoned)
+        drain(c);
+    unlock_caches();
+}
+
+skf__private_pool *skf__private_pool_open(skf__device *device)
+{
+    open_pool = new_cache(device);
+    if (!open_pool)
+        skf__raise(SKF_ENOMEM, "allocate", "out of host memory for a private pool");
+    return open_pool;
+}
+
+int64_t skf__private_pool_close(skf__private_pool *pool)
+{
+    open_pool = NULL;
+    int64_t growth = pool->used_blocks;
+    for (; pool->held; growth--) {
+        block *b = pool->held;
+        pool->held = b->next;
+        skf__deallocate(&(skf__memory){b->data, b});
+    }
+    return growth;
+}
+
+void skf__private_pool_abandon(skf__private_pool *pool)
+{
+    if (!pool)
+        return;
+    lock_caches();
+    pool->abandoned = true;
+    drain(pool);
     unlock_caches();
 }
 
 void skf__trim_cache(skf__device *device)
 {
     lock_caches();
-    release_idle_segments(device);
+    release_idle_segments(device->cache);
     unlock_caches();
 }
 
@@ -242,6 +297,11 @@ static void release_data(skf__buffer *buffer)
         skf__deallocate(&(skf__memory){buffer->data, buffer->owner});
     else
         skf__pool_give(buffer->data, buffer->bytes + !buffer->bytes);
+}
+
+bool skf__private_pool_holds(const skf__private_pool *pool, const skf__buffer *buffer)
+{
+    return buffer->release == release_data && buffer->owner && ((const block *)buffer->owner)->cache == pool;
 }
 
 bool skf__buffer_allocate(skf__buffer *buffer)

@@ -132,6 +132,7 @@ static bool own_bytes(skf__tensor *t)
         return false;
     }
     t->storage->buffer = copy;
+    skf__note_loss(shared);
     skf__buffer_release(shared);
     return true;
 }
@@ -150,6 +151,8 @@ static void note_write(skf__tensor *t, const char *who)
     t->storage->version++;
     t->storage->writer = who;
     t->is_scalar = false;
+    if (skf__any_footprint())
+        skf__note_use(t->storage->buffer, t->storage);
 }
 
 /* The second run of a checkpointed function must not repeat a write to what lies outside it. */
@@ -172,7 +175,9 @@ bool skf__begin_write(skf__tensor *t, const char *who)
 bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who)
 {
     skf__buffer *old = target->storage->buffer, *replacement = value->storage->buffer;
-    if (old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
+    const bool pinned =
+        old->mooring || replacement->mooring || skf__any_footprint(); /* a recorded step keeps addresses */
+    if (pinned || old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
         !skf__same_layout(target, value))
         return skf__begin_write(target, who) && skf__copy(target, value);
     if (!may_write(target, who) || !skf__force(value))

@@ -29,6 +29,8 @@ void skf__fulfil(skf__buffer *buffer, skf__tensor *value)
     buffer->owner = source->owner;
     buffer->release = source->release;
     source->release = NULL;
+    if (skf__any_footprint())
+        skf__note_use(buffer, NULL);
     skf__deferred *recipe = (skf__deferred *)buffer->recipe;
     if (recipe->coefficients || recipe->bits)
         release_inputs(recipe);

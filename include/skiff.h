@@ -31,6 +31,7 @@
 #include "skiff/progress.h"
 #include "skiff/random.h"
 #include "skiff/reduce.h"
+#include "skiff/replay.h"
 #include "skiff/scaler.h"
 #include "skiff/schedule.h"
 #include "skiff/shape.h"

@@ -25,6 +25,7 @@ static bool count_batch(skf_tensor batches)
     if (!counter || !skf__begin_write(counter, "batch_norm"))
         return false;
     ++*(uint64_t *)skf__data(counter);
+    skf__note_increment(counter->storage->buffer);
     return true;
 }
 

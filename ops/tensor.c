@@ -84,8 +84,8 @@ skf_tensor skf_scalar(double value)
 {
     skf__tensor *t = skf__empty(&(skf_dims){.rank = 0}, SKF_F32, skf__cpu(), skf__row_major());
     if (t) {
-        *(float *)skf__data(t) = (float)value;
         t->is_scalar = true;
+        *(float *)skf__data(t) = (float)value;
         t->scalar = value;
     }
     return skf__handle(t);
