@@ -1,4 +1,4 @@
 # The table of op samples, for the test programs that walk it.
 
 SAMPLE_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/samples/*.c))
-$(BUILD)/tests/ops $(BUILD)/tests/onnx: $(SAMPLE_OBJECTS)
+$(BUILD)/tests/cuda $(BUILD)/tests/ops $(BUILD)/tests/onnx: $(SAMPLE_OBJECTS)

@@ -26,7 +26,7 @@ typedef struct {
 
 SKF__SHARED double skf__cosine_ramp(double from, double to, double fraction)
 {
-    return to + (from - to) * (1 + cos(3.14159265358979323846 * fmin(fraction, 1))) / 2;
+    return to + (from - to) * (1 + cos(3.14159265358979323846 * fmin(fraction, 1.0))) / 2;
 }
 
 SKF__SHARED double skf__one_cycle(const skf__schedule *schedule, double start, double peak, double end, double step)
@@ -50,7 +50,7 @@ SKF__SHARED double skf__scheduled_rate(const skf__schedule *schedule, double lr,
         return lr * pow(schedule->end, floor(fraction));
     const double end = fmin(schedule->end, lr); /* a group that is held still stays so */
     return schedule->kind == SKF__SCHEDULE_COSINE ? skf__cosine_ramp(lr, end, fraction)
-                                                  : lr + (end - lr) * fmin(fraction, 1);
+                                                  : lr + (end - lr) * fmin(fraction, 1.0);
 }
 
 SKF__SHARED double skf__scheduled_momentum(const skf__schedule *schedule, double momentum, double step)

@@ -1,0 +1,136 @@
+/* Max and average pools, which can take a norm and an activation on the way in. */
+#include "device/cuda/normed.cuh"
+#include "device/cuda/pooling.cuh"
+#include "device/kernels/reduce.h"
+
+struct Pool {
+    Pooling pooling;
+    skf__pool_args args;
+    bool fused;
+    Divisor packs; /* in a cell */
+    int64_t count; /* of packs */
+};
+
+template <int V> DEVICE void store_taps(const Pooling &p, void *taps, int64_t offset, const Pack<int32_t, V> &pack)
+{
+    if constexpr (V == 1) {
+        if (p.small_taps)
+            ((uint8_t *)taps)[offset] = (uint8_t)pack[0];
+        else
+            ((int32_t *)taps)[offset] = pack[0];
+    } else {
+        uint32_t words[2] = {};
+        FOR_LANES (i, V)
+            words[i / 4] |= (uint32_t)pack[i] << (i % 4 * 8);
+        *(uint2 *)((uint8_t *)taps + offset) = uint2{words[0], words[1]};
+    }
+}
+
+/* Only a kernel that is not wide writes positions or follows taps. */
+template <typename T, int V> static __global__ void __launch_bounds__(BLOCK) pool_kernel(ARGUMENT Pool pool)
+{
+    using C = Coordinate<V>;
+    const Pooling &p = pool.pooling;
+    const skf__pool_args &args = pool.args;
+    const skf__window_axis *axes = p.of.window.axis;
+    const skf_dtype dtype = p.of.dtype;
+    FOR_EACH (pack, pool.count) {
+        int64_t sample = pack;
+        const int64_t channel = split(sample, pool.packs) * V;
+        Span<V> spans[SKF__WINDOW_AXES];
+        FOR_LANES (i, SKF__WINDOW_AXES)
+            spans[2 - i] = span_of<V>(p, 2 - i, (C)split(sample, p.outputs[2 - i]));
+        const Normed<T, V> input(args.x, dtype, p.of.channels, args.x.grid.samples > 1 ? sample : 0, channel);
+        const bool follows = V == 1 && args.follow_taps;
+        Pack<int32_t, V> winners = follows ? load_taps<V>(p, args.taps, pack) : splat<int32_t, V>(0);
+        Pack<T, V> result = splat<T, V>(p.of.max && !follows ? -(T)INFINITY : 0);
+        int64_t position = -1;
+        bool first = true;
+        const auto place = [&](int i, C tap) { return spans[i].start + tap * (C)axes[i].dilation; };
+        for (C tap_0 = spans[0].first; tap_0 < spans[0].end; tap_0++) {
+            for (C tap_1 = spans[1].first; tap_1 < spans[1].end; tap_1++) {
+                ROLLED
+                for (C tap_2 = spans[2].first; tap_2 < spans[2].end; tap_2++) {
+                    const int64_t cell =
+                        (place(0, tap_0) * axes[1].input + place(1, tap_1)) * axes[2].input + place(2, tap_2);
+                    const Terms<T, V> terms =
+                        input.read((sample * skf__window_inputs(&p.of.window) + cell) * p.of.channels + channel);
+                    Pack<T, V> values = pool.fused ? input.compute(terms) : unpack(terms.first, dtype);
+                    if (pool.fused)
+                        FOR_LANES (i, V)
+                            values[i] = rounded(values[i], dtype);
+                    if (!p.of.max) {
+                        FOR_LANES (i, V)
+                            result[i] += values[i];
+                        continue;
+                    }
+                    const auto tap = (int32_t)((tap_0 * (C)axes[1].kernel + tap_1) * (C)axes[2].kernel + tap_2);
+                    FOR_LANES (i, V) {
+                        if (follows ? tap == winners[i] : first || values[i] > result[i] || values[i] != values[i]) {
+                            result[i] = values[i];
+                            winners[i] = tap;
+                            position = cell;
+                        }
+                    }
+                    first = false;
+                }
+            }
+        }
+        if (!p.of.max)
+            FOR_LANES (i, V)
+                result[i] /= (T)spans[0].divisor * (T)spans[1].divisor * (T)spans[2].divisor;
+        store(args.y, dtype, pack * V, result);
+        if (p.of.max && args.taps && !follows)
+            store_taps(p, args.taps, pack * V, winners);
+        if (V == 1 && p.of.max && args.positions)
+            args.positions[pack] = position;
+    }
+}
+
+static bool is_global_average(const Pooling &p)
+{
+    bool global = !p.of.max && p.regular;
+    for (const skf__window_axis &axis : p.of.window.axis)
+        global = global && axis.output == 1 && axis.kernel == axis.input && axis.before == 0;
+    return global;
+}
+
+bool skf__cuda_pool(skf__device *device, const skf__pool_args *args)
+{
+    const skf__pooling &of = args->pooling;
+    const Pooling pooling = plan_pooling(of);
+    const bool fused = args->x.terms[0].coefficients || args->x.terms[1].x || args->x.activation;
+    if (!fused && is_global_average(pooling)) {
+        const skf__lines lines = {of.batch, skf__window_inputs(&of.window), of.channels};
+        const skf__reduce_args mean = {SKF__REDUCE_SUM, lines,    args->x.terms[0].x,  args->y,
+                                       of.dtype,        of.dtype, (double)lines.length};
+        return skf__cuda_reduce(device, &mean);
+    }
+    const bool wide = of.dtype != SKF_F64 && pooling.regular && of.channels % WIDE == 0 && !args->positions &&
+                      !args->follow_taps && allows_vectors(args->x) && allows_vectors({args->y, args->taps});
+    const int64_t packs = of.channels / (wide ? WIDE : 1);
+    const Pool pool = {pooling, *args, fused, divisor(packs), of.batch * skf__window_outputs(&of.window) * packs};
+    return launch_each(device, INSTANCE(pool_kernel, of.dtype, wide), pool.count, pool);
+}
+
+template <typename T, int V>
+static __global__ void pool_backward_kernel(ARGUMENT Pooling p, const void *grad, const void *taps, void *dx,
+                                            Divisor packs, int64_t count)
+{
+    FOR_EACH (pack, count) {
+        int64_t cell = pack;
+        const int64_t channel = split(cell, packs) * V;
+        store(dx, p.of.dtype, pack * V, pool_gradient<T, V>(p, p.of.dtype, grad, taps, cell, channel));
+    }
+}
+
+bool skf__cuda_pool_backward(skf__device *device, const skf__pool_backward_args *args)
+{
+    const skf__pooling &of = args->pooling;
+    const Pooling pooling = plan_pooling(of);
+    const bool wide = of.dtype != SKF_F64 && pooling.regular && of.channels % WIDE == 0 &&
+                      allows_vectors({args->grad, args->taps, args->dx});
+    const int64_t packs = of.channels / (wide ? WIDE : 1), count = of.batch * skf__window_inputs(&of.window) * packs;
+    return launch_each(device, INSTANCE(pool_backward_kernel, of.dtype, wide), count, pooling, args->grad, args->taps,
+                       args->dx, divisor(packs), count);
+}

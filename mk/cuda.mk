@@ -1,0 +1,98 @@
+# libskiff-cuda.so, built if nvcc, cuDNN and cuBLASLt are found. CUDA=0 leaves it out, and CUDA=1 insists on it.
+# CUDA_ARCHS lists the architectures that get machine code; the last also gets PTX, for newer ones.
+
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
+CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(realpath $(NVCC)))
+CUDA_HOME := $(CUDA_HOME)
+CUDA_ARCHS ?= 75 80 90
+CUDA_LIBRARY := $(BUILD)/lib/libskiff-cuda.so
+
+cuda_roots = $(CUDNN_HOME) $(CUDA_HOME) /usr
+cuda_folder_of = $(patsubst %/$(2),%,$(firstword $(wildcard $(foreach root,$(cuda_roots),$(foreach folder,$(1), \
+	$(root)/$(folder)/$(2))))))
+cuda_headers = $(call cuda_folder_of,include include/*-linux-gnu,$(1))
+cuda_libraries = $(call cuda_folder_of,lib64 lib lib/*-linux-gnu,$(1))
+CUDA_MISSING := $(strip $(if $(NVCC),,nvcc) $(if $(call cuda_headers,cudnn.h),,cuDNN) \
+	$(if $(call cuda_headers,cublasLt.h),,cuBLASLt))
+HAVE_CUDA := $(if $(filter 0,$(CUDA))$(CUDA_MISSING),,1)
+
+# Flash attention needs NVIDIA's cudnn-frontend headers, in CUDNN_FRONTEND, beside cuDNN's, or from this target.
+FRONTEND_WHEEL := nvidia-cudnn-frontend==1.18.0
+.PHONY: cudnn-frontend
+cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, with pip; then run make again
+	$(Q)python3 -m pip install -q --no-deps --upgrade --target $(BUILD)/cudnn-frontend $(FRONTEND_WHEEL)
+CUDNN_FRONTEND ?= $(or $(call cuda_headers,cudnn_frontend.h),$(wildcard $(BUILD)/cudnn-frontend/include))
+
+# The caches of plans are plain C, so they are tested and fuzzed with or without a toolkit.
+$(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
+$(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/plans.o
+
+.PHONY: gpu-check cuda-notice
+gpu-check: ## on a GPU: the tests, compute-sanitizer, the demo and the comparison; PREBUILT=1 builds nothing first
+gpu-check: $(if $(PREBUILT),,all $(addprefix $(BUILD)/tests/,cuda ops))
+	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check
+
+ifneq ($(HAVE_CUDA),1)
+TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/emulator/*.c))
+ifneq ($(CUDA),0)
+all: cuda-notice
+cuda-notice:
+	@echo '  libskiff-cuda.so is left out: found no $(CUDA_MISSING)'$(if $(filter 1,$(CUDA)),; exit 1)
+endif
+else
+all: $(CUDA_LIBRARY)
+
+CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include%, \
+	$(sort $(foreach header,cudnn.h cublasLt.h cuda_runtime_api.h,$(call cuda_headers,$(header))))))
+CUDA_FOLDERS := $(sort $(foreach library,libcudnn.so libcublasLt.so libcudart_static.a,$(call cuda_libraries,$(library))))
+TIDY_FLAGS += $(CUDA_INCLUDES)
+CUDA_CXXFLAGS := -std=c++17 -D_GNU_SOURCE -I. -Iinclude
+CUDA_HOST_FLAGS := -fPIC -fvisibility=hidden $(filter-out -Wstrict-prototypes,$(WARNINGS))
+NVCC_FLAGS := -O2 $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) \
+	$(addprefix -Xcompiler ,$(CUDA_HOST_FLAGS)) $(if $(WERROR),-Werror all-warnings)
+
+CUDA_KERNELS := $(wildcard device/cuda/*.cu)
+CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*.c))
+CUDA_ATTENTION := $(BUILD)/obj/device/cuda/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
+CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS)
+$(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
+
+$(BUILD)/obj/%.cu.o: %.cu
+	$(call say,NVCC,$<)
+	@mkdir -p $(@D)
+	$(Q)$(NVCC) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
+
+# The frontend is large, and runs mostly when a plan is built, so it is not optimized.
+$(BUILD)/obj/device/cuda/cudnn_attention.o: FRONTEND_FLAGS := -isystem $(CUDNN_FRONTEND) -DSKF__HAVE_CUDNN_FRONTEND \
+	-DCUDNN_FRONTEND_SKIP_JSON_LIB
+$(addprefix $(BUILD)/obj/device/cuda/cudnn_attention,.o .absent.o): device/cuda/cudnn_attention.cpp
+	$(call say,CXX,"$<$(if $(CUDNN_FRONTEND),, (no flash attention: see make cudnn-frontend))")
+	@mkdir -p $(@D)
+	$(Q)$(CXX) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(CUDA_HOST_FLAGS) $(FRONTEND_FLAGS) -MMD -MP -c $< -o $@
+
+LINK_PLUGIN = $(CXX) -shared -Wl,--version-script=device/cuda/exports.map,-z,nodelete,--as-needed \
+	$(if $(SANITIZE),,-z defs) $(SANITIZER) $(LDFLAGS) $(filter %.o,$^) -o $@
+$(CUDA_LIBRARY): $(CUDA_OBJECTS) device/cuda/exports.map
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(LINK_PLUGIN) $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder)) \
+		-lcudnn -lcublasLt -lcudart_static $(if $(CUDNN_FRONTEND),-lnvrtc) -ldl -lrt -lpthread
+
+# The same backend for the tests, on the stand-in for a GPU in tests/cuda/emulator/. A misaligned access traps.
+EMULATOR := $(BUILD)/tests/libskiff-cuda-emulated.so
+EMULATOR_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/cuda/emulator/*.c))
+$(EMULATOR_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
+$(BUILD)/obj/tests/cuda/emulator/threads.o: LIBRARY_CFLAGS += -fno-sanitize=all
+$(BUILD)/obj/%.emulated.o: %.cu
+	$(call say,CXX,"$< (emulated)")
+	@mkdir -p $(@D)
+	$(Q)$(CXX) -x c++ -Itests/cuda/emulator $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(CUDA_HOST_FLAGS) -Wno-unknown-pragmas \
+		-Og -g1 -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -MMD -MP -c $< -o $@
+$(EMULATOR): $(CUDA_KERNELS:%.cu=$(BUILD)/obj/%.emulated.o) $(CUDA_HOST_OBJECTS) $(EMULATOR_OBJECTS) \
+		$(BUILD)/obj/device/cuda/cudnn_attention.absent.o $(BUILD)/obj/core/dtype.o
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(LINK_PLUGIN) -lpthread
+$(BUILD)/tests/cuda: | $(EMULATOR)
+endif

@@ -1,0 +1,20 @@
+/* Where the tests in this folder run: on a GPU if there is one, and otherwise on the emulator. */
+#ifndef SKF_TESTS_CUDA_GPU_H
+#define SKF_TESTS_CUDA_GPU_H
+
+#include "tests/test.h"
+
+/* Chooses the library that "cuda" will load, so it comes before any other use of CUDA in a test. False if there is
+ * neither a GPU nor the emulator, or if `emulator_only` and there is no emulator. */
+bool find_gpu(bool emulator_only);
+#define REQUIRE_GPU()     \
+    if (!find_gpu(false)) \
+    SKIP("the CUDA backend was not built")
+#define REQUIRE_EMULATOR() \
+    if (!find_gpu(true))   \
+    SKIP("the CUDA backend was not built")
+
+skf_tensor on_cpu(skf_tensor t);
+skf_tensor on_gpu(skf_tensor t);
+
+#endif
