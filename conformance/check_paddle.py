@@ -152,7 +152,7 @@ def dropout(d: Draw, name: str) -> Case:
 
 def compare(case: Case, draw: Draw) -> None:
     ours = [x and draw.tensor(x) for x in case.inputs]
-    theirs = [
+    theirs: list[Any] = [
         x and paddle.to_tensor(x.values.astype(np.float32), stop_gradient=not x.differentiable) for x in case.inputs
     ]
     tracked = [i for i, x in enumerate(case.inputs) if x and x.differentiable]
