@@ -10,7 +10,9 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -
 PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
 LIBRARY_CFLAGS := $(PUBLIC_CFLAGS) -I. -I$(BUILD)/generated -fPIC -fvisibility=hidden -fno-semantic-interposition \
 	-fno-math-errno -fno-trapping-math -fopenmp $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
-LIBRARY_LIBS := -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
+# Debian's alternatives prefer OpenBLAS's pthread build, which fights OpenMP for the cores.
+OPENBLAS_DIR ?= $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openblas-openmp)
+LIBRARY_LIBS := $(OPENBLAS_DIR:%=-L%) $(OPENBLAS_DIR:%=-Wl,-rpath,%) -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
 
 # Files in device/cpu/simd/ are compiled once for each instruction set.
 ISAS := baseline
