@@ -234,6 +234,7 @@ TEST(the_rules_pick_an_algorithm_that_is_right)
 {
     check(square_conv(2, 64, 64, 16, 28, 3, 1), SKF__CONV_BY_RULE, DIRECT);
     check(square_conv(2, 64, 64, 8, 28, 3, 2), SKF__CONV_BY_RULE, DIRECT);
+    check(square_conv(2, 3, 32, 1, 45, 4, 2), SKF__CONV_BY_RULE, DIRECT);
     check(square_conv(2, 32, 3, 1, 28, 3, 1), SKF__CONV_BY_RULE, WINOGRAD);
     check(square_conv(2, 48, 48, 1, 16, 5, 2), SKF__CONV_BY_RULE, DIRECT);
 }

@@ -167,7 +167,7 @@ static void TYPED(attend)(SPACE, region r)
     }
     REAL *log_sum_exp = (REAL *)args->log_sum_exp + r.head * args->queries + r.query;
     for (int64_t i = 0; i < r.queries; i++) {
-        log_sum_exp[i] = total[i] == 0 ? (REAL)INFINITY : largest[i] + (REAL)log(total[i]);
+        log_sum_exp[i] = total[i] == 0 ? (REAL)INFINITY : largest[i] + (REAL)log((double)total[i]);
         total[i] = total[i] == 0 ? 0 : 1 / total[i];
     }
     TYPED(store_queries)(s, &args->out, &r, args->value_width, total);

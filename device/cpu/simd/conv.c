@@ -61,12 +61,17 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
         return false;
     if (args->dtype == SKF_BF16)
         return true;
+    if (SKF__LANES < 8 || choose(args) != SKF__CONV_GEMM)
+        return false;
+    /* Results with only a few channels in a group leave most of our tiles empty. */
     if (args->groups > 1)
-        return SKF__LANES > 4 && args->pass != SKF__CONV_FORWARD && args->in_channels == args->out_channels &&
+        return args->pass != SKF__CONV_FORWARD && args->in_channels == args->out_channels &&
                (args->in_channels == 4 * args->groups || args->in_channels == 8 * args->groups);
+    if (args->out_channels < 16 || skf__window_taps(&args->window) == 1)
+        return false;
     /* With AVX-512, oneDNN's direct kernels come close to the peak without gathering patches. */
-    return SKF__LANES == 16 && choose(args) == SKF__CONV_GEMM && args->in_channels >= 16 && args->out_channels >= 16 &&
-           skf__window_taps(&args->window) > 1;
+    return (args->pass == SKF__CONV_INPUT_GRADIENT && args->in_channels <= 4) ||
+           (SKF__LANES == 16 && args->in_channels >= 16);
 }
 
 static bool run(skf__device *device, const skf__conv_args *args, skf__conv_algorithm algorithm)

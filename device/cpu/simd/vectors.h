@@ -118,7 +118,7 @@ SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
 /* Rounds as skf__to_bf16() does. */
 SKF__INLINE void skf__put_bf16(uint16_t *target, skf__floats value)
 {
-    const skf__float_words bits = (skf__float_words)value, nan = (skf__float_words)(value != value);
+    const skf__float_words bits = (skf__float_words)value, nan = (skf__float_words)((bits << 1) > 0xff000000U);
     const skf__float_words rounded = (nan & (bits | 0x400000U)) | (~nan & (bits + 0x7fffU + ((bits >> 16) & 1U)));
     *(skf__half_words *)target = __builtin_convertvector(rounded >> 16, skf__half_words);
 }

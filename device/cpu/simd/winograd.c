@@ -193,6 +193,17 @@ static range block_from(int64_t begin, int64_t size, range within)
     for (range name = block_from((within).begin, size, within); name.begin < name.end; \
          name = block_from(name.end, size, within))
 
+/* Runs a product at every point. The steps lead from each operand to that of the next point. */
+static void multiply_points(skf__block block, int64_t a_step, int64_t b_step, int64_t c_step)
+{
+    for (int32_t point = 0; point < POINTS; point++) {
+        SKF__SIMD(multiply_block)(&block);
+        block.a += a_step;
+        block.b += b_step;
+        block.c += c_step;
+    }
+}
+
 /* The worker's first block of tiles, or the one after the block that ended at `end`. */
 static range next_tiles(const plan *p, const job *work, int64_t end)
 {
@@ -218,12 +229,7 @@ static void convolve(const plan *p, const job *work)
                                 SKF__B_PANELS(work->weights, p->size.reduced),
                                 .c = work->outputs,
                                 .c_row = p->outputs.leading};
-            for (int32_t point = 0; point < POINTS; point++) {
-                SKF__SIMD(multiply_block)(&block);
-                block.a += p->inputs.point;
-                block.b += p->weights.point;
-                block.c += p->outputs.point;
-            }
+            multiply_points(block, p->inputs.point, p->weights.point, p->outputs.point);
             transform_outputs(p, tiles, written, work->outputs);
         }
     }
@@ -247,12 +253,7 @@ static void correlate(const plan *p, const job *work)
                                     .c = work->weights,
                                     .c_row = p->weights.leading,
                                     .accumulate = tiles.begin > work->tiles.begin};
-                for (int32_t point = 0; point < POINTS; point++) {
-                    SKF__SIMD(multiply_block)(&block);
-                    block.a += p->outputs.point;
-                    block.b += p->inputs.point;
-                    block.c += p->weights.point;
-                }
+                multiply_points(block, p->outputs.point, p->inputs.point, p->weights.point);
             }
             transform_weight_gradients(p, written, reduced, work->weights, w);
         }
