@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+
 from onnx_targets import Array, assert_close, load
 from skiff import Skiff, Tensor
 from tally import Tally
@@ -39,9 +40,17 @@ def convnet() -> Module:
     return sequential(*stage(1, 32), *stage(32, 64), *head)
 
 
+def resnet_stage() -> Module:
+    """Two blocks, with both kinds of shortcut."""
+    resnet = sk.nn_resnet(18)
+    return function(lambda x: sk.forward(sk.module_child(resnet, "layer2"), x), resnet=resnet)
+
+
 def unet() -> Module:
     def block(inputs: int, outputs: int) -> Module:
-        return sequential(sk.nn_conv2d(inputs, outputs, kernel=3, padding=1), sk.nn_group_norm(4, outputs), sk.nn_silu())
+        return sequential(
+            sk.nn_conv2d(inputs, outputs, kernel=3, padding=1), sk.nn_group_norm(4, outputs), sk.nn_silu()
+        )
 
     def level(inputs: int, width: int, inner: Module) -> Module:
         up = sk.nn_conv_transpose2d(2 * width, width, kernel=3, stride=2, padding=1, output_padding=1)
@@ -98,6 +107,7 @@ def tokens(batch: int) -> Array:
 MODELS: dict[str, tuple[Callable[[], Module], Callable[[int], Array]]] = {
     "convnet": (convnet, images(1, 28, 28)),
     "ResNet-50": (lambda: sk.nn_resnet(50), images(3, 32, 32)),
+    "ResNet stage": (resnet_stage, images(64, 6, 6)),
     "MobileNetV2": (sk.nn_mobilenet_v2, images(3, 32, 32)),
     "U-Net": (unet, images(1, 12, 12)),
     "GPT": (lambda: sk.nn_gpt2(vocabulary=50, context=16, width=32, layers=2, heads=4, dropout=0.1), tokens),
@@ -151,6 +161,30 @@ def check_low_precision(path: Path) -> None:
             sk.module_free(module)
 
 
+def check_int8(name: str, module: Module, make_input: Callable[[int], Array], path: Path) -> None:
+    """Against our integer kernels, in units of the error that quantization itself makes. A value that rounds the other
+    way moves by a whole step, which fifty layers spread; the runtime's optimizer also rounds the biases."""
+    x = make_input(4)
+    exact = sk.numpy(sk.forward(module, x))
+    sk.int8_prepare(module, x)
+    sk.set_grad(False)
+    cases = [(part, sk.numpy(sk.forward(module, part))) for part in (x, x[:1])]
+    for target, optimize in (("TENSORRT", False), ("STANDARD", False), ("STANDARD", True)):
+        with tally.case(f"{name} int8 {target} {optimize=}"):
+            export(path, module, x[:2], target)
+            run = load(path, target, optimize)
+            for part, expected in cases:
+                error = np.abs(run([part])[0] - expected).mean() / np.abs(exact[: len(part)] - expected).mean()
+                assert error < (1 if name == "ResNet-50" or optimize else 0.1), error
+            graph = onnx.load(path).graph
+            makers = {output: node.op_type for node in graph.node for output in node.output}
+            for node in graph.node:
+                operands = [makers.get(value) for value in node.input[:2]]
+                assert node.op_type not in ("Conv", "ConvTranspose", "Gemm") or set(operands) == {"DequantizeLinear"}
+                assert node.op_type != "Add" or "BatchNormalization" not in operands or "DequantizeLinear" in operands
+                assert node.op_type != "QuantizeLinear" or operands[0] != "DequantizeLinear"
+
+
 with tempfile.TemporaryDirectory() as folder:
     file = Path(folder, "model.onnx")
     for model_name, (make_module, inputs) in MODELS.items():
@@ -158,6 +192,8 @@ with tempfile.TemporaryDirectory() as folder:
             model = make_module()
             settle(model, inputs)
             check_model(model_name, model, inputs, file)
+            if model_name not in ("GPT", "batch arithmetic"):
+                check_int8(model_name, model, inputs, file)
             sk.module_free(model)
     check_low_precision(file)
 tally.finish()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from onnx_targets import Array, assert_close, load
 from skiff import Skiff, SkiffError
 from tally import Tally

@@ -79,13 +79,16 @@ def check_tensorrt(model: onnx.ModelProto) -> None:
         if node.op_type in ("Conv", "ConvTranspose") and all(p and p.op_type == "DequantizeLinear" for p in pairs):
             activation, weight = (p for p in pairs if p)
             assert not constants[activation.input[1]].dims
-            assert len(constants[weight.input[1]].dims) == (node.op_type == "Conv")
-            assert node.op_type != "Conv" or attributes(weight)["axis"] == 0
+            channels = constants[producers[weight.input[0]].input[0]].dims[0]
+            per_channel = node.op_type == "Conv" and channels > 1
+            assert list(constants[weight.input[1]].dims) == [channels] * per_channel
+            assert not per_channel or attributes(weight)["axis"] == 0
 
 
 def runtime(path: Path, optimize: bool = True) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.x64quantprecision", "1")  # its int8 sums must not saturate either
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

@@ -17,6 +17,7 @@
 #include "skiff/files.h"
 #include "skiff/index.h"
 #include "skiff/init.h"
+#include "skiff/int8.h"
 #include "skiff/layers.h"
 #include "skiff/loss.h"
 #include "skiff/matmul.h"

@@ -1,5 +1,6 @@
 /* The convolution layers, plain and transposed. */
 #include "nn/build.h"
+#include "nn/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -21,6 +22,16 @@ static skf_tensor conv_forward(skf_module *self, skf_tensor x)
 {
     const conv *layer = self->state;
     return layer->variant->run(x, layer->weight, &layer->options);
+}
+
+bool skf__describe_conv_layer(const skf_module *m, skf__product_layer *layer, skf__convolution *run)
+{
+    if (m->forward != conv_forward)
+        return false;
+    const conv *own = m->state;
+    *layer = (skf__product_layer){own->weight, own->options.bias, &own->options, own->variant->transposed};
+    *run = own->variant->run;
+    return true;
 }
 
 /* Checks a singular option and its plural, which has `per_axis` entries for each of three axes. */

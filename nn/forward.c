@@ -57,7 +57,7 @@ skf_tensor skf_forward(skf_module *m, skf_tensor x)
     if (m->recomputes && skf__mode(SKF__MODE_GRAD))
         return skf__forward_recomputed(m, x);
     const skf_scope scope = skf__enter_module(m);
-    return skf__leave_module(m, scope, m->forward(m, x));
+    return skf__leave_module(m, scope, skf__call_forward(m, x));
 }
 
 skf_tensor skf__run_children(skf_module *m, size_t first, size_t end, skf_tensor x)

@@ -1,5 +1,6 @@
 /* The linear and embedding layers. */
 #include "nn/build.h"
+#include "nn/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,6 +13,14 @@ static skf_tensor linear_forward(skf_module *self, skf_tensor x)
 {
     const linear *layer = self->state;
     return skf_linear(x, layer->weight, layer->bias);
+}
+
+bool skf__describe_linear_layer(const skf_module *m, skf__product_layer *layer)
+{
+    const linear *own = m->forward == linear_forward ? m->state : NULL;
+    if (own)
+        *layer = (skf__product_layer){.weight = own->weight, .bias = own->bias};
+    return own != NULL;
 }
 
 skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_options *options)

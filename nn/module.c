@@ -22,6 +22,8 @@ static void destroy(skf_module *m)
     skf__unlink_module(m);
     if (m->replica)
         m->replica->release(m->replica);
+    if (m->wrapper)
+        m->wrapper->release(m->wrapper);
     if (m->destroy)
         m->destroy(m->state);
     for (size_t i = 0; i < m->child_count; i++)

@@ -20,8 +20,15 @@ typedef struct skf__module_attachment {
     void (*release)(struct skf__module_attachment *self);
 } skf__module_attachment;
 
+/* Runs in place of a module's forward function, which it may call. */
+typedef struct skf__module_wrapper {
+    skf_tensor (*forward)(struct skf__module_wrapper *self, skf_module *m, skf_tensor x);
+    void (*release)(struct skf__module_wrapper *self);
+} skf__module_wrapper;
+
 struct skf_module {
     skf_tensor (*forward)(skf_module *self, skf_tensor x);
+    skf__module_wrapper *wrapper; /* owned; NULL unless it is quantized */
     void *state;
     void (*destroy)(void *state);
     /* Whether a file's entry, named relative to this module, is a leftover that loading should pass over. */
@@ -86,6 +93,11 @@ skf__module_observer *skf__observe_modules(skf__module_observer *observer);
 /* skf_forward() under skf_module_recompute(), and what that leaves to be done when the module is freed. */
 skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x);
 void skf__unlink_module(skf_module *m);
+
+static inline skf_tensor skf__call_forward(skf_module *m, skf_tensor x)
+{
+    return m->wrapper ? m->wrapper->forward(m->wrapper, m, x) : m->forward(m, x);
+}
 
 /* Every way to run a module lies between these two, which open and end its scope. */
 skf_scope skf__enter_module(skf_module *m);

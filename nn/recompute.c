@@ -32,7 +32,7 @@ static void run_module(const skf_tensor *inputs, skf_tensor *outputs, void *stat
         return;
     }
     const skf_scope scope = skf__enter_module(m);
-    outputs[0] = skf__leave_module(m, scope, m->forward(m, inputs[0]));
+    outputs[0] = skf__leave_module(m, scope, skf__call_forward(m, inputs[0]));
 }
 
 skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x)

@@ -26,6 +26,7 @@
     X(pad)                  \
     X(pattern)              \
     X(pool)                 \
+    X(quantize)             \
     X(random)               \
     X(reduce)               \
     X(reshape)              \

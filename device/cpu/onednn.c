@@ -110,19 +110,13 @@ static entry *find_entry(cache *c, const key *k)
     return oldest;
 }
 
-#define TRY(call)                            \
-    do {                                     \
-        const dnnl_status_t result = (call); \
-        if (result != dnnl_success)          \
-            return result;                   \
-    } while (0)
-
-static void free_description(dnnl_primitive_desc_t *description)
+bool skf__onednn_begin(const char *who, skf__onednn_context *context)
 {
-    if (*description)
-        dnnl_primitive_desc_destroy(*description);
+    const cache *c = thread_cache(who);
+    if (c)
+        *context = (skf__onednn_context){engine, c->stream, c->attr};
+    return c != NULL;
 }
-#define DESCRIPTION(name) __attribute__((cleanup(free_description))) dnnl_primitive_desc_t name = NULL
 
 /* Fills an entry from a description and the caller's layouts, which are in the order of the roles. */
 static dnnl_status_t build(entry *e, const_dnnl_primitive_desc_t description, const layout_view layouts[BIAS + 1],
@@ -239,7 +233,8 @@ static dnnl_status_t describe_conv(entry *e, const_dnnl_primitive_attr_t attr, c
     dnnl_dim_t w_dims[DNNL_MAX_NDIMS + 1] = {args->groups, filters, channels};
     dnnl_dim_t w_strides[DNNL_MAX_NDIMS + 1] = {filters * channels * taps, channels * taps,
                                                 args->channels_last ? 1 : taps};
-    dnnl_dims_t strides = {0}, gaps = {0}, before = {0}, after = {0};
+    window_dims dims;
+    TRY(describe_window(&args->window, &dims));
     int64_t step = args->channels_last ? channels : 1;
     for (int32_t i = rank - 1; i >= 0; i--) {
         const skf__window_axis *axis = &args->window.axis[SKF__WINDOW_AXES - rank + i];
@@ -248,13 +243,6 @@ static dnnl_status_t describe_conv(entry *e, const_dnnl_primitive_attr_t attr, c
         w_dims[3 + i] = axis->kernel;
         w_strides[3 + i] = step;
         step *= axis->kernel;
-        strides[i] = axis->stride;
-        gaps[i] = axis->dilation - 1;
-        before[i] = axis->before;
-        after[i] = skf__max(skf__window_overhang(axis), 0);
-        /* Its fast kernels are not to be trusted with windows that see only padding. */
-        if (skf__max(before[i], after[i]) >= skf__window_extent(axis) || axis->dilation > axis->input)
-            return dnnl_unimplemented;
     }
     const dnnl_data_type_t type = type_of(args->dtype);
     LAYOUT(x);
@@ -272,13 +260,13 @@ static dnnl_status_t describe_conv(entry *e, const_dnnl_primitive_attr_t attr, c
     DESCRIPTION(forward);
     DESCRIPTION(backward);
     TRY(DESCRIBE_CONV(forward, &forward, engine, NULL, attr, dnnl_forward_training, dnnl_convolution_direct, VIEW(x),
-                      VIEW(any_w), layouts[BIAS], VIEW(y), strides, gaps, before, after));
+                      VIEW(any_w), layouts[BIAS], VIEW(y), dims.strides, dims.gaps, dims.before, dims.after));
     if (args->pass == SKF__CONV_INPUT_GRADIENT)
         TRY(DESCRIBE_CONV(backward_data, &backward, engine, forward, attr, dnnl_convolution_direct, VIEW(x),
-                          VIEW(any_w), VIEW(y), strides, gaps, before, after));
+                          VIEW(any_w), VIEW(y), dims.strides, dims.gaps, dims.before, dims.after));
     if (args->pass == SKF__CONV_WEIGHT_GRADIENT)
         TRY(DESCRIBE_CONV(backward_weights, &backward, engine, forward, attr, dnnl_convolution_direct, VIEW(x),
-                          VIEW(any_w), NULL, VIEW(y), strides, gaps, before, after));
+                          VIEW(any_w), NULL, VIEW(y), dims.strides, dims.gaps, dims.before, dims.after));
     return build(e, backward ? backward : forward, layouts, args->pass == SKF__CONV_WEIGHT_GRADIENT);
 }
 

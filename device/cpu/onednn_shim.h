@@ -1,6 +1,9 @@
-/* One spelling for the calls that differ between oneDNN 2 and 3. */
+/* What oneDNN's callers share, with one spelling for the calls that differ between versions 2 and 3. */
 #ifndef SKF_DEVICE_CPU_ONEDNN_SHIM_H
 #define SKF_DEVICE_CPU_ONEDNN_SHIM_H
+
+#include "core/shape.h"
+#include "device/kernels/window.h"
 
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_version.h>
@@ -28,6 +31,8 @@ static inline void free_layout(dnnl_memory_desc_t *layout)
     dnnl_convolution_backward_data_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
 #define DESCRIBE_CONV_backward_weights(out, engine, hint, attr, ...) \
     dnnl_convolution_backward_weights_primitive_desc_create(out, engine, __VA_ARGS__, hint, attr)
+#define DESCRIBE_DECONV(out, engine, attr, ...) \
+    dnnl_deconvolution_forward_primitive_desc_create(out, engine, __VA_ARGS__, attr)
 #define DESCRIBE_MATMUL(out, engine, attr, ...) dnnl_matmul_primitive_desc_create(out, engine, __VA_ARGS__, attr)
 
 #else
@@ -50,9 +55,54 @@ static inline void free_layout(dnnl_memory_desc_t *layout)
     })
 #define DESCRIBE_CONV(pass, ...) \
     DESCRIBE(dnnl_convolution_desc_t, dnnl_dilated_convolution_##pass##_desc_init, __VA_ARGS__)
+#define DESCRIBE_DECONV(out, engine, attr, ...)                                                                \
+    DESCRIBE(dnnl_deconvolution_desc_t, dnnl_dilated_deconvolution_forward_desc_init, out, engine, NULL, attr, \
+             __VA_ARGS__)
 #define DESCRIBE_MATMUL(out, engine, attr, ...) \
     DESCRIBE(dnnl_matmul_desc_t, dnnl_matmul_desc_init, out, engine, NULL, attr, __VA_ARGS__)
 
 #endif
+
+#define TRY(call)                            \
+    do {                                     \
+        const dnnl_status_t result = (call); \
+        if (result != dnnl_success)          \
+            return result;                   \
+    } while (0)
+
+static inline void free_description(dnnl_primitive_desc_t *description)
+{
+    if (*description)
+        dnnl_primitive_desc_destroy(*description);
+}
+#define DESCRIPTION(name) __attribute__((cleanup(free_description))) dnnl_primitive_desc_t name = NULL
+
+/* The calling thread's. With `attr`, a primitive leaves its scratch memory to the caller. */
+typedef struct {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    const_dnnl_primitive_attr_t attr;
+} skf__onednn_context;
+bool skf__onednn_begin(const char *who, skf__onednn_context *context);
+
+typedef struct {
+    dnnl_dims_t strides, gaps, before, after;
+} window_dims;
+
+static inline dnnl_status_t describe_window(const skf__window *window, window_dims *dims)
+{
+    memset(dims, 0, sizeof *dims);
+    for (int32_t i = 0; i < window->rank; i++) {
+        const skf__window_axis *axis = &window->axis[SKF__WINDOW_AXES - window->rank + i];
+        dims->strides[i] = axis->stride;
+        dims->gaps[i] = axis->dilation - 1;
+        dims->before[i] = axis->before;
+        dims->after[i] = skf__max(skf__window_overhang(axis), 0);
+        /* Its fast kernels are not to be trusted with windows that see only padding. */
+        if (skf__max(dims->before[i], dims->after[i]) >= skf__window_extent(axis) || axis->dilation > axis->input)
+            return dnnl_unimplemented;
+    }
+    return dnnl_success;
+}
 
 #endif

@@ -138,22 +138,40 @@ static skf_onnx_value follow_repeats(merger *m, const versions *v, skf_onnx_valu
     return slice ? NODE("Expand", skf__emit_constant(g, skf__retain(slice)), shape) : 0;
 }
 
-/* A constant such as arange(batch). */
+/* A constant such as arange(batch), whose slices along the axis that grows are evenly spaced. */
 static skf_onnx_value follow_sequence(merger *m, const versions *v, skf_onnx_value shape)
 {
     skf_onnx_graph *g = m->graphs;
-    const skf_dtype dtype = v->of[0]->dtype;
-    if (v->of[TRACES - 1]->numel < 2 || skf__dtype_size(dtype) == 1)
+    const skf__tensor *last = v->of[TRACES - 1];
+    const skf_dtype dtype = last->dtype;
+    int32_t axis = 0;
+    while (axis < last->shape.rank - 1 && v->of[0]->shape.dim[axis] == last->shape.dim[axis])
+        axis++;
+    const skf_dims slice = skf__reduced_shape(&last->shape, 1U << axis, 0);
+    const int64_t inner = skf__product(&slice, axis, slice.rank), count = skf__product(&slice, 0, slice.rank);
+    if (last->shape.dim[axis] < 2 || skf__dtype_size(dtype) == 1)
         return 0;
-    const double start = number_at(v, TRACES - 1, 0), step = number_at(v, TRACES - 1, 1) - start;
-    for (int trace = 0; trace < TRACES; trace++)
-        for (int64_t i = 0; i < v->of[trace]->numel; i++)
-            if (!is_near(start + step * (double)i, number_at(v, trace, i), dtype))
-                return 0;
-    const skf_onnx_value count = skf__emit_reduce(g, "ReduceProd", shape, 1, false);
-    const skf_onnx_value positions = NODE("Range", skf__emit_number(g, count, 0), count, skf__emit_number(g, count, 1));
-    return NODE("Reshape", WITH_NUMBER("Add", WITH_NUMBER("Mul", skf__emit_cast(g, positions, dtype), step), start),
-                shape);
+    void *starts, *steps;
+    const skf_onnx_value start = skf__emit_array(g, slice, dtype, &starts),
+                         step = skf__emit_array(g, slice, dtype, &steps);
+    for (int64_t i = 0; starts && steps && i < count; i++) {
+        const int64_t at = i / inner * inner * last->shape.dim[axis] + i % inner, gaps = last->shape.dim[axis] - 1;
+        const double first = number_at(v, TRACES - 1, at), span = number_at(v, TRACES - 1, at + gaps * inner) - first;
+        skf__store_double(starts, dtype, i, first);
+        skf__store_double(steps, dtype, i, span / (double)gaps);
+        for (int trace = 0; trace < TRACES; trace++) {
+            const skf_dims *own = &v->of[trace]->shape, own_slice = skf__reduced_shape(own, 1U << axis, 0);
+            for (int64_t place = 0; place < own->dim[axis]; place++)
+                if (!skf__same_dims(&own_slice, &slice) ||
+                    !is_near(first + skf__load_double(steps, dtype, i) * (double)place,
+                             number_at(v, trace, (i / inner * own->dim[axis] + place) * inner + i % inner), dtype))
+                    return 0;
+        }
+    }
+    const skf_onnx_value length = skf__emit_gather(g, shape, 0, skf__emit_number(g, shape, axis));
+    const skf_onnx_value places = NODE("Range", skf__emit_number(g, length, 0), length, skf__emit_number(g, length, 1));
+    const skf_dims column = skf__along(-1, axis, slice.rank);
+    return NODE("Add", NODE("Mul", skf__emit_cast(g, skf__emit_reshape(g, places, column), dtype), step), start);
 }
 
 /* What stands for a constant at every batch size, or zero. */

@@ -112,9 +112,9 @@ static bool trace_at(skf_onnx_graph *g, skf__export *job, const skf_tensor *exam
 {
     skf_tensor *inputs =
         skf__graph_begin(g, job) ? skf__graph_allocate(g, examples, job->input_count, sizeof *inputs) : NULL;
-    if (!inputs)
-        return false;
     SKF_SCOPED;
+    if (!inputs || skf_error() != SKF_OK)
+        return false;
     skf__set_mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST, false);
     for (size_t i = 0; i < job->input_count; i++) {
         if (!job->fixed[i]) {

@@ -3,6 +3,7 @@
 #include "onnx/export/window.h"
 #include "ops/attention.h"
 #include "ops/conv.h"
+#include "ops/quantize.h"
 
 #include <math.h>
 
@@ -102,8 +103,56 @@ static skf_onnx_value attention(skf_onnx_graph *g)
     return NODE("MatMul", weights, operand(g, 2));
 }
 
+/* Whether x has just been quantized by this one scale. */
+static bool is_quantized_by(const skf_onnx_graph *g, skf_onnx_value x, skf_onnx_value scale)
+{
+    const skf__graph_node *before = skf__made_by(g, x, "DequantizeLinear");
+    if (!before || strcmp(before->op, g->call->op->name) != 0 || before->input_count != 3)
+        return false;
+    const skf_onnx_value both[] = {before->inputs[1], scale};
+    double numbers[2];
+    for (int i = 0; i < 2; i++) {
+        const skf__tensor *known = g->values[both[i]].constant;
+        SKF__OWNED skf__tensor *host = known && known->numel == 1 ? skf__constant_on_host(g, both[i]) : NULL;
+        numbers[i] = host ? skf__load_double(skf__data(host), host->dtype, 0) : NAN;
+    }
+    return numbers[0] == numbers[1];
+}
+
+/* TensorRT needs the scale as an initializer, so one that was computed from weights is stored as it came out. */
+static skf_onnx_value fake_quantize(skf_onnx_graph *g)
+{
+    const skf__tensor *given = g->call->inputs[1];
+    const skf_dims shape = given->numel == 1 ? SKF__NO_AXES : given->shape;
+    const skf_onnx_value x = skf__operand_as(g, 0, SKF_F32);
+    skf_onnx_value scale = skf__operand_as(g, 1, SKF_F32);
+    if (g->values[scale].variable && skf__targets(g, SKF_ONNX_TENSORRT))
+        return skf__refuse(g, "with a scale that depends on the input");
+    if (g->values[scale].variable) {
+        scale = skf__emit_reshape(g, scale, shape);
+    } else if (!g->values[scale].constant || given->shape.rank != shape.rank) {
+        skf__tensor window = *given;
+        window.shape = shape;
+        scale = skf__emit_constant(g, skf__convert(&window, SKF_F32, skf__cpu(), skf__row_major()));
+    }
+    if (is_quantized_by(g, x, scale))
+        return x;
+    const int32_t axis = ((const skf__quantize_attrs *)g->call->attrs)->axis;
+    const skf_onnx_value zero = skf__emit_full(g, shape, SKF_I8, 0);
+    skf_onnx_value y = x;
+    for (int i = 0; i < 2; i++) {
+        y = skf__typed(g, NODE(i ? "DequantizeLinear" : "QuantizeLinear", y, scale, zero), i ? SKF_F32 : SKF_I8);
+        y = shape.rank > 0 ? WITH_INT(y, "axis", axis) : y;
+    }
+    return y;
+}
+
 const skf__lowering skf__lower_products[] = {
-    {"conv#d", conv, NULL},         {"conv_transpose#d", conv_transpose, NULL},
-    {"matmul", matmul, NULL},       {"linear", linear, NULL},
-    {"attention", attention, NULL}, {0},
+    {"fake_quantize", fake_quantize, NULL},
+    {"conv#d", conv, NULL},
+    {"conv_transpose#d", conv_transpose, NULL},
+    {"matmul", matmul, NULL},
+    {"linear", linear, NULL},
+    {"attention", attention, NULL},
+    {0},
 };

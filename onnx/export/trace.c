@@ -48,9 +48,9 @@ static void lower_by_user(skf_onnx_graph *g, const skf_onnx_lowering *lowering)
     skf_onnx_value *inputs = skf__graph_allocate(g, NULL, (size_t)call->input_count, sizeof *inputs);
     for (int32_t i = 0; inputs && i < call->input_count; i++)
         inputs[i] = skf__operand(g, i);
+    SKF_SCOPED;
     if (skf_error() != SKF_OK)
         return;
-    SKF_SCOPED;
     skf__set_mode(SKF__MODE_TRACE, false);
     skf__change_modes()->tracer = NULL;
     void *state = call->op->is_custom ? skf_context_state(((const skf__custom_attrs *)call->attrs)->context) : NULL;

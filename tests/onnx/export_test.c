@@ -3,6 +3,7 @@
 #include "onnx/export/table.h"
 #include "ops/table.h"
 #include "tests/onnx/exported.h"
+#include "tests/scarce.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -323,13 +324,6 @@ TEST(bad_arguments_are_errors)
     skf_module_free(m);
 }
 
-static int64_t allocations_left;
-
-static void *scarce_malloc(size_t bytes)
-{
-    return allocations_left-- == 0 ? NULL : malloc(bytes);
-}
-
 TEST_LOOP(a_failed_allocation_or_write_leaves_the_old_file, 2)
 {
     const char *path = temp_path("m.onnx");
@@ -338,13 +332,12 @@ TEST_LOOP(a_failed_allocation_or_write_leaves_the_old_file, 2)
     skf_onnx_export(path, old, example);
     int64_t failing = 0;
     for (;; failing++) {
-        allocations_left = index == 0 ? failing : -1;
-        skf_set_allocator(scarce_malloc, free);
+        fail_allocation_after(index == 0 ? failing : INT64_MAX);
         skf__fail_writes_after(index == 1 ? failing : -1);
         const skf_status status =
             skf_onnx_export(path, m, example, .dynamic_batch = true, .fold_batch_norm = true, .external_data = true);
         skf__fail_writes_after(-1);
-        skf_set_allocator(NULL, NULL);
+        allocation_failed();
         if (status == SKF_OK)
             break;
         ck_assert_int_eq(status, index == 0 ? SKF_ENOMEM : SKF_EIO);
