@@ -93,11 +93,9 @@ static bool finalize(descriptor target)
 
 static cudnnDataType_t data_type(skf_dtype dtype)
 {
-    static const cudnnDataType_t types[] = {[SKF_F32] = CUDNN_DATA_FLOAT,
-                                            [SKF_F64] = CUDNN_DATA_DOUBLE,
-                                            [SKF_F16] = CUDNN_DATA_HALF,
-                                            [SKF_BF16] = CUDNN_DATA_BFLOAT16};
-    return types[dtype];
+    if (skf__is_low(dtype))
+        return dtype == SKF_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+    return dtype == SKF_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
 }
 
 /* cuDNN has no 1-D convolution: it gets one of height 1. */

@@ -10,6 +10,9 @@ static const char *const dtype_names[] = {"f32", "bf16", "f64", "f16"};
 static void check(const sample *row, int dtype, int layout)
 {
     SKF_SCOPED;
+    /* Otherwise the first image would time large convolutions to choose its order, which the emulator does slowly. */
+    if (row->inputs[0].shape.rank > 2)
+        skf_set_deterministic(true);
     const trial expected = run_trial(row, (conditions){.dtype = SKF_F64});
     const trial actual =
         run_trial(row, (conditions){dtypes[dtype], layout, .autotune = true, .fusion = true, .device = "cuda"});
