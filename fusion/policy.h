@@ -12,8 +12,12 @@ enum { SKF__FUSION_ELEMENTS = 1024 };
 static inline bool skf__may_defer(const skf__call *call)
 {
     const uint32_t modes = SKF__MODE_FUSION | SKF__MODE_CHECK_FINITE | SKF__MODE_TRACE;
-    return call->op->fusion != SKF__FUSE_NONE && (call->flags & modes) == SKF__MODE_FUSION &&
-           skf__product(&call->specs[0].shape, 0, call->specs[0].shape.rank) >= SKF__FUSION_ELEMENTS;
+    if (call->op->fusion == SKF__FUSE_NONE || (call->flags & modes) != SKF__MODE_FUSION)
+        return false;
+    uint64_t elements = 1; /* may wrap, since a shape is checked for size only when its tensor is made */
+    for (int32_t i = 0; i < call->specs[0].shape.rank; i++)
+        elements *= (uint64_t)call->specs[0].shape.dim[i];
+    return elements >= SKF__FUSION_ELEMENTS;
 }
 
 /* Whether output 0 of a call that has its layout should get a recipe rather than bytes. */

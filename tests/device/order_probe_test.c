@@ -53,12 +53,11 @@ static skf__device *pretend_device(int32_t index, double seconds)
 {
     static const skf__queue queue = {.mark = mark, .seconds_between = seconds_between, .free_mark = free_mark};
     static skf__backend backend;
-    static skf__device device;
+    static skf__device device = {.is_host = true, .name = "pretend"};
     backend = *skf__cpu()->backend;
     backend.conv = pretend_conv;
     backend.map = pretend_map;
     backend.queue = &queue;
-    device = *skf__cpu();
     device.backend = &backend;
     device.index = index;
     row_major_seconds = seconds;
