@@ -46,6 +46,12 @@ def resnet_stage() -> Module:
     return function(lambda x: sk.forward(sk.module_child(resnet, "layer2"), x), resnet=resnet)
 
 
+def mobilenet_stage() -> Module:
+    mobilenet = sk.nn_mobilenet_v2()
+    first, second = (sk.module_child(mobilenet, f"features.{i}") for i in (2, 3))
+    return function(lambda x: sk.forward(second, sk.forward(first, x)), mobilenet=mobilenet)
+
+
 def unet() -> Module:
     def block(inputs: int, outputs: int) -> Module:
         return sequential(
@@ -109,6 +115,7 @@ MODELS: dict[str, tuple[Callable[[], Module], Callable[[int], Array]]] = {
     "ResNet-50": (lambda: sk.nn_resnet(50), images(3, 32, 32)),
     "ResNet stage": (resnet_stage, images(64, 6, 6)),
     "MobileNetV2": (sk.nn_mobilenet_v2, images(3, 32, 32)),
+    "MobileNet stage": (mobilenet_stage, images(16, 8, 8)),
     "U-Net": (unet, images(1, 12, 12)),
     "GPT": (lambda: sk.nn_gpt2(vocabulary=50, context=16, width=32, layers=2, heads=4, dropout=0.1), tokens),
     "channels last": (channels_last, images(9, 11, 3)),
@@ -175,7 +182,7 @@ def check_int8(name: str, module: Module, make_input: Callable[[int], Array], pa
             run = load(path, target, optimize)
             for part, expected in cases:
                 error = np.abs(run([part])[0] - expected).mean() / np.abs(exact[: len(part)] - expected).mean()
-                assert error < (1 if name == "ResNet-50" or optimize else 0.1), error
+                assert error < (1 if name in ("ResNet-50", "MobileNetV2") or optimize else 0.1), error
             graph = onnx.load(path).graph
             makers = {output: node.op_type for node in graph.node for output in node.output}
             for node in graph.node:

@@ -101,7 +101,7 @@ def reference(model: onnx.ModelProto) -> Runner:
     for node in model.graph.node:
         if node.op_type == "BatchNormalization":
             node.attribute.append(onnx.helper.make_attribute("momentum", 1.0))
-    evaluator = ReferenceEvaluator(model, new_ops=[GroupNormalization, ConvTranspose])
+    evaluator: Any = ReferenceEvaluator(model, new_ops=[GroupNormalization, ConvTranspose])
     return lambda inputs: list(evaluator.run(None, dict(zip(evaluator.input_names, inputs, strict=True))))
 
 

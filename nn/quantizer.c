@@ -81,8 +81,8 @@ static skf_tensor find_buffer(skf_module *m, const char *name, const char *who)
     if (member)
         return member->handle;
     SKF_SCOPED;
-    const char *device = NULL;
-    for (const skf_module *around = m; around && !device; around = around->parent)
+    const char *device = device_of(m);
+    for (const skf_module *around = m->parent; around && !device; around = around->parent)
         device = device_of(around);
     const bool incomplete = m->incomplete;
     const skf_tensor buffer = skf_module_add_buffer(m, name, skf_ones((skf_dims){.rank = 0}, .device = device));
