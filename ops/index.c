@@ -1,6 +1,7 @@
 /* The ops that read or add to the positions that an index names. Each kind is the other's gradient. */
 #include "ops/index.h"
 
+#include "autograd/engine.h"
 #include "device/kernels/index.h"
 #include "ops/table.h"
 
@@ -133,7 +134,22 @@ static void embedding_backward(const skf__backward *pass, skf_tensor grad, skf_t
     const skf__port *weight = skf__input_port(pass, 0);
     const skf_tensor indices = skf_reshape(skf__saved(pass, 1), SKF_DIMS(-1));
     const skf_tensor rows = skf_reshape(grad, SKF_DIMS(skf_numel(indices), weight->shape.dim[1]));
-    input_grads[0] = skf__gather_backward(rows, indices, weight, skf__attrs(pass));
+    const bool fuses = !pass->create_graph && skf__mode(SKF__MODE_FUSION);
+    const skf_tensor partial = fuses ? skf__take_partial_grad(pass, 0) : SKF_NONE;
+    if (skf_is_none(partial)) {
+        input_grads[0] = skf__gather_backward(rows, indices, weight, skf__attrs(pass));
+        return;
+    }
+    /* A tied table already has a gradient, which takes the few rows in place. It is copied only if it is shared. */
+    input_grads[0] = skf_clone(partial);
+    skf_drop(partial);
+    const skf__tensor *sum = skf__resolve(input_grads[0], op_embedding.name);
+    if (!sum)
+        return;
+    skf__index_attrs attrs = *(const skf__index_attrs *)skf__attrs(pass);
+    attrs.shape = sum->shape;
+    attrs.order = skf__order_of(sum);
+    skf__dispatch_in_place(&op_gather_backward, (skf_tensor[]){input_grads[0], indices, rows}, 3, &attrs);
 }
 
 static bool infer_scatter(skf__call *call)
@@ -168,7 +184,7 @@ static bool scatter_kernel(skf__call *call)
     const skf__index_attrs *attrs = call->attrs;
     const skf__order order = call->specs[0].order;
     skf__tensor *out = call->outputs[0], *source = call->inputs[2];
-    if (!(call->inputs[0] ? skf__copy(out, call->inputs[0]) : skf__fill(out, 0)))
+    if (call->inputs[0] != out && !(call->inputs[0] ? skf__copy(out, call->inputs[0]) : skf__fill(out, 0)))
         return false;
     if (call->inputs[1]->numel == 0)
         return true;

@@ -11,8 +11,9 @@ TEST(every_f16_is_its_formula_and_midpoints_round_to_even)
         const int exponent = bits >> 10, fraction = bits & 0x3ff;
         const float value = ldexpf((float)(fraction + (exponent ? 1024 : 0)), (exponent ? exponent : 1) - 25);
         const float middle = value + ldexpf(1, (exponent ? exponent : 1) - 26);
-        if (skf__from_f16(bits) != value || skf__to_f16(-value) != (bits | 0x8000) || skf__to_f16(middle) != bits + (bits & 1) ||
-            skf__to_f16(nextafterf(middle, 0)) != bits || skf__to_f16(nextafterf(middle, INFINITY)) != bits + 1)
+        if (skf__from_f16(bits) != value || skf__to_f16(-value) != (bits | 0x8000) ||
+            skf__to_f16(middle) != bits + (bits & 1) || skf__to_f16(nextafterf(middle, 0)) != bits ||
+            skf__to_f16(nextafterf(middle, INFINITY)) != bits + 1)
             ck_abort_msg("f16 %#x", bits);
     }
     ck_assert(isnan(skf__from_f16(skf__to_f16(NAN))) && isinf(skf__from_f16(skf__to_f16(1e9F))));

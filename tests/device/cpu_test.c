@@ -67,7 +67,8 @@ TEST(running_out_of_memory_is_recoverable)
 
 TEST_LOOP(f32_maths_is_within_a_few_ulp_of_f64, 4)
 {
-    skf_tensor (*const function)(skf_tensor) = (skf_tensor(*[])(skf_tensor)){skf_exp, skf_tanh, skf_sigmoid, skf_erf}[index];
+    skf_tensor (*const function)(skf_tensor) =
+        (skf_tensor(*[])(skf_tensor)){skf_exp, skf_tanh, skf_sigmoid, skf_erf}[index];
     const skf_tensor x = skf_cat((skf_tensor[]){skf_linspace(-87, 88, 40001), skf_linspace(-1, 1, 40000)}, 2, 0);
     const skf_tensor exact = function(skf_to(x, .dtype = SKF_F64));
     ck_assert_double_le(skf_item(skf_max(skf_abs(skf_div(skf_sub(function(x), exact), exact)))), 4 * FLT_EPSILON);

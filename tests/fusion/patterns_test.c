@@ -143,3 +143,17 @@ TEST(a_pooled_activation_is_never_stored)
     pattern(1, &o);
     ck_assert_int_lt(skf_counter(SKF_LIVE_BYTES) - before, whole / 2);
 }
+
+TEST_LOOP(a_tied_embedding_adds_its_rows_to_a_gradient_without_spoiling_others, 2)
+{
+    skf_set_fusion(index);
+    const skf_tensor table = skf_zeros(SKF_DIMS(3, 2), .requires_grad = true);
+    const skf_tensor other = skf_zeros(SKF_DIMS(3, 2), .requires_grad = true), later = skf_neg(other);
+    const skf_tensor ids = skf_from(((int64_t[]){2, 1, 2}), SKF_DIMS(3), .dtype = SKF_I64);
+    const skf_tensor rows = skf_embedding(ids, table, .padding_index = 1);
+    const skf_tensor seed = skf_from(SKF_FLOATS(1, 2, 3, 4, 5, 6), SKF_DIMS(3, 2));
+    skf_backward(skf_add(skf_add(table, later), rows), .grad = seed);
+    ASSERT_VALUES(skf_grad(table), 1, 2, 3, 4, 5 + 1 + 5, 6 + 2 + 6);
+    ASSERT_VALUES(skf_grad(other), -1, -2, -3, -4, -5, -6);
+    ASSERT_VALUES(seed, 1, 2, 3, 4, 5, 6);
+}

@@ -8,7 +8,8 @@ static skf_tensor counting(void)
 
 TEST(a_view_shares_writes_and_a_reshape_does_not)
 {
-    const skf_tensor x = counting(), column = skf_narrow(x, 1, -1, 1), flat = skf_reshape(x, SKF_DIMS(-1)), later = skf_flatten(x, 0, 1);
+    const skf_tensor x = counting(), column = skf_narrow(x, 1, -1, 1), flat = skf_reshape(x, SKF_DIMS(-1)),
+                     later = skf_flatten(x, 0, 1);
     skf_fill_(column, 0);
     skf_mul_(later, skf_scalar(2));
     ASSERT_VALUES(x, 1, 2, 0, 4, 5, 0);
@@ -92,7 +93,8 @@ TEST(a_scalar_takes_the_dtype_it_meets)
 TEST_LOOP(nan_comes_out_of_relu_and_clamp, 4)
 {
     const skf_tensor x = skf_full(SKF_DIMS(19), NAN, .dtype = (skf_dtype)(SKF_F32 + index));
-    const skf_tensor results[] = {skf_relu(x), skf_relu6(x), skf_clamp(x, 0, 1), skf_tanh(x), skf_elu(x, 1), skf_maximum(skf_scalar(1), x)};
+    const skf_tensor results[] = {skf_relu(x), skf_relu6(x),  skf_clamp(x, 0, 1),
+                                  skf_tanh(x), skf_elu(x, 1), skf_maximum(skf_scalar(1), x)};
     for (size_t i = 0; i < sizeof results / sizeof *results; i++)
         ASSERT_VALUES(skf_all(skf_isnan(results[i])), 1);
 }

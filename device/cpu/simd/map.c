@@ -169,9 +169,7 @@ bool SKF__SIMD(map)(skf__device *device, const skf__map_args *args)
     }
     if (tiny)
         SKF__SIMD(formula)
-        (args->formula, args->compute, args->out.data, values[0], values[1], values[2], args->p, args->q,
-         args->shape[0]);
-    else
-        map_strided(args, inputs);
+    (args->formula, args->compute, args->out.data, values[0], values[1], values[2], args->p, args->q, args->shape[0]);
+    else map_strided(args, inputs);
     return true;
 }

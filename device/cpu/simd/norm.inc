@@ -11,7 +11,7 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, int64_t sample,
 {
     enum { TILES = 64 };
     const int64_t channels = grid->channels;
-    TYPED(run) scratch, origin = {{0}}, linear, square, centre;
+    TYPED(run) scratch, origin = {{0}}, linear = {{0}}, square = {{0}}, centre;
     memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
     x = skf__element(x, grid->dtype, sample * grid->rows * channels);
     for (int64_t channel = 0; channel < channels && first < end; channel += SKF__RUN_LENGTH) {

@@ -205,7 +205,7 @@ static void drop_runs(const void *context, int64_t begin, int64_t end, int32_t t
     const skf__dropout_args *args = job->args;
     const float scale = (float)args->scale;
     float scratch[SKF__RUN_LENGTH];
-    uint8_t keeps[SKF__RUN_LENGTH];
+    uint8_t keeps[SKF__RUN_LENGTH] = {0};
     for (int64_t first = begin * SKF__RUN_LENGTH; first < end * SKF__RUN_LENGTH; first += SKF__RUN_LENGTH) {
         const int64_t count = skf__min(args->count - first, SKF__RUN_LENGTH);
         const void *data = skf__element(args->x, args->dtype, first);

@@ -39,11 +39,14 @@ SKF__SHARED NUMBER TYPED(reduce_run)(skf__reducer reducer, const NUMBER *x, int6
             x += (half);                                              \
         }                                                             \
     }
-    HALVE(32)
-    HALVE(16)
-    HALVE(8) HALVE(4) HALVE(2) HALVE(1)
+    HALVE(32);
+    HALVE(16);
+    HALVE(8);
+    HALVE(4);
+    HALVE(2);
+    HALVE(1);
 #undef HALVE
-        return lanes[0];
+    return lanes[0];
 }
 
 /* Stores up to a run of results of one piece, from line `first` on. The piece after the last stands for all of them. */
