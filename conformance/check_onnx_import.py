@@ -12,6 +12,7 @@ import onnxruntime
 import torch
 import torchvision
 from PIL import Image
+
 from skiff import ROOT, Skiff
 from tally import Tally
 

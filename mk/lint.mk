@@ -25,4 +25,6 @@ $(BUILD)/tidy/%.passed: % .clang-tidy $(TIDY_HEADERS)
 lint-python: $(VENV_READY) ## run ruff on all Python, and mypy on all but tests
 	$(Q)$(PYTHON) -m ruff check -q --no-cache .
 	$(Q)$(PYTHON) -m ruff format -q --no-cache --check .
-	$(Q)$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy $$(find $(filter-out tests,$(CODE_FOLDERS)) -name '*.py')
+	$(Q)for folder in $$(find $(filter-out tests,$(CODE_FOLDERS)) -name '*.py' -printf '%h\n' | sort -u); do \
+		$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy/$$folder $$folder/*.py || exit 1; \
+	done

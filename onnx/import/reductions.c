@@ -9,7 +9,7 @@
 static skf_tensor extreme(skf_tensor like, bool lowest)
 {
     const skf_dtype dtype = skf_dtype_of(like);
-    const double largest = skf__is_float(dtype) ? INFINITY
+    const double largest = skf__is_float(dtype) ? HUGE_VAL
                            : dtype == SKF_BOOL  ? 1
                            : dtype == SKF_U8    ? UINT8_MAX
                            : dtype == SKF_I8    ? INT8_MAX
