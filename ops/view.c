@@ -139,11 +139,6 @@ static bool narrow_infer(skf__call *call)
     return size >= 0;
 }
 
-static int64_t clamped_position(int64_t position, int64_t size)
-{
-    return position < 0 ? skf__max(position + size, 0) : skf__min(position, size);
-}
-
 static bool slice_infer(skf__call *call)
 {
     skf__slice_attrs *slice = call->attrs;
@@ -153,8 +148,8 @@ static bool slice_infer(skf__call *call)
     const int64_t size = sliced_length(call);
     if (size < 0)
         return false;
-    slice->start = clamped_position(slice->start, size);
-    slice->length = skf__ceil_div(skf__max(clamped_position(slice->stop, size) - slice->start, 0), slice->step);
+    slice->start = skf__clamp_position(slice->start, size);
+    slice->length = skf__ceil_div(skf__max(skf__clamp_position(slice->stop, size) - slice->start, 0), slice->step);
     return true;
 }
 

@@ -18,4 +18,10 @@ typedef struct {
     int64_t start, length, step, stop;
 } skf__slice_attrs;
 
+/* A slice's bound as Python reads it: from the end if negative, and within 0..size. */
+static inline int64_t skf__clamp_position(int64_t position, int64_t size)
+{
+    return position < 0 ? skf__max(position + size, 0) : skf__min(position, size);
+}
+
 #endif

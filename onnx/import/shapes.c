@@ -1,6 +1,7 @@
 /* ONNX's operators that make, describe and rearrange tensors. Shapes and ranges are made on the host. */
 #include "core/memory.h"
 #include "onnx/import/node.h"
+#include "ops/view.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -15,16 +16,11 @@ static skf_dims dims_input(const skf__onnx_node *node, size_t input)
     return skf__onnx_dims(node, &list);
 }
 
-static int64_t clamped(int64_t position, int64_t size)
-{
-    return position < 0 ? skf__max(position + size, 0) : skf__min(position, size);
-}
-
 static skf_tensor shape(const skf__onnx_node *node)
 {
     const skf_dims dims = skf_shape(X);
-    const int64_t start = clamped(skf__onnx_int(node, "start", 0), dims.rank),
-                  end = clamped(skf__onnx_int(node, "end", dims.rank), dims.rank);
+    const int64_t start = skf__clamp_position(skf__onnx_int(node, "start", 0), dims.rank),
+                  end = skf__clamp_position(skf__onnx_int(node, "end", dims.rank), dims.rank);
     return skf_from(dims.dim + start, SKF_DIMS(skf__max(end - start, 0)), .dtype = SKF_I64, .device = "cpu");
 }
 

@@ -1,6 +1,5 @@
 /* Importing: training, names, external data, and files that are damaged or past a limit. */
 #include "tests/onnx_import/model.h"
-#include "tests/scarce.h"
 #include "tests/test.h"
 
 #include <stdio.h>
