@@ -250,10 +250,16 @@ void skf_assign(skf_tensor *kept, skf_tensor t)
         close_slot(skf__self(), s);
 }
 
+static inline bool is_among_first(const skf__thread *self, const skf__frame *frame, size_t count)
+{
+    return (uintptr_t)frame - (uintptr_t)self->frames < count * sizeof *frame;
+}
+
 skf_scope skf_scope_begin(void)
 {
     skf__thread *self = skf__self();
-    skf__frame *frame = skf__pool_take(sizeof *frame);
+    skf__frame *frame =
+        is_among_first(self, self->frame, SKF__BUILT_IN_FRAMES - 1) ? self->frame + 1 : skf__pool_take(sizeof *frame);
     if (!frame)
         return (skf_scope){0};
     frame->outer = self->frame;
@@ -271,10 +277,10 @@ static void end_innermost(skf__thread *self)
         close_slot(self, frame->handles);
     if (frame->modes_changed)
         self->modes = frame->modes;
-    if (frame->outer) {
+    if (frame->outer)
         self->frame = frame->outer;
+    if (!is_among_first(self, frame, SKF__BUILT_IN_FRAMES))
         skf__pool_give(frame, sizeof *frame);
-    }
 }
 
 /* False if the scope is not open on this thread. */

@@ -8,6 +8,7 @@
 
 static void *(*allocate_hook)(size_t) = malloc;
 static void (*release_hook)(void *) = free;
+bool (*skf__reclaim_host_memory)(void);
 
 skf_status skf_set_allocator(void *(*allocate)(size_t bytes), void (*release)(void *block))
 {
@@ -29,7 +30,10 @@ void *skf__try_malloc(size_t bytes)
 void *skf__malloc(size_t bytes)
 {
     void *block = skf__try_malloc(bytes);
-    if (!block)
+    if (SKF__LIKELY(block))
+        return block;
+    bool (*const reclaim)(void) = __atomic_load_n(&skf__reclaim_host_memory, __ATOMIC_ACQUIRE);
+    if (!reclaim || !reclaim() || !(block = skf__try_malloc(bytes)))
         skf__raise(SKF_ENOMEM, "allocate", "out of host memory for %zu bytes", bytes);
     return block;
 }

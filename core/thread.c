@@ -7,14 +7,30 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 __thread skf__thread *skf__this_thread __attribute__((tls_model("initial-exec")));
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static uint32_t last_id, fork_depth;
-/* Stands in for a state that could not be allocated, so that the thread can still be told. */
-static skf__thread starved;
+/* For one thread at a time whose state could not be allocated. */
+static skf__thread spare;
+static bool spare_is_taken; /* atomic */
+
+/* Not from the replaceable allocator, whose failures this state has to record. A thread without one could not even be
+ * told of an error, so it waits for memory, or for the spare. */
+static skf__thread *new_state(void)
+{
+    for (;;) {
+        skf__thread *state = calloc(1, sizeof *state);
+        if (state)
+            return state;
+        if (!__atomic_exchange_n(&spare_is_taken, true, __ATOMIC_ACQUIRE))
+            return memset(&spare, 0, sizeof spare);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+}
 
 static void thread_exit(void *state)
 {
@@ -22,7 +38,10 @@ static void thread_exit(void *state)
     skf__pool_drain();
     skf__this_thread = NULL;
     free(((skf__thread *)state)->spans);
-    free(state);
+    if (state == &spare)
+        __atomic_store_n(&spare_is_taken, false, __ATOMIC_RELEASE);
+    else
+        free(state);
 }
 
 static void after_fork(void)
@@ -39,10 +58,9 @@ static void start_process(void)
 skf__thread *skf__thread_start(void)
 {
     pthread_once(&once, start_process);
-    /* Not the replaceable allocator, whose failures this state has to record. */
-    skf__thread *state = calloc(1, sizeof *state), *self = state ? state : &starved;
+    skf__thread *self = new_state();
     self->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
-    self->frame = &self->outermost;
+    self->frame = self->frames;
     self->modes.flags = SKF__MODE_GRAD | SKF__MODE_AUTOTUNE | SKF__MODE_TF32_CONV |
                         (skf__switch("SKIFF_FUSION", true) ? SKF__MODE_FUSION : 0);
     self->modes.amp_level = SKF_AMP_O0;
@@ -53,10 +71,7 @@ skf__thread *skf__thread_start(void)
     }
     self->modes.flags |= skf__switch("SKIFF_CHECK_FINITE", false) ? SKF__MODE_CHECK_FINITE : 0;
     skf__this_thread = self;
-    if (state)
-        pthread_setspecific(exit_key, state);
-    else
-        skf__raise(SKF_ENOMEM, "allocate", "out of host memory for a new thread");
+    pthread_setspecific(exit_key, self);
     if (self->id == 1)
         skf__profile_from_environment();
     return self;

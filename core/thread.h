@@ -60,14 +60,13 @@ typedef struct skf__frame {
     skf__modes modes; /* to restore, if they changed */
 } skf__frame;
 
-enum { SKF__POOL_CLASSES = 20, SKF__MESSAGE_BYTES = 4096 };
+enum { SKF__POOL_CLASSES = 20, SKF__MESSAGE_BYTES = 4096, SKF__BUILT_IN_FRAMES = 64 };
 
 typedef struct skf__thread {
     skf__modes modes; /* change them through skf__change_modes() */
     skf_status error;
     uint32_t id;
     skf__frame *frame; /* the innermost scope */
-    skf__frame outermost;
     struct skf__slot *free_slots;
     int32_t free_slot_count;
     struct {
@@ -87,6 +86,8 @@ typedef struct skf__thread {
     struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
     struct skf__watch *watch;        /* the innermost op or backward rule that is being watched */
     struct skf__open_spans *spans;
+    /* The outermost scopes. Opening one cannot fail, so a lack of memory never lets a mode escape from its scope. */
+    skf__frame frames[SKF__BUILT_IN_FRAMES];
     char message[SKF__MESSAGE_BYTES];
 } skf__thread;
 

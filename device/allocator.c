@@ -283,11 +283,14 @@ void skf__private_pool_abandon(skf__private_pool *pool)
     unlock_caches();
 }
 
-void skf__trim_cache(skf__device *device)
+bool skf__trim_cache(skf__device *device)
 {
     lock_caches();
+    const size_t reserved = device->cache ? device->cache->reserved : 0;
     release_idle_segments(device->cache);
+    const bool released = device->cache && device->cache->reserved < reserved;
     unlock_caches();
+    return released;
 }
 
 static void release_data(skf__buffer *buffer)

@@ -19,8 +19,8 @@ void skf__deallocate(skf__memory *memory); /* accepts a failed or zeroed one */
 
 /* Gives a buffer without bytes its bytes. */
 bool skf__buffer_allocate(skf__buffer *buffer);
-/* Returns unused segments to the system. */
-void skf__trim_cache(skf__device *device);
+/* Returns unused segments to the system, and says whether there were any. */
+bool skf__trim_cache(skf__device *device);
 
 /* A private pool, for a recorded step: its memory is never lent to anything else, because each replay uses it again.
  * While it is open, it serves all of this thread's requests on the device. Other memory that the thread frees meanwhile

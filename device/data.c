@@ -116,8 +116,7 @@ skf__tensor *skf__wrap(void *data, size_t bytes, const skf_dims *shape, skf_dtyp
                           .strides = {1},                                \
                           .row_major = true})
 
-/* Gives t's storage computed bytes that no other storage, recipe or cache refers to. */
-static bool own_bytes(skf__tensor *t)
+bool skf__own_bytes(skf__tensor *t)
 {
     if (!skf__force(t))
         return false;
@@ -139,7 +138,7 @@ static bool own_bytes(skf__tensor *t)
 
 bool skf__expose(skf__tensor *t)
 {
-    if (!own_bytes(t))
+    if (!skf__own_bytes(t))
         return false;
     t->storage->buffer->external = true;
     t->is_scalar = false;
@@ -166,7 +165,7 @@ static bool may_write(const skf__tensor *t, const char *who)
 
 bool skf__begin_write(skf__tensor *t, const char *who)
 {
-    if (!may_write(t, who) || !own_bytes(t))
+    if (!may_write(t, who) || !skf__own_bytes(t))
         return false;
     note_write(t, who);
     return true;

@@ -28,6 +28,10 @@ bool skf__expose(skf__tensor *t);
  */
 bool skf__begin_write(skf__tensor *t, const char *who);
 
+/* The part of the gate that can run out of memory: gives t's storage computed bytes that no other storage, recipe or
+ * cache refers to. It changes no value and no version, so several tensors can be written all or not at all. */
+bool skf__own_bytes(skf__tensor *t);
+
 /* The gate and a write of `value`, which has target's shape, dtype and device, in one: shares its bytes if it can. */
 bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who);
 

@@ -28,6 +28,10 @@ bool skf__stage_zeros(skf__loading *loading, skf__tensor *target)
 
 bool skf__commit(skf__loading *loading)
 {
+    /* A new version would spoil a pending backward pass, and make an optimizer drop its master's digits. */
+    for (size_t i = 0; i < loading->write_count; i++)
+        if (!skf__own_bytes(loading->writes[i].target))
+            return false;
     for (size_t i = 0; i < loading->write_count; i++)
         if (!skf__begin_write(loading->writes[i].target, "load"))
             return false;
