@@ -21,6 +21,8 @@ bool skf__set_requires_grad(skf__tensor *t, bool on, const char *who)
         t->owns_grad = t->storage->parameter = true;
         t->is_scalar = false;
     }
+    if (on != t->requires_grad)
+        skf__note_trait(t->storage->buffer, on ? 1 : UINT64_MAX);
     t->requires_grad = t->node->ports[0].accumulates = on;
     return true;
 }
@@ -105,6 +107,12 @@ skf_status skf_retain_grad(skf_tensor t)
     return skf__status(port != NULL);
 }
 
+static void note_hook(skf_tensor t, const skf__hook *hook, bool added)
+{
+    const uint64_t trait = skf__mix((uintptr_t)hook->run, skf__mix(1, (uintptr_t)hook->user));
+    skf__note_trait(skf__resolve(t, "add_hook")->storage->buffer, added ? trait : 0 - trait);
+}
+
 skf_status skf_add_hook(skf_tensor t, skf_hook hook, void *user)
 {
     skf__port *port = hook || skf__fail(SKF_EINVAL, "add_hook", "the hook is NULL") ? port_of(t, "add_hook") : NULL;
@@ -116,6 +124,7 @@ skf_status skf_add_hook(skf_tensor t, skf_hook hook, void *user)
     while (*end)
         end = &(*end)->next;
     *end = added;
+    note_hook(t, added, true);
     return SKF_OK;
 }
 
@@ -126,6 +135,7 @@ skf_status skf_remove_hook(skf_tensor t, skf_hook hook, void *user)
         skf__hook *found = *link;
         if (found->run == hook && found->user == user) {
             *link = found->next;
+            note_hook(t, found, false);
             skf__free(found);
             return SKF_OK;
         }

@@ -1,14 +1,31 @@
-/* Moorings on the buffers that recorded steps use. */
+/* Moorings on the buffers that recorded steps use, and the settings that those steps rest on. */
 #include "core/footprint.h"
 
 #include "core/memory.h"
 
 #include <pthread.h>
+#include <string.h>
 
 int32_t skf__open_footprints;
 static __thread skf__footprint *current __attribute__((tls_model("initial-exec")));
 /* Threads that share a model share its moorings. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static skf__footprint *living; /* atomic */
+
+static void take_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(take_lock, drop_lock, drop_lock);
+}
 
 static void release_mooring(skf__mooring *mooring)
 {
@@ -34,8 +51,6 @@ static skf__use *use_of(skf__footprint *footprint, skf__buffer *buffer)
     }
     skf__mooring *mooring = buffer->mooring;
     if (mooring->footprint != footprint->id) {
-        if (!SKF__RESERVE(footprint->uses, footprint->capacity, footprint->count + 1))
-            return NULL;
         skf__ref(&mooring->refs);
         mooring->footprint = footprint->id;
         mooring->place = footprint->count++;
@@ -50,9 +65,10 @@ void skf__note_use(skf__buffer *buffer, skf__storage *writer)
 {
     if (!current)
         return;
-    pthread_mutex_lock(&lock);
-    skf__use *use = use_of(current, buffer);
-    pthread_mutex_unlock(&lock);
+    const bool room = SKF__RESERVE(current->uses, current->capacity, current->count + 1);
+    take_lock();
+    skf__use *use = room ? use_of(current, buffer) : NULL;
+    drop_lock();
     current->strayed |= !use;
     if (use && writer) {
         use->written = true;
@@ -67,6 +83,57 @@ void skf__note_increment(skf__buffer *buffer)
         current->uses[buffer->mooring->place].increments++;
 }
 
+void skf__note_trait(skf__buffer *buffer, uint64_t change)
+{
+    if (current || !__atomic_load_n(&living, __ATOMIC_RELAXED))
+        return;
+    /* A step may read nothing of a frozen weight but its cached cast. */
+    const skf__buffer *forms[] = {buffer, __atomic_load_n(&buffer->casts[0], __ATOMIC_ACQUIRE),
+                                  __atomic_load_n(&buffer->casts[1], __ATOMIC_ACQUIRE)};
+    take_lock();
+    for (size_t i = 0; i < SKF__COUNT(forms); i++)
+        if (forms[i] && forms[i]->mooring)
+            forms[i]->mooring->traits += change;
+    drop_lock();
+}
+
+void skf__note_premise(const void *object, skf__digest digest)
+{
+    if (!current)
+        return;
+    /* Other threads walk the list, so it changes only under the lock, where no error handler may run. */
+    const size_t count = current->premise_count;
+    skf__premise *spare = count < current->premise_capacity ? NULL : skf__calloc(2 * count + 1, sizeof *spare);
+    take_lock();
+    if (spare) {
+        skf__premise *old = current->premises;
+        current->premises = count ? memcpy(spare, old, count * sizeof *old) : spare;
+        current->premise_capacity = 2 * count + 1;
+        spare = old;
+    }
+    size_t place = 0;
+    while (place < count && current->premises[place].object != object)
+        place++;
+    if (place == current->premise_capacity)
+        current->strayed = true;
+    else if (place == count)
+        current->premises[current->premise_count++] = (skf__premise){object, digest, 0};
+    drop_lock();
+    skf__free(spare);
+}
+
+void skf__forget_premise(const void *object)
+{
+    if (!__atomic_load_n(&living, __ATOMIC_RELAXED))
+        return;
+    take_lock();
+    for (skf__footprint *footprint = living; footprint; footprint = footprint->next)
+        for (size_t i = 0; i < footprint->premise_count; i++)
+            if (footprint->premises[i].object == object)
+                footprint->premises[i].object = NULL;
+    drop_lock();
+}
+
 bool skf__has_footprint(void)
 {
     return current != NULL;
@@ -75,7 +142,13 @@ bool skf__has_footprint(void)
 void skf__footprint_begin(skf__footprint *footprint)
 {
     static uint64_t last_id;
-    footprint->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    take_lock();
+    footprint->id = ++last_id;
+    footprint->next = living;
+    __atomic_store_n(&living, footprint, __ATOMIC_RELAXED);
+    drop_lock();
     current = footprint;
     __atomic_fetch_add(&skf__open_footprints, 1, __ATOMIC_RELAXED);
 }
@@ -100,9 +173,20 @@ void skf__footprint_end(skf__footprint *footprint)
             continue;
         }
         use.refs = use.mooring->buffer ? use.mooring->buffer->refs : 0;
+        use.traits = use.mooring->traits;
         footprint->uses[kept++] = use;
     }
     footprint->count = kept;
+    take_lock();
+    kept = 0;
+    for (size_t i = 0; i < footprint->premise_count; i++) {
+        const skf__premise premise = footprint->premises[i];
+        if (premise.object)
+            footprint->premises[kept++] =
+                (skf__premise){premise.object, premise.digest, premise.digest(premise.object)};
+    }
+    footprint->premise_count = kept;
+    drop_lock();
 }
 
 bool skf__footprint_holds(const skf__footprint *footprint)
@@ -117,6 +201,20 @@ bool skf__footprint_holds(const skf__footprint *footprint)
                 return false;
     }
     return true;
+}
+
+bool skf__footprint_agrees(const skf__footprint *footprint)
+{
+    bool agrees = true;
+    take_lock();
+    for (size_t i = 0; agrees && i < footprint->count; i++)
+        agrees = footprint->uses[i].traits == footprint->uses[i].mooring->traits;
+    for (size_t i = 0; agrees && i < footprint->premise_count; i++) {
+        const skf__premise *premise = &footprint->premises[i];
+        agrees = premise->object && premise->digest(premise->object) == premise->value;
+    }
+    drop_lock();
+    return agrees;
 }
 
 void skf__footprint_write(const skf__footprint *footprint, const char *who)
@@ -142,14 +240,21 @@ void skf__footprint_write(const skf__footprint *footprint, const char *who)
 
 void skf__footprint_free(skf__footprint *footprint)
 {
+    if (!footprint->id)
+        return;
+    take_lock();
+    skf__footprint **link = &living;
+    while (*link != footprint)
+        link = &(*link)->next;
+    __atomic_store_n(link, footprint->next, __ATOMIC_RELAXED);
     for (size_t i = 0; i < footprint->count; i++) {
         skf__mooring *mooring = footprint->uses[i].mooring;
-        pthread_mutex_lock(&lock);
         if (mooring->buffer && __atomic_load_n(&mooring->refs, __ATOMIC_RELAXED) == 2)
             skf__lose_mooring(mooring->buffer);
         release_mooring(mooring);
-        pthread_mutex_unlock(&lock);
     }
+    drop_lock();
     skf__free(footprint->uses);
+    skf__free(footprint->premises);
     *footprint = (skf__footprint){0};
 }

@@ -8,6 +8,9 @@ typedef struct skf__queue {
     /* Makes the device current on this thread, and gives the cudaStream_t that orders its work. NULL after an error. */
     void *(*stream)(skf__device *device);
 
+    /* Copies from another device of this backend, in order with the work of both, and without waiting for either. */
+    bool (*copy_from)(skf__device *device, void *destination, skf__device *other, const void *source, size_t bytes);
+
     /* A point in the queue. NULL, with no error raised, on failure and during a capture. */
     void *(*mark)(skf__device *device);
     /* Waits for `to`, and gives the time on the device between two marks, or NaN. */

@@ -25,8 +25,26 @@ static void watch_module(const skf_module *m)
     modes->module_scope = skf__self()->frame->id;
 }
 
+static uint64_t digest_module(const void *module)
+{
+    const skf_module *m = module;
+    const uint64_t digest =
+        skf__mix(skf__mix(skf__mix(1, m->training), (uintptr_t)m->wrapper), (uintptr_t)m->batch_norm);
+    return skf__mix(skf__mix(digest, (uintptr_t)m->replica), m->child_count);
+}
+
+bool skf_module_is_training(skf_module *m)
+{
+    if (!skf__given(m, "module_is_training", "the module"))
+        return false;
+    skf__note_premise(m, digest_module);
+    return m->training;
+}
+
 skf_scope skf__enter_module(skf_module *m)
 {
+    if (skf__any_footprint())
+        skf__note_premise(m, digest_module);
     if (SKF__UNLIKELY(observer))
         observer->enter(observer, m);
     const skf_scope scope = skf_scope_begin();

@@ -19,6 +19,7 @@ skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x)
 
 static void destroy(skf_module *m)
 {
+    skf__forget_premise(m);
     skf__unlink_module(m);
     if (m->replica)
         m->replica->release(m->replica);
@@ -289,9 +290,4 @@ void skf_module_train(skf_module *m, bool training)
         m->training = training;
     for (size_t i = 0; i < m->child_count; i++)
         skf_module_train(m->children[i], training);
-}
-
-bool skf_module_is_training(skf_module *m)
-{
-    return skf__given(m, "module_is_training", "the module") && m->training;
 }

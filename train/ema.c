@@ -16,6 +16,7 @@ void skf_ema_free(skf_ema *ema)
 {
     if (!ema)
         return;
+    skf__forget_premise(ema);
     drop_aside(ema);
     for (size_t i = 0; i < ema->count; i++) {
         skf__free(ema->items[i].name);
@@ -78,11 +79,17 @@ bool skf__check_ema_idle(const skf_ema *ema, const char *who)
            (!ema->applied || skf__fail(SKF_EINVAL, who, "the average is in the module; call skf_ema_restore() first"));
 }
 
+static uint64_t digest_ema(const void *ema)
+{
+    return ((const skf_ema *)ema)->applied;
+}
+
 skf_status skf_ema_update(skf_ema *ema)
 {
     const char *who = "ema_update";
     if (!skf__check_ema_idle(ema, who))
         return skf_error();
+    skf__note_premise(ema, digest_ema);
     skf__device *device = NULL;
     skf__optimizer_args args = {.tensors = ema->entries, .ramps = ema->ramps};
     for (size_t i = 0; i < ema->count; i++) {

@@ -248,6 +248,8 @@ static void run(skf_replay *replay, operands *call)
         e->last_use = ++replay->clock;
         if (e->graph.handle && !is_current(&e->graph))
             retire_graph(replay, e, replaces);
+        else if (e->graph.handle && !skf__footprint_agrees(&e->graph.footprint))
+            retire_graph(replay, e, "keeps meeting other training modes, frozen parameters or optimizer settings");
     }
     if (e && e->graph.handle) {
         run_graph(replay, e, call);

@@ -61,11 +61,34 @@ bool skf__follow_master(skf__parameter_slot *slot)
     return skf__follow(&slot->master, parameter);
 }
 
+/* What a recorded step has taken from the host: the settings, and which parameters train and already have a gradient.
+ */
+static uint64_t digest_optimizer(const void *optimizer)
+{
+    const skf_optimizer *o = optimizer;
+    const skf__schedule *schedule = &o->settings.schedule;
+    const double numbers[] = {schedule->kind,         schedule->warmup,      schedule->start,
+                              schedule->length,       schedule->end,         schedule->momentums[0],
+                              schedule->momentums[1], o->settings.clip_norm, o->settings.clip_value};
+    uint64_t digest = skf__mix(o->slot_count, (uint64_t)o->measures_norm << 32 | (uint64_t)o->unscaled << 33), word;
+    for (size_t i = 0; i < SKF__COUNT(numbers); i++) {
+        memcpy(&word, &numbers[i], sizeof word);
+        digest = skf__mix(digest, word);
+    }
+    for (size_t i = 0; i < o->slot_count; i++) {
+        const skf__parameter_slot *slot = &o->slots[i];
+        digest = skf__mix(digest, (uint64_t)slot->group << 8 | (uint64_t)skf__rule_of(o, slot) << 2 |
+                                      (uint64_t)slot->parameter->requires_grad << 1 | !skf__grad_of(slot->parameter));
+    }
+    return digest;
+}
+
 skf__device *skf__step_device(skf_optimizer *o, const char *who)
 {
     const skf__thread *self = skf__self();
     if (!skf__given(o, who, "the optimizer") || self->error != SKF_OK)
         return NULL;
+    skf__note_premise(o, digest_optimizer);
     bool tainted = self->id == o->thread && self->failed_backwards != o->failed_backwards;
     skf__device *device = NULL;
     for (size_t i = 0; i < o->slot_count; i++) {

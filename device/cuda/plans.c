@@ -1,7 +1,7 @@
 /* Plan keys, and the bounded caches that they index. */
 #include "device/cuda/plans.h"
 
-#include "core/error.h"
+#include "core/footprint.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -24,8 +24,7 @@ static uint64_t hash_words(const void *words, size_t bytes)
     for (size_t at = 0; at < bytes; at += sizeof hash) {
         uint64_t word;
         memcpy(&word, (const char *)words + at, sizeof word);
-        hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
-        hash ^= hash >> 29;
+        hash = skf__mix(hash, word);
     }
     return hash;
 }
