@@ -12,9 +12,7 @@ from torch_peer import FAMILIES, TORCH_DTYPES, table, to_numpy, to_torch
 
 CASES_PER_OP = 3
 # From bf16 inputs these give f32 here, and bf16 in PyTorch. So does prelu, from f32.
-WIDER_HERE = (
-    " exp expm1 log log1p log2 log10 pow square rsqrt sum mean var std norm logsumexp cumsum softmax log_softmax "
-)
+WIDER_HERE = " exp expm1 log log1p log2 log10 pow square rsqrt sum mean var std vector_norm logsumexp cumsum softmax log_softmax "
 # From bf16 inputs these give bf16 here, and f32 in PyTorch, except for 3-D reflection and with indices.
 WIDER_THERE = " reflect replicate max_pool3d avg_pool3d adaptive_max_pool3d adaptive_avg_pool3d "
 # Their cases choose dtypes, values or sizes that have nothing to do with autocast.

@@ -18,10 +18,10 @@ TAG = 'loss/"träin", smoothed'
 
 
 def log_run(folder: Path, steps: range, slope: float, resume_step: int = 0) -> None:
-    metrics = sk.metrics_open(folder, resume_step=resume_step)
+    metrics = sk.metrics_new(folder, resume_step=resume_step)
     for step in steps:
         sk.metrics_scalar(metrics, TAG, step, slope * step)
-    sk.metrics_close(metrics)
+    sk.metrics_free(metrics)
 
 
 def check_scalars(folder: Path, expected: list[tuple[int, float]]) -> None:
@@ -36,11 +36,11 @@ def check_scalars(folder: Path, expected: list[tuple[int, float]]) -> None:
 
 def check_image(folder: Path, channels: int) -> None:
     pixels = np.random.default_rng(0).integers(0, 256, (channels, 5, 7), np.uint8)
-    metrics = sk.metrics_open(folder)
+    metrics = sk.metrics_new(folder)
     sk.metrics_image(metrics, "bytes", 2**40, pixels)
     sk.metrics_image(metrics, "fractions", 2**40, pixels / 255)
     events = event_accumulator.EventAccumulator(str(folder)).Reload()
-    sk.metrics_close(metrics)
+    sk.metrics_free(metrics)
     for tag in ("bytes", "fractions"):
         (event,) = events.Images(tag)
         assert (event.step, event.height, event.width) == (2**40, 5, 7)

@@ -105,8 +105,8 @@ def check_muon() -> None:
 
 def grouped(pair: Pair, name: str, **options: Any) -> Any:
     pair.optimizer = getattr(sk, name.lower())(pair.module, 0.02, weight_decay=0.1, **options)
-    sk.optimizer_group(pair.optimizer, vectors=True, weight_decay=sk.ZERO)
-    sk.optimizer_group(pair.optimizer, names="p2", lr=0.005)
+    sk.optimizer_add_group(pair.optimizer, vectors=True, weight_decay=sk.ZERO)
+    sk.optimizer_add_group(pair.optimizer, names="p2", lr=0.005)
     p = list(pair.theirs)
     groups = [{"params": p[:2]}, {"params": p[3:], "weight_decay": 0}, {"params": p[2:3], "lr": 0.005}]
     return getattr(torch.optim, name)(groups, 0.02, weight_decay=0.1, **options)
@@ -157,7 +157,7 @@ def check_clipping(in_place: bool, dtype: torch.dtype) -> None:
                 np.testing.assert_allclose(sk.item(sk.clip_grad(pair.module, norm=40, value=2)), norms[-1], rtol=1e-6)
 
         if not in_place:
-            sk.optimizer_clip(pair.optimizer, norm=40, value=2)
+            sk.optimizer_set_clip(pair.optimizer, norm=40, value=2)
         pair.run(optimizer, before_step=clip)
         assert min(norms) < 40 < max(norms)
 
@@ -165,7 +165,7 @@ def check_clipping(in_place: bool, dtype: torch.dtype) -> None:
 def check_scaler() -> None:
     with case("loss scaler", torch.float32) as pair:
         optimizer = grouped(pair, "AdamW")
-        sk.optimizer_clip(pair.optimizer, norm=40)
+        sk.optimizer_set_clip(pair.optimizer, norm=40)
         ours, theirs = sk.scaler_new(interval=3), torch.amp.GradScaler("cpu", growth_interval=3)
         for step in range(30):
             pair.set_gradients(step, 1e36 if step in (0, 7, 8, 21) else 1, (ours, theirs))

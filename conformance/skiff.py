@@ -88,7 +88,7 @@ class Headers:
             self.read(path.parent / name)
         for name, value in re.findall(r"^#define (SKF_\w+) \(?(-?\d+)\)?\s*$", text, flags=re.MULTILINE):
             self.constants[name] = int(value)
-        text = re.sub(r"^#.*|SKF_(BEGIN|END)_DECLS", "", text, flags=re.MULTILINE)
+        text = re.sub(r"^#.*|SKF__(BEGIN|END)_DECLS", "", text, flags=re.MULTILINE)
         text = " ".join(text.replace("SKF__HEADER", "uint32_t reserved, struct_size").split())
         for statement in split_outside_brackets(text, ";"):
             self.declare(statement)

@@ -46,11 +46,10 @@ def reduction(d: Draw, name: str) -> Case:
     return Case([x], lambda x: getattr(sk, name)(x, axes=axes, keepdim=keepdim), theirs, (axes, keepdim), orders)
 
 
-@table.add("sum mean prod max amin any logsumexp norm", 1)
+@table.add("sum mean prod max amin any logsumexp vector_norm", 1)
 def of_a_scalar(d: Draw, name: str) -> Case:
-    return Case(
-        [d.real([])], getattr(sk, name), lambda x: x.logsumexp(0) if name == "logsumexp" else getattr(x, name)()
-    )
+    special = {"logsumexp": lambda x: x.logsumexp(0), "vector_norm": torch.linalg.vector_norm}
+    return Case([d.real([])], getattr(sk, name), special.get(name, lambda x: getattr(x, name)()))
 
 
 @table.add("var std", 30)
@@ -70,7 +69,7 @@ def spread(d: Draw, name: str) -> Case:
     )
 
 
-@table.add("norm", 50)
+@table.add("vector_norm", 50)
 def vector_norm(d: Draw, name: str) -> Case:
     p = d.choice([2, 2, 1, 3, 1.5, 0, -1, float("inf"), float("-inf")])
     shape = d.shape(1, empty=p in (1, 2, 3))
@@ -83,7 +82,7 @@ def vector_norm(d: Draw, name: str) -> Case:
     )
     return Case(
         [x],
-        lambda x: sk.norm(x, axes=axes, keepdim=keepdim, p=p or sk.ZERO),
+        lambda x: sk.vector_norm(x, axes=axes, keepdim=keepdim, p=p or sk.ZERO),
         lambda x: torch.linalg.vector_norm(x, p, axes, keepdim),
         (p, axes, keepdim),
         orders,

@@ -29,6 +29,8 @@ typedef enum {
     SKF__FUSE_ACTIVATION_BACKWARD,
     SKF__FUSE_CHANNEL_NORM,
     SKF__FUSE_POOL_BACKWARD,
+    SKF__FUSE_POOL, /* its attrs start with a skf__pooling */
+    SKF__FUSE_INT8, /* its attrs are a skf__chain */
 } skf__fusion_class;
 
 /* Bits of skf__op.needs. */

@@ -82,7 +82,7 @@ static skf_dataset *dataset_of(skf__tensor *const *tensors, const char *who)
                                ok && skf__source_set_classes(&source->base, NULL, count_classes(source->arrays[1])));
 }
 
-skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_tensors_options *options)
+skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_dataset_tensors_options *options)
 {
     const char *who = "dataset_tensors";
     if (!(options = SKF__READ_OPTIONS(options, who)))
@@ -183,7 +183,7 @@ static size_t find_cifar_files(const char *folder, bool test, char paths[CIFAR_P
     return 0;
 }
 
-skf_dataset *skf_dataset_cifar_with(const char *path, const skf_cifar_options *options)
+skf_dataset *skf_dataset_cifar_with(const char *path, const skf_dataset_cifar_options *options)
 {
     const char *who = "dataset_cifar";
     if (!(options = SKF__READ_OPTIONS(options, who)) || !skf__given(path, who, "path"))

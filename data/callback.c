@@ -4,7 +4,7 @@
 
 typedef struct {
     skf__source base;
-    skf_status (*fetch)(void *user, const skf_sample *sample);
+    skf_status (*fetch)(const skf_sample *sample, void *user);
     void (*release)(void *user);
     void *user;
 } callback_source;
@@ -24,7 +24,7 @@ static bool read_sample(const skf__source *base, int64_t index, uint64_t seed, v
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     const skf__random outer = skf__self()->random;
     skf__self()->random = (skf__random){.seed = seed - skf__self()->seed_offset};
-    const skf_status status = source->fetch(source->user, &sample);
+    const skf_status status = source->fetch(&sample, source->user);
     skf__self()->random = outer;
     if (status != SKF_OK)
         skf__raise((unsigned)status <= SKF_EUNSUPPORTED ? status : SKF_EINVAL, "loader_next",
@@ -39,7 +39,7 @@ static void release_user(skf__source *base)
         source->release(source->user);
 }
 
-static bool set_fields(skf__source *source, const skf_callback_options *options, const char *who)
+static bool set_fields(skf__source *source, const skf_dataset_callback_options *options, const char *who)
 {
     for (int i = 0; i < SKF__FIELDS; i++) {
         skf_field field = i == 0 ? options->x : i == 1 ? options->y : options->extra[i - 2];
@@ -55,8 +55,8 @@ static bool set_fields(skf__source *source, const skf_callback_options *options,
            skf__fail(SKF_EINVAL, who, "x needs a shape or a dtype, as in .x = {SKF_DIMS(3), SKF_F32}");
 }
 
-skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(void *user, const skf_sample *sample),
-                                       const skf_callback_options *options)
+skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(const skf_sample *sample, void *user),
+                                       const skf_dataset_callback_options *options)
 {
     const char *who = "dataset_callback";
     if (!(options = SKF__READ_OPTIONS(options, who)))

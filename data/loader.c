@@ -268,9 +268,9 @@ int64_t skf_loader_epoch(const skf_loader *loader)
     return skf__given(loader, "loader_epoch", "loader") ? loader->position.epoch : INT64_MIN;
 }
 
-int64_t skf_loader_step(const skf_loader *loader)
+int64_t skf_loader_position(const skf_loader *loader)
 {
-    return skf__given(loader, "loader_step", "loader")
+    return skf__given(loader, "loader_position", "loader")
                ? skf__ceil_div(loader->position.consumed, global_batch_size(loader))
                : INT64_MIN;
 }

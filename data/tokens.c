@@ -65,7 +65,7 @@ static bool map_tokens(token_source *source, const char *path, const char *who)
     return true;
 }
 
-skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_tokens_options *options)
+skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_dataset_tokens_options *options)
 {
     options = SKF__READ_OPTIONS(options, "dataset_tokens");
     skf_dataset *dataset = options ? skf__dataset_new(sizeof(token_source), unmap) : NULL;

@@ -135,9 +135,9 @@ static bool broadcast_tensors(skf__world *world, const skf__tensor_list *list, c
     return true;
 }
 
-skf_status skf_broadcast_module(skf_module *m)
+skf_status skf_module_broadcast(skf_module *m)
 {
-    const char *who = "broadcast_module";
+    const char *who = "module_broadcast";
     SKF__LISTED skf__tensor_list list = {0};
     const bool listed = skf__list_tensors(m, who, &list);
     skf__world *world = skf__enter_collective(who);

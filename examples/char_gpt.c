@@ -8,8 +8,8 @@ enum { CONTEXT = 128, BYTES = 256 };
 static void train(skf_module *gpt, skf_loader *loader, int64_t steps, double lr)
 {
     skf_optimizer *optimizer = skf_adamw(gpt, lr, .betas = {0.9, 0.99}, .weight_decay = 0.1);
-    skf_optimizer_group(optimizer, .vectors = true, .weight_decay = SKF_ZERO);
-    skf_optimizer_clip(optimizer, .norm = 1);
+    skf_optimizer_add_group(optimizer, .vectors = true, .weight_decay = SKF_ZERO);
+    skf_optimizer_set_clip(optimizer, .norm = 1);
     skf_schedule_cosine(optimizer, steps, .warmup = steps / 20, .min_lr = lr / 10);
     skf_progress *progress = skf_progress_new(steps, .label = "training");
     for (int64_t step = 0; step < steps && skf_error() == SKF_OK;) {

@@ -25,7 +25,7 @@ static void train(skf_module *net, skf_optimizer *optimizer, skf_scaler *scaler,
     skf_schedule_one_cycle(optimizer, steps);
     if (checkpoint && access(checkpoint, F_OK) == 0)
         skf_load(checkpoint, net, .optimizer = optimizer, .scaler = scaler, .loader = loader);
-    for (int64_t done = skf_loader_epoch(loader) * per_epoch + skf_loader_step(loader);
+    for (int64_t done = skf_loader_epoch(loader) * per_epoch + skf_loader_position(loader);
          done < steps && skf_error() == SKF_OK;) {
         char label[64];
         snprintf(label, sizeof label, "epoch %" PRId64 "/%" PRId64, done / per_epoch + 1, (steps - 1) / per_epoch + 1);
@@ -50,7 +50,7 @@ static void train(skf_module *net, skf_optimizer *optimizer, skf_scaler *scaler,
 static double accuracy(skf_module *net, skf_loader *loader)
 {
     const skf_tensor correct = skf_zeros(SKF_DIMS(1), .dtype = SKF_I64);
-    skf_broadcast_module(net);
+    skf_module_broadcast(net);
     skf_module_train(net, false);
     for (skf_batch batch; skf_loader_next(loader, &batch);) {
         SKF_SCOPED;

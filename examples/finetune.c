@@ -48,7 +48,7 @@ static void train_epoch(skf_module *net, skf_optimizer *optimizer, skf_loader *l
     snprintf(label, sizeof label, "epoch %" PRId64 "/%" PRId64, skf_loader_epoch(loader) + 1, epochs);
     const int64_t batches = skf_loader_batches(loader);
     skf_progress *progress =
-        skf_progress_new(batches, .label = label, .done = skf_loader_step(loader), .batch_size = batch_size);
+        skf_progress_new(batches, .label = label, .done = skf_loader_position(loader), .batch_size = batch_size);
     skf_module_train(net, true);
     for (skf_batch batch; skf_loader_next(loader, &batch);) {
         SKF_SCOPED;
@@ -59,7 +59,7 @@ static void train_epoch(skf_module *net, skf_optimizer *optimizer, skf_loader *l
         const int64_t step = skf_optimizer_steps(optimizer);
         skf_metrics_scalar(curves, "train/loss", step, skf_item(loss));
         skf_progress_step(progress, loss);
-        if (save_every > 0 && step % save_every == 0 && skf_loader_step(loader) < batches)
+        if (save_every > 0 && step % save_every == 0 && skf_loader_position(loader) < batches)
             skf_save(in_out("checkpoint.safetensors"), net, .optimizer = optimizer, .loader = loader);
     }
     skf_progress_free(progress);
@@ -111,7 +111,7 @@ int main(int argc, char **argv)
     const skf_dataset *dataset = skf_loader_dataset(training);
     skf_module *net = skf_nn_resnet((int)depth, .classes = skf_dataset_classes(dataset));
     skf_optimizer *optimizer = skf_adamw(net, lr, .weight_decay = 0.05);
-    skf_optimizer_group(optimizer, .names = "fc", .lr = 10 * lr);
+    skf_optimizer_add_group(optimizer, .names = "fc", .lr = 10 * lr);
     const int64_t steps = training ? epochs * skf_loader_batches(training) : 0;
     skf_schedule_cosine(optimizer, steps, .warmup = steps / 10);
 
@@ -121,7 +121,7 @@ int main(int argc, char **argv)
     } else if (strcmp(weights, "none") != 0) {
         skf_load_pretrained(weights, net, .skip = "fc");
     }
-    skf_metrics *curves = skf_metrics_open(out, .resume_step = skf_optimizer_steps(optimizer) + 1);
+    skf_metrics *curves = skf_metrics_new(out, .resume_step = skf_optimizer_steps(optimizer) + 1);
     const bool ready = skf_error() == SKF_OK && write_class_names(dataset);
     while (ready && skf_error() == SKF_OK && skf_loader_epoch(training) < epochs) {
         train_epoch(net, optimizer, training, curves);
@@ -131,7 +131,7 @@ int main(int argc, char **argv)
     if (ready && skf_save(in_out("model.safetensors"), net) == SKF_OK)
         printf("saved %s\n", in_out("model.safetensors"));
 
-    skf_metrics_close(curves);
+    skf_metrics_free(curves);
     skf_optimizer_free(optimizer);
     skf_module_free(net);
     skf_loader_free(validation);

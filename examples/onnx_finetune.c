@@ -40,7 +40,7 @@ int main(int argc, char **argv)
     const skf_tensor example = skf_zeros(SKF_DIMS(batch_size, 3, size, size));
     skf_module *net = skf_error() == SKF_OK ? with_new_head(skf_onnx_import(model), example, classes) : NULL;
     skf_optimizer *optimizer = skf_adamw(net, lr);
-    skf_optimizer_group(optimizer, .names = "2", .lr = 10 * lr);
+    skf_optimizer_add_group(optimizer, .names = "2", .lr = 10 * lr);
 
     for (int64_t epoch = 1; epoch <= epochs && skf_error() == SKF_OK; epoch++) {
         double total = 0;

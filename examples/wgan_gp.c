@@ -40,7 +40,7 @@ static skf_tensor gradient_penalty(skf_module *critic, skf_tensor real, skf_tens
     const skf_tensor share = skf_rand(SKF_DIMS(skf_size(real, 0), 1, 1, 1));
     const skf_tensor between = skf_to(skf_add(fake, skf_mul(share, skf_sub(real, fake))), .requires_grad = true);
     const skf_tensor slope = skf_gradient(skf_sum(skf_forward(critic, between)), between, .create_graph = true);
-    return skf_mean(skf_square(skf_sub(skf_norm(slope, .axes = SKF_DIMS(1, 2, 3)), skf_scalar(1))));
+    return skf_mean(skf_square(skf_sub(skf_vector_norm(slope, .axes = SKF_DIMS(1, 2, 3)), skf_scalar(1))));
 }
 
 static void descend(skf_optimizer *optimizer, skf_tensor loss)

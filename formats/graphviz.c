@@ -43,9 +43,9 @@ static void print_graph(FILE *out, const void *subject)
     fputs("}\n", out);
 }
 
-skf_status skf_write_graph(const char *path, skf_tensor output)
+skf_status skf_graph_write(const char *path, skf_tensor output)
 {
-    const char *who = "write_graph";
+    const char *who = "graph_write";
     const skf__tensor *t = skf__given(path, who, "the path") ? skf__resolve(output, who) : NULL;
     if (t && !t->requires_grad)
         skf__raise(SKF_EGRAD, who, "the tensor does not require grad, so it has no graph");

@@ -53,22 +53,23 @@ skf_module *skf_nn_prelu(int64_t slopes)
 
 typedef struct {
     double p;
-    bool downscale_in_eval, channels;
+    skf_nn_dropout_options options;
 } dropout;
 
 static skf_tensor dropout_forward(skf_module *self, skf_tensor x)
 {
     const dropout *layer = self->state;
-    const skf_dims all = {0}, axes = layer->channels ? SKF_DIMS(0, 1) : all;
-    return skf_dropout(x, layer->p, .eval = !self->training, .downscale_in_eval = layer->downscale_in_eval,
-                       .axes = axes);
+    return skf_dropout(x, layer->p, .eval = !self->training, .downscale_in_eval = layer->options.downscale_in_eval,
+                       .axes = layer->options.axes);
 }
 
 skf_module *skf_nn_dropout_with(double p, const skf_nn_dropout_options *options)
 {
-    options = SKF__READ_OPTIONS(options, "nn_dropout");
-    if (!options || !skf__check_probability(p, "nn_dropout", "p"))
+    const char *who = "nn_dropout";
+    const size_t oldest_size = 12; /* without `axes`, and so without its alignment */
+    dropout layer = {.p = p};
+    if (!skf__copy_options(&layer.options, sizeof layer.options, options, oldest_size, who) ||
+        !skf__check_probability(p, who, "p") || !skf__check_dims(&layer.options.axes, who))
         return NULL;
-    const dropout layer = {p, options->downscale_in_eval, options->channels};
     return skf__layer("dropout", dropout_forward, &layer, sizeof layer);
 }

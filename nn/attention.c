@@ -73,9 +73,9 @@ static skf_tensor self_attention_forward(skf_module *self, skf_tensor x)
     return attend(self, (const skf_tensor[]){x, x, x}, SKF_NONE);
 }
 
-skf_tensor skf_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask)
+skf_tensor skf_nn_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask)
 {
-    if (!skf__check_layer(m, self_attention_forward, "attention_forward", "multihead_attention"))
+    if (!skf__check_layer(m, self_attention_forward, "nn_attention_forward", "multihead_attention"))
         return SKF__POISON;
     const skf_scope scope = skf__enter_module(m);
     return skf__leave_module(m, scope, attend(m, (const skf_tensor[]){query, key, value}, mask));

@@ -21,7 +21,7 @@ typedef struct {
 } lstm;
 
 /* Advances a state, given the input's share of the gates. */
-static skf_lstm_state step(const cell *weights, skf_tensor from_input, skf_lstm_state state)
+static skf_nn_lstm_state step(const cell *weights, skf_tensor from_input, skf_nn_lstm_state state)
 {
     SKF_SCOPED;
     skf_tensor gates[4];
@@ -30,11 +30,11 @@ static skf_lstm_state step(const cell *weights, skf_tensor from_input, skf_lstm_
     const skf_tensor kept = skf_mul(skf_sigmoid(gates[1]), state.c);
     const skf_tensor c = skf_add(kept, skf_mul(skf_sigmoid(gates[0]), skf_tanh(gates[2])));
     const skf_tensor h = skf_mul(skf_sigmoid(gates[3]), skf_tanh(c));
-    return (skf_lstm_state){skf_escape(h), skf_escape(c)};
+    return (skf_nn_lstm_state){skf_escape(h), skf_escape(c)};
 }
 
 /* Runs one cell over x [steps, ...], with `slots` as room for a handle per step. */
-static skf_tensor sweep(const cell *weights, skf_tensor x, bool backwards, skf_lstm_state *state, skf_tensor *slots,
+static skf_tensor sweep(const cell *weights, skf_tensor x, bool backwards, skf_nn_lstm_state *state, skf_tensor *slots,
                         size_t steps)
 {
     skf_unbind(skf_linear(x, weights->input_weight, weights->input_bias), 0, slots, steps);
@@ -47,7 +47,7 @@ static skf_tensor sweep(const cell *weights, skf_tensor x, bool backwards, skf_l
 }
 
 /* Runs every layer over x [steps, ...]. */
-static skf_tensor run_layers(const skf_module *m, skf_tensor x, size_t steps, skf_lstm_state *state)
+static skf_tensor run_layers(const skf_module *m, skf_tensor x, size_t steps, skf_nn_lstm_state *state)
 {
     const lstm *net = m->state;
     const size_t cells = (size_t)net->layers * (size_t)net->directions;
@@ -62,14 +62,14 @@ static skf_tensor run_layers(const skf_module *m, skf_tensor x, size_t steps, sk
             x = skf_dropout(x, net->dropout);
         skf_tensor outputs[2] = {{0}};
         for (int32_t direction = 0; direction < net->directions; direction++, i++) {
-            skf_lstm_state last = {h[i], c[i]};
+            skf_nn_lstm_state last = {h[i], c[i]};
             outputs[direction] = sweep(&net->cells[i], x, direction == 1, &last, slots, steps);
             h[i] = last.h;
             c[i] = last.c;
         }
         x = net->directions == 1 ? outputs[0] : skf_cat(outputs, 2, -1);
     }
-    *state = (skf_lstm_state){skf_stack(h, cells, 0), skf_stack(c, cells, 0)};
+    *state = (skf_nn_lstm_state){skf_stack(h, cells, 0), skf_stack(c, cells, 0)};
     skf__free(slots);
     return x;
 }
@@ -86,7 +86,7 @@ static bool settle(const skf_module *m, skf_tensor *half, const char *name, cons
                            SKF__DIMS_TEXT(&t->shape), SKF__DIMS_TEXT(shape)));
 }
 
-static bool check_input(const skf_module *m, const skf__tensor *x, skf_lstm_state *state)
+static bool check_input(const skf_module *m, const skf__tensor *x, skf_nn_lstm_state *state)
 {
     const lstm *net = m->state;
     const int32_t rank = x->shape.rank, batched_rank = net->is_cell ? 2 : 3;
@@ -109,7 +109,7 @@ static bool check_input(const skf_module *m, const skf__tensor *x, skf_lstm_stat
     return settle(m, &state->h, "h", &shape) && settle(m, &state->c, "c", &shape);
 }
 
-static skf_tensor run(const skf_module *m, skf_tensor x, skf_lstm_state *state)
+static skf_tensor run(const skf_module *m, skf_tensor x, skf_nn_lstm_state *state)
 {
     const lstm *net = m->state;
     const skf__tensor *input = skf__resolve(x, m->kind);
@@ -126,20 +126,20 @@ static skf_tensor run(const skf_module *m, skf_tensor x, skf_lstm_state *state)
 
 static skf_tensor forward_from_zeros(skf_module *self, skf_tensor x)
 {
-    return run(self, x, &(skf_lstm_state){0});
+    return run(self, x, &(skf_nn_lstm_state){0});
 }
 
-skf_tensor skf_lstm_forward(skf_module *m, skf_tensor x, skf_lstm_state *state)
+skf_tensor skf_nn_lstm_forward(skf_module *m, skf_tensor x, skf_nn_lstm_state *state)
 {
-    skf_lstm_state now = state ? *state : (skf_lstm_state){0};
+    skf_nn_lstm_state now = state ? *state : (skf_nn_lstm_state){0};
     if (state)
         state->h = state->c = SKF__POISON;
-    if (!skf__check_layer(m, forward_from_zeros, "lstm_forward", "lstm or lstm_cell"))
+    if (!skf__check_layer(m, forward_from_zeros, "nn_lstm_forward", "lstm or lstm_cell"))
         return SKF__POISON;
     const skf_scope scope = skf__enter_module(m);
     const skf_tensor y = run(m, x, &now);
     if (state)
-        *state = (skf_lstm_state){skf_escape(now.h), skf_escape(now.c)};
+        *state = (skf_nn_lstm_state){skf_escape(now.h), skf_escape(now.c)};
     return skf__leave_module(m, scope, y);
 }
 
@@ -189,7 +189,7 @@ skf_module *skf_nn_lstm_with(int64_t in, int64_t hidden, const skf_nn_lstm_optio
     return lstm_layer(who, &settings, options->no_bias);
 }
 
-skf_module *skf_nn_lstm_cell_with(int64_t in, int64_t hidden, const skf_nn_linear_options *options)
+skf_module *skf_nn_lstm_cell_with(int64_t in, int64_t hidden, const skf_nn_lstm_cell_options *options)
 {
     const char *who = "nn_lstm_cell";
     options = SKF__READ_OPTIONS(options, who);

@@ -41,7 +41,7 @@ struct skf_module {
     size_t child_count, child_capacity;
     skf__member *members;
     size_t member_count, member_capacity;
-    struct skf__module_link *link;   /* for skf_module_recompute() */
+    struct skf__module_link *link;   /* for skf_module_set_recompute() */
     skf__module_attachment *replica; /* from skf_distribute() */
     /* What a batch-norm layer calls in place of skf_batch_norm_with(). */
     skf_tensor (*batch_norm)(skf_tensor x, const skf_norm_options *options);
@@ -90,7 +90,7 @@ typedef struct skf__module_observer {
 /* Sets this thread's observer, or none, and returns the one before. */
 skf__module_observer *skf__observe_modules(skf__module_observer *observer);
 
-/* skf_forward() under skf_module_recompute(), and what that leaves to be done when the module is freed. */
+/* skf_forward() under skf_module_set_recompute(), and what that leaves to be done when the module is freed. */
 skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x);
 void skf__unlink_module(skf_module *m);
 

@@ -100,10 +100,12 @@ static bool check_norm(const char *who, const skf_dims *shape, const skf_nn_norm
     return skf__check_probability(options->momentum, who, "momentum");
 }
 
-static skf_module *norm_layer(const char *who, skf__forward forward, skf_dims shape, const skf_nn_norm_options *options)
+static skf_module *norm_layer(const char *who, skf__forward forward, skf_dims shape, const skf_nn_norm_options *given)
 {
-    options = SKF__READ_OPTIONS(options, who);
-    if (!options || !check_norm(who, &shape, options))
+    skf_nn_norm_options copy;
+    const skf_nn_norm_options *options = &copy;
+    if (!skf__copy_options(&copy, sizeof copy, given, offsetof(skf_nn_norm_options, no_bias), who) ||
+        !check_norm(who, &shape, options))
         return NULL;
     const norm initial = {*SKF__OPTIONS(skf_norm_options, .eps = options->eps, .momentum = options->momentum,
                                         .data_format = options->data_format,

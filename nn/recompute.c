@@ -43,12 +43,12 @@ skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x)
     return y;
 }
 
-skf_status skf_module_recompute(skf_module *m, bool on)
+skf_status skf_module_set_recompute(skf_module *m, bool on)
 {
-    if (!skf__given(m, "module_recompute", "the module"))
+    if (!skf__given(m, "module_set_recompute", "the module"))
         return skf_error();
     if (on && !m->forward)
-        return skf__status(skf__fail(SKF_EINVAL, "module_recompute",
+        return skf__status(skf__fail(SKF_EINVAL, "module_set_recompute",
                                      "the %s has no forward function for skf_forward to run; use skf_recompute",
                                      m->kind));
     if (on && !m->link) {

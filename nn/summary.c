@@ -151,7 +151,7 @@ static bool write_table(const table *t, const char *path, bool outputs)
     return skf__fail(SKF_EIO, who, "cannot write %s: %s", path ? path : "standard output", strerror(errno));
 }
 
-skf_status skf_module_summary_with(skf_module *m, const skf_summary_options *options)
+skf_status skf_module_summary_with(skf_module *m, const skf_module_summary_options *options)
 {
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(m, who, "the module") || skf_error() != SKF_OK)

@@ -179,7 +179,7 @@ skf_tensor skf_wrap_with(void *data, skf_dims shape, const skf_wrap_options *opt
     skf__tensor_update(t);
     const skf_tensor handle = skf__placed(skf__handle(t), &place, who);
     if (!skf__is_poison(handle))
-        *terms = (loan){options->release, options->owner};
+        *terms = (loan){options->release, options->user};
     return handle;
 }
 

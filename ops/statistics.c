@@ -59,7 +59,7 @@ static skf_tensor wide_norm(skf_tensor x, const skf__reduce_attrs *attrs)
     return guarded_power(skf_sum_with(guarded_power(magnitudes, p, at_zero), over), 1 / p, at_zero);
 }
 
-static skf_tensor compose_norm(const skf_tensor *inputs, const void *attrs)
+static skf_tensor compose_vector_norm(const skf_tensor *inputs, const void *attrs)
 {
     return skf__cast(wide_norm(skf__widened(inputs[0]), attrs), skf_dtype_of(inputs[0]));
 }
@@ -91,7 +91,7 @@ static skf_tensor compose_logsumexp(const skf_tensor *inputs, const void *op_att
 
 STATISTIC(var, infer_float_reduction);
 STATISTIC(std, infer_float_reduction);
-STATISTIC(norm, infer_norm);
+STATISTIC(vector_norm, infer_norm);
 STATISTIC(logsumexp, skf__resolve_reduction);
 
 static skf_tensor apply_variance(const skf__op *op, skf_tensor x, const skf_variance_options *options)
@@ -112,12 +112,12 @@ skf_tensor skf_std_with(skf_tensor x, const skf_variance_options *options)
     return apply_variance(&op_std, x, options);
 }
 
-skf_tensor skf_norm_with(skf_tensor x, const skf_vector_norm_options *options)
+skf_tensor skf_vector_norm_with(skf_tensor x, const skf_vector_norm_options *options)
 {
-    if (!(options = SKF__READ_OPTIONS(options, op_norm.name)))
+    if (!(options = SKF__READ_OPTIONS(options, op_vector_norm.name)))
         return SKF__POISON;
     skf__reduce_attrs attrs = {.axes = options->axes, .keepdim = options->keepdim, .p = skf__or_default(options->p, 2)};
-    return SKF__APPLY(&op_norm, &attrs, x);
+    return SKF__APPLY(&op_vector_norm, &attrs, x);
 }
 
 skf_tensor skf_logsumexp_with(skf_tensor x, const skf_reduce_options *options)
@@ -125,4 +125,4 @@ skf_tensor skf_logsumexp_with(skf_tensor x, const skf_reduce_options *options)
     return skf__apply_reduction(&op_logsumexp, x, options);
 }
 
-const skf__op *const skf__ops_statistics[] = {&op_var, &op_std, &op_norm, &op_logsumexp, NULL};
+const skf__op *const skf__ops_statistics[] = {&op_var, &op_std, &op_vector_norm, &op_logsumexp, NULL};

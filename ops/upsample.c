@@ -8,9 +8,9 @@ static const skf__op op_upsample, op_upsample_backward;
 
 static skf__sampling sampling_of(const skf__upsample_attrs *attrs)
 {
-    if (attrs->mode == SKF_LINEAR)
+    if (attrs->mode == SKF_UPSAMPLE_LINEAR)
         return attrs->align_corners ? SKF__SAMPLE_LINEAR_CORNERS : SKF__SAMPLE_LINEAR;
-    return attrs->mode == SKF_NEAREST ? SKF__SAMPLE_NEAREST : SKF__SAMPLE_NEAREST_EXACT;
+    return attrs->mode == SKF_UPSAMPLE_NEAREST ? SKF__SAMPLE_NEAREST : SKF__SAMPLE_NEAREST_EXACT;
 }
 
 /* As in PyTorch, a given scale places the samples, not the ratio of the rounded lengths. */
@@ -27,7 +27,7 @@ static bool plan_axis(const skf__upsample_attrs *attrs, const skf_dims *shape, i
         return skf__fail(SKF_ESHAPE, op_upsample.name, "cannot resize spatial axis %d from %lld cells to %lld", spatial,
                          (long long)input, (long long)output);
     *axis = (skf__resample_axis){.sampling = sampling_of(attrs), .input = input, .output = output};
-    if (input == output && attrs->mode == SKF_LINEAR)
+    if (input == output && attrs->mode == SKF_UPSAMPLE_LINEAR)
         axis->step = 1;
     else if (attrs->align_corners)
         axis->step = output > 1 ? (double)(input - 1) / (double)(output - 1) : 0;
@@ -58,7 +58,7 @@ static bool infer_upsample(skf__call *call)
                          SKF__DIMS_TEXT(shape));
     if ((attrs->size.rank > 0 && attrs->size.rank != count) || (count < 3 && attrs->scales[count] != 0))
         return skf__fail(SKF_ESHAPE, who, "size or scales needs one entry for each of the %d spatial axes", count);
-    if (attrs->mode == SKF_LINEAR && !skf__check_float(call, 0, "the input"))
+    if (attrs->mode == SKF_UPSAMPLE_LINEAR && !skf__check_float(call, 0, "the input"))
         return false;
     for (int32_t i = 0; i < 3; i++) {
         attrs->axes[i] = (skf__resample_axis){.input = 1, .output = 1};
@@ -115,10 +115,10 @@ static bool check_options(const skf_upsample_options *options, const char *who)
         return false;
     if ((options->size.rank > 0) + (options->scale != 0) + has_scales != 1)
         return skf__fail(SKF_EINVAL, who, "needs exactly one of size, scale and scales");
-    if ((uint32_t)options->mode > SKF_NEAREST_EXACT)
-        return skf__fail(SKF_EINVAL, who, "%d is not a skf_interpolation", (int)options->mode);
-    return !options->align_corners || options->mode == SKF_LINEAR ||
-           skf__fail(SKF_EINVAL, who, "align_corners needs the mode SKF_LINEAR");
+    if ((uint32_t)options->mode > SKF_UPSAMPLE_NEAREST_EXACT)
+        return skf__fail(SKF_EINVAL, who, "%d is not a skf_upsample_mode", (int)options->mode);
+    return !options->align_corners || options->mode == SKF_UPSAMPLE_LINEAR ||
+           skf__fail(SKF_EINVAL, who, "align_corners needs the mode SKF_UPSAMPLE_LINEAR");
 }
 
 skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options)

@@ -16,9 +16,9 @@ static bool read_limits(const skf_clip_options *options, skf__optimizer_args *ar
     return true;
 }
 
-skf_status skf_optimizer_clip_with(skf_optimizer *o, const skf_clip_options *options)
+skf_status skf_optimizer_set_clip_with(skf_optimizer *o, const skf_clip_options *options)
 {
-    const char *who = "optimizer_clip";
+    const char *who = "optimizer_set_clip";
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(o, who, "the optimizer") || !read_limits(options, &o->settings, who))
         return skf_error();

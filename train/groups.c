@@ -23,7 +23,7 @@ void skf__read_betas(const double *betas, skf__update_group *group)
     group->beta2 = skf__or_default(betas[1], group->beta2);
 }
 
-static bool check_settings_apply(const skf_optimizer *o, const skf_group_options *options, const char *who)
+static bool check_settings_apply(const skf_optimizer *o, const skf_optimizer_group_options *options, const char *who)
 {
     const bool has_betas = o->kind != SKF__SGD && o->kind != SKF__RMSPROP;
     const char *foreign = NULL;
@@ -40,7 +40,7 @@ static bool check_settings_apply(const skf_optimizer *o, const skf_group_options
     return !foreign || skf__fail(SKF_EINVAL, who, "%s has no setting called %s", skf__optimizer_name(o), foreign);
 }
 
-static bool check_members(const skf_optimizer *o, const skf_group_options *options, const char *who)
+static bool check_members(const skf_optimizer *o, const skf_optimizer_group_options *options, const char *who)
 {
     const char *names = options->names;
     bool chosen = options->vectors || options->tensor_count > 0;
@@ -57,7 +57,7 @@ static bool check_members(const skf_optimizer *o, const skf_group_options *optio
     return options->tensor_count == 0 || skf__given(options->tensors, who, "tensors");
 }
 
-static bool add_group(skf_optimizer *o, const skf_group_options *options, const char *who)
+static bool add_group(skf_optimizer *o, const skf_optimizer_group_options *options, const char *who)
 {
     skf__update_group group = o->groups[0];
     group.lr = skf__or_default(options->lr, group.lr);
@@ -81,9 +81,9 @@ static void join_last_group(const skf_optimizer *o, skf__parameter_slot *slot, b
     slot->adamw = adamw;
 }
 
-int skf_optimizer_group_with(skf_optimizer *o, const skf_group_options *options)
+int skf_optimizer_add_group_with(skf_optimizer *o, const skf_optimizer_group_options *options)
 {
-    const char *who = "optimizer_group";
+    const char *who = "optimizer_add_group";
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(o, who, "the optimizer") || !check_settings_apply(o, options, who) ||
         !check_members(o, options, who))

@@ -21,7 +21,7 @@ static double wall_time(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-void skf_metrics_close(skf_metrics *metrics)
+void skf_metrics_free(skf_metrics *metrics)
 {
     if (!metrics)
         return;
@@ -30,9 +30,9 @@ void skf_metrics_close(skf_metrics *metrics)
     skf__free(metrics);
 }
 
-skf_metrics *skf_metrics_open_with(const char *folder, const skf_metrics_options *options)
+skf_metrics *skf_metrics_new_with(const char *folder, const skf_metrics_options *options)
 {
-    const char *who = "metrics_open";
+    const char *who = "metrics_new";
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(folder, who, "the folder") || skf_error() != SKF_OK)
         return NULL;
@@ -46,7 +46,7 @@ skf_metrics *skf_metrics_open_with(const char *folder, const skf_metrics_options
         (options->no_csv || skf__csv_open(&metrics->csv, folder, options->resume_step, who)) &&
         (options->no_tensorboard || skf__events_open(&metrics->events, folder, options->resume_step, wall_time(), who)))
         return metrics;
-    skf_metrics_close(metrics);
+    skf_metrics_free(metrics);
     return NULL;
 }
 

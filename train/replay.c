@@ -12,7 +12,7 @@
 
 #include <stdlib.h>
 
-enum { MOST = SKF_REPLAY_MAX_TENSORS, DEFAULT_WARMUP = 2, DEFAULT_GRAPHS = 4, MAX_GRAPHS = 64, MAX_WASTED = 3 };
+enum { MOST = SKF_MAX_REPLAY_TENSORS, DEFAULT_WARMUP = 2, DEFAULT_GRAPHS = 4, MAX_GRAPHS = 64, MAX_WASTED = 3 };
 static const char who[] = "replay_run";
 
 /* What must be the same for one graph to serve two calls. It is compared as bytes. */

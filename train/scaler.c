@@ -77,7 +77,7 @@ static bool unscale(skf_scaler *scaler, skf_optimizer *o, const char *who)
         if (slot->parameter->dtype == SKF_F16 && skf__grad_of(slot->parameter))
             return skf__fail(SKF_EDTYPE, who,
                              "the gradient of \"%s\" is f16, where it would vanish; the step unscales in f32, and "
-                             "skf_optimizer_clip() clips there",
+                             "skf_optimizer_set_clip() clips there",
                              slot->name);
         if (!skf__add_rescale(o->entries, &args.count, slot->parameter, who))
             return false;

@@ -45,9 +45,10 @@ skf_status skf_schedule_linear_with(skf_optimizer *o, int64_t steps, const skf_s
     return set_schedule(o, SKF__SCHEDULE_LINEAR, steps, 1, options, "schedule_linear");
 }
 
-skf_status skf_schedule_step_with(skf_optimizer *o, int64_t every, double factor, const skf_schedule_options *options)
+skf_status skf_schedule_step_decay_with(skf_optimizer *o, int64_t every, double factor,
+                                        const skf_schedule_options *options)
 {
-    return set_schedule(o, SKF__SCHEDULE_STEP, every, factor, options, "schedule_step");
+    return set_schedule(o, SKF__SCHEDULE_STEP, every, factor, options, "schedule_step_decay");
 }
 
 skf_status skf_schedule_one_cycle_with(skf_optimizer *o, int64_t steps, const skf_one_cycle_options *options)

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of a backward pass from one output. */
 typedef struct {
@@ -27,9 +27,9 @@ typedef struct {
     const skf_tensor *grads;  /**< one per output; NULL or SKF_NONE stands for ones, as in skf_backward_options */
     const skf_tensor *inputs; /**< with `results`: differentiate by these alone, and accumulate nothing */
     skf_tensor *results;      /**< receives one gradient per input */
-    size_t input_count;
-    bool retain_graph, create_graph;
-    bool allow_unused; /**< an input that no output depends on gets SKF_NONE rather than SKF_EGRAD */
+    size_t input_count;       /**< of `inputs`, and of `results` */
+    bool retain_graph, create_graph; /**< as in skf_backward_options */
+    bool allow_unused;               /**< an input that no output depends on gets SKF_NONE rather than SKF_EGRAD */
 } skf_backward_many_options;
 /** One backward pass from the sum of several outputs, into the leaves or into `results`. */
 skf_status skf_backward_many_with(const skf_tensor *outputs, size_t count, const skf_backward_many_options *options);
@@ -55,6 +55,6 @@ skf_status skf_add_hook(skf_tensor t, skf_hook hook, void *user);
 /** Removes the hook that was added with the same arguments. */
 skf_status skf_remove_hook(skf_tensor t, skf_hook hook, void *user);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

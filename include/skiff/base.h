@@ -10,15 +10,15 @@
 
 /** @cond */
 #ifdef __cplusplus
-#define SKF_BEGIN_DECLS \
-    extern "C" {        \
+#define SKF__BEGIN_DECLS \
+    extern "C" {         \
     _Pragma("GCC visibility push(default)")
-#define SKF_END_DECLS             \
+#define SKF__END_DECLS            \
     _Pragma("GCC visibility pop") \
     }
 #else
-#define SKF_BEGIN_DECLS _Pragma("GCC visibility push(default)")
-#define SKF_END_DECLS _Pragma("GCC visibility pop")
+#define SKF__BEGIN_DECLS _Pragma("GCC visibility push(default)")
+#define SKF__END_DECLS _Pragma("GCC visibility pop")
 #endif
 
 /* `skf_f(a, .name = value)` is a macro over the exported `skf_f_with(a, &options)`. NULL options and zero fields mean
@@ -32,9 +32,10 @@
 #define SKF__CALL3(fn, type, a, b, c, ...) fn(a, b, c, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__CALL4(fn, type, a, b, c, d, ...) fn(a, b, c, d, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__CALL5(fn, type, a, b, c, d, e, ...) fn(a, b, c, d, e, SKF__OPTIONS(type, __VA_ARGS__))
+#define SKF__CALL6(fn, type, a, b, c, d, e, f, ...) fn(a, b, c, d, e, f, SKF__OPTIONS(type, __VA_ARGS__))
 /** @endcond */
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The release of these headers. */
 #define SKF_VERSION "0.1.0"
@@ -76,6 +77,6 @@ void skf_on_error(void (*handler)(skf_status status, const char *message, void *
  * blocks that were allocated before the call, so call it first, or wrap the allocator that was in use. */
 skf_status skf_set_allocator(void *(*allocate)(size_t bytes), void (*release)(void *block));
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -7,26 +7,26 @@
 #include "ema.h"
 #include "scaler.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A number of the program's own that a checkpoint holds, such as the epoch or the best accuracy. */
 typedef struct {
-    const char *name;
-    double *value;
+    const char *name; /**< its key in the file */
+    double *value;    /**< read when saving, and written when loading */
 } skf_checkpoint_value;
 
 /** What to save or load besides the module. An optimizer brings its schedule, and an optimizer or a loader brings the
  * thread's random state. Loading takes the parts that are asked for, and needs each to be in the file. */
 typedef struct {
     SKF__HEADER;
-    skf_optimizer *optimizer;
-    skf_loader *loader;
-    skf_optimizer *const *optimizers; /**< more of them, after `optimizer` */
-    size_t optimizer_count;
-    skf_scaler *scaler;
-    skf_ema *ema;
-    const skf_checkpoint_value *values;
-    size_t value_count;
+    skf_optimizer *optimizer;           /**< its state, groups and schedule */
+    skf_loader *loader;                 /**< its seed, epoch and place in the epoch */
+    skf_optimizer *const *optimizers;   /**< more of them, after `optimizer` */
+    size_t optimizer_count;             /**< of `optimizers` */
+    skf_scaler *scaler;                 /**< its scale and count of good steps */
+    skf_ema *ema;                       /**< its averages */
+    const skf_checkpoint_value *values; /**< numbers of the program's own */
+    size_t value_count;                 /**< of `values` */
     /** Loading: comma-separated `old=new` prefixes, of which the first that fits renames a tensor of the file. Either
      * side may be empty. */
     const char *rename;
@@ -51,6 +51,6 @@ skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf
 #define skf_load(...) SKF__CALL2(skf_load_with, skf_checkpoint_options, __VA_ARGS__, )
 #define skf_load_pretrained(...) SKF__CALL2(skf_load_pretrained_with, skf_checkpoint_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

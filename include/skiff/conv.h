@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of every convolution. A singular field sets every spatial axis and its plural sets each. Setting both is an
  * error. */
@@ -45,6 +45,6 @@ skf_tensor skf_conv_transpose3d_with(skf_tensor x, skf_tensor weight, const skf_
 #define skf_conv_transpose2d(...) SKF__CALL2(skf_conv_transpose2d_with, skf_conv_options, __VA_ARGS__, )
 #define skf_conv_transpose3d(...) SKF__CALL2(skf_conv_transpose3d_with, skf_conv_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** start, start + step, ... short of stop. SKF_F32 unless told: ask for `.dtype = SKF_I64` to make indices. */
 skf_tensor skf_arange_with(double start, double stop, double step, const skf_tensor_options *options);
@@ -20,12 +20,12 @@ skf_tensor skf_eye_with(int64_t rows, int64_t columns, const skf_tensor_options 
 /** Options of skf_wrap(). */
 typedef struct {
     SKF__HEADER;
-    skf_dtype dtype;              /**< SKF_F32 */
-    const char *device;           /**< where the memory is: "cpu", whatever the thread's device */
-    bool requires_grad;           /**< makes a leaf */
-    skf_dims strides;             /**< in elements, not negative; row-major */
-    void (*release)(void *owner); /**< called once nothing uses the memory any more, but not if skf_wrap() fails */
-    void *owner;                  /**< for `release` */
+    skf_dtype dtype;             /**< SKF_F32 */
+    const char *device;          /**< where the memory is: "cpu", whatever the thread's device */
+    bool requires_grad;          /**< makes a leaf */
+    skf_dims strides;            /**< in elements, not negative; row-major */
+    void (*release)(void *user); /**< called once nothing uses the memory any more, but not if skf_wrap() fails */
+    void *user;                  /**< for `release` */
 } skf_wrap_options;
 /** A tensor over the caller's memory, without a copy: a write on either side shows on the other. The memory is aligned
  * for its dtype, and must outlive the tensor, its views and any graph that saved them. Backward cannot tell that the
@@ -33,6 +33,6 @@ typedef struct {
 skf_tensor skf_wrap_with(void *data, skf_dims shape, const skf_wrap_options *options);
 #define skf_wrap(...) SKF__CALL2(skf_wrap_with, skf_wrap_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

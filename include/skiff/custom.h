@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The most inputs, and the most outputs, that the calls below take. */
 #define SKF_MAX_OPERANDS 65536
@@ -33,7 +33,7 @@ typedef struct {
     void *state;                     /**< for skf_context_state() */
     size_t state_bytes;              /**< not 0: the op keeps a copy of that many bytes of `state`, or zeros for NULL */
     void (*free_state)(void *state); /**< called once, when the op no longer needs its state, even if it fails */
-    skf_custom_amp amp;
+    skf_custom_amp amp;              /**< SKF_CUSTOM_PROMOTE */
     /** `backward` is written with ops, so it can be differentiated in turn. Otherwise create_graph is SKF_EGRAD. */
     bool higher_order;
 } skf_custom_options;
@@ -58,12 +58,12 @@ void skf_context_fail(skf_context *context, skf_status status, const char *messa
 /** A computation written with ops. It runs in a scope of its own, and sets every output. */
 typedef void (*skf_function)(const skf_tensor *inputs, skf_tensor *outputs, void *state);
 
-/** Options of skf_recompute_with(). The three fields are those of skf_custom_options. */
+/** Options of skf_recompute_with(). */
 typedef struct {
     SKF__HEADER;
-    void *state;
-    size_t state_bytes;
-    void (*free_state)(void *state);
+    void *state;                     /**< passed to the function */
+    size_t state_bytes;              /**< not 0: keep a copy of that many bytes of `state` */
+    void (*free_state)(void *state); /**< called once, when the state is no longer needed */
 } skf_recompute_options;
 /** Activation checkpointing: runs `function`, keeps none of its activations, and runs it again when a backward pass
  * needs them, with the same random draws, modes and outside values, and with no effect on tensors outside. Handles in
@@ -73,7 +73,7 @@ skf_status skf_recompute_with(skf_function function, const skf_tensor *inputs, s
                               size_t output_count, const skf_recompute_options *options);
 #define skf_recompute(...) SKF__CALL5(skf_recompute_with, skf_recompute_options, __VA_ARGS__, )
 /** Makes skf_forward() run this module through skf_recompute(), or stop doing so. Its state names stay as they are. */
-skf_status skf_module_recompute(skf_module *m, bool on);
+skf_status skf_module_set_recompute(skf_module *m, bool on);
 
 /** Options of skf_check_gradients_with(). */
 typedef struct {
@@ -93,6 +93,6 @@ skf_status skf_check_gradients_with(skf_function function, const skf_tensor *inp
                                     const skf_check_gradients_options *options);
 #define skf_check_gradients(...) SKF__CALL3(skf_check_gradients_with, skf_check_gradients_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Numbered samples of up to eight fields: x, y and six extras. */
 typedef struct skf_dataset skf_dataset;
@@ -24,19 +24,19 @@ typedef struct {
     SKF__HEADER;
     bool test;   /**< a folder's test set, not its training set */
     bool coarse; /**< CIFAR-100's 20 superclasses */
-} skf_cifar_options;
+} skf_dataset_cifar_options;
 /** The binary version of CIFAR-10 or CIFAR-100: its folder, or one file. x: f32 [N, 3, 32, 32] in 0..1; y: i64 [N]. */
-skf_dataset *skf_dataset_cifar_with(const char *path, const skf_cifar_options *options);
-#define skf_dataset_cifar(...) SKF__CALL1(skf_dataset_cifar_with, skf_cifar_options, __VA_ARGS__, )
+skf_dataset *skf_dataset_cifar_with(const char *path, const skf_dataset_cifar_options *options);
+#define skf_dataset_cifar(...) SKF__CALL1(skf_dataset_cifar_with, skf_dataset_cifar_options, __VA_ARGS__, )
 
 /** Options of skf_dataset_tensors_with(). */
 typedef struct {
     SKF__HEADER;
     skf_tensor extra[6]; /**< further fields */
-} skf_tensors_options;
+} skf_dataset_tensors_options;
 /** The rows of tensors whose first axes agree, with their dtypes and their present values. y may be SKF_NONE. */
-skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_tensors_options *options);
-#define skf_dataset_tensors(...) SKF__CALL2(skf_dataset_tensors_with, skf_tensors_options, __VA_ARGS__, )
+skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_dataset_tensors_options *options);
+#define skf_dataset_tensors(...) SKF__CALL2(skf_dataset_tensors_with, skf_dataset_tensors_options, __VA_ARGS__, )
 /** The rows of `.npy` files, as skf_npy_read() gives them. `y` may be NULL. */
 skf_dataset *skf_dataset_npy(const char *x, const char *y);
 
@@ -46,35 +46,35 @@ typedef struct {
     int64_t stride;       /**< tokens from one sample's start to the next one's; the context */
     int64_t header_bytes; /**< to skip at the start of the file */
     int32_t token_bytes;  /**< 2; also 1, for plain text, or 4 */
-} skf_tokens_options;
+} skf_dataset_tokens_options;
 /** Windows on a memory-mapped file of unsigned little-endian tokens, which must not shrink while it is in use.
  * x: i64 [N, context]; y: the same, one token later. */
-skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_tokens_options *options);
-#define skf_dataset_tokens(...) SKF__CALL2(skf_dataset_tokens_with, skf_tokens_options, __VA_ARGS__, )
+skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_dataset_tokens_options *options);
+#define skf_dataset_tokens(...) SKF__CALL2(skf_dataset_tokens_with, skf_dataset_tokens_options, __VA_ARGS__, )
 
 /** One sample for a callback to fill. The pointers are row-major host memory, or NULL for an absent field. */
 typedef struct {
-    int64_t index;
+    int64_t index; /**< of the sample in its dataset */
     uint64_t seed; /**< for the callback's own randomness: fixed by the loader's seed, the epoch and the index */
-    void *x, *y, *extra[6];
+    void *x, *y, *extra[6]; /**< the fields to fill */
 } skf_sample;
 /** The shape of one sample's field, without the batch axis, and its dtype. A field with neither is absent. */
 typedef struct {
-    skf_dims shape;
+    skf_dims shape;  /**< no axes */
     skf_dtype dtype; /**< SKF_F32 */
 } skf_field;
 /** Options of skf_dataset_callback_with(). */
 typedef struct {
     SKF__HEADER;
-    skf_field x, y, extra[6];
+    skf_field x, y, extra[6]; /**< what the callback fills; x is required */
     void *user;                  /**< passed to the callbacks */
     void (*release)(void *user); /**< called once, when the samples are no longer needed or creation fails */
-} skf_callback_options;
+} skf_dataset_callback_options;
 /** `count` samples that `fetch` makes, on several threads at once. It may call skiff, in a scope of its own. A status
  * other than SKF_OK, or an error that it leaves pending, becomes the loader's. */
-skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(void *user, const skf_sample *sample),
-                                       const skf_callback_options *options);
-#define skf_dataset_callback(...) SKF__CALL2(skf_dataset_callback_with, skf_callback_options, __VA_ARGS__, )
+skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(const skf_sample *sample, void *user),
+                                       const skf_dataset_callback_options *options);
+#define skf_dataset_callback(...) SKF__CALL2(skf_dataset_callback_with, skf_dataset_callback_options, __VA_ARGS__, )
 
 /** Moves a random `fraction` of the samples, rounded to the nearest count, into a new dataset, which starts with the
  * same transforms. The choice depends on the seed and the length alone. */
@@ -90,9 +90,9 @@ void skf_dataset_free(skf_dataset *dataset);
 
 /** Makes batches ahead of their use. They depend on the seed and the epoch, never on the number of workers. */
 typedef struct skf_loader skf_loader;
-/** Borrowed until the loader's next call. Data that anything still refers to is never overwritten. */
+/** A batch, borrowed until the loader's next call. Data that anything still refers to is never overwritten. */
 typedef struct {
-    skf_tensor x, y, extra[6];
+    skf_tensor x, y, extra[6]; /**< the dataset's fields, or SKF_NONE for an absent one */
 } skf_batch;
 
 /** As `workers`: make each batch on the calling thread, when it is asked for. */
@@ -112,8 +112,9 @@ typedef struct {
     /** This process's share of each batch of `batch_size * world_size` samples. Every rank gets the same number of
      * batches. With `shuffle`, a short last batch repeats up to `world_size - 1` samples, so that shares are equal.
      * Without it every sample comes exactly once, and a last share can be empty. */
-    int32_t rank, world_size;
-    bool skip_broken; /**< leave a damaged or unreadable sample out of its batch, with one warning */
+    int32_t rank;
+    int32_t world_size; /**< 1: the number of ranks that share the dataset */
+    bool skip_broken;   /**< leave a damaged or unreadable sample out of its batch, with one warning */
 } skf_loader_options;
 /** A loader that owns the dataset, even if this call fails. It belongs to the process that made it. */
 skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *options);
@@ -133,12 +134,12 @@ int64_t skf_loader_samples(const skf_loader *loader);
 /** The epochs that have ended, counting those of a loaded checkpoint. */
 int64_t skf_loader_epoch(const skf_loader *loader);
 /** The batches that this epoch has given so far. */
-int64_t skf_loader_step(const skf_loader *loader);
+int64_t skf_loader_position(const skf_loader *loader);
 /** How many different samples `skip_broken` has left out. */
 int64_t skf_loader_skipped(const skf_loader *loader);
 /** The loader's dataset, borrowed. */
 const skf_dataset *skf_loader_dataset(const skf_loader *loader);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

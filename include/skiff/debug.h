@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of skf_profile_begin_with(). */
 typedef struct {
@@ -28,7 +28,7 @@ skf_status skf_profile_end_with(const skf_profile_end_options *options);
 
 /** A stretch of one thread's time. */
 typedef struct {
-    uint64_t id;
+    uint64_t id; /**< opaque */
 } skf_span;
 /** Opens a named span in the profile, if one is running. Names are copied, and cut to 200 bytes. */
 skf_span skf_span_begin(const char *name);
@@ -40,8 +40,8 @@ void skf_span_end(skf_span span);
 skf_status skf_set_log(int level);
 
 /** Writes the graph that a backward pass from `output` would run as a Graphviz file, with at most 100,000 nodes. */
-skf_status skf_write_graph(const char *path, skf_tensor output);
+skf_status skf_graph_write(const char *path, skf_tensor output);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

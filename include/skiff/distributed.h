@@ -11,7 +11,7 @@
 #include "module.h"
 #include "norm.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** This process's number, from 0. Once the ranks have joined, only rank 0 prints progress and writes metrics. */
 int32_t skf_rank(void);
@@ -53,13 +53,13 @@ skf_status skf_distribute_with(skf_module *m, const skf_distribute_options *opti
 void skf_set_gradient_sync(bool on);
 /** Collective: gives every rank the parameters and buffers of rank 0. Call it before an evaluation, since each rank's
  * plain batch norm tracks statistics of its own. */
-skf_status skf_broadcast_module(skf_module *m);
+skf_status skf_module_broadcast(skf_module *m);
 
 /** skf_batch_norm_with() over the batches of all ranks, which may differ in size. In training it is collective, and so
  * is its backward, which has no second derivative on several ranks. */
 skf_tensor skf_sync_batch_norm_with(skf_tensor x, const skf_norm_options *options);
 #define skf_sync_batch_norm(...) SKF__CALL1(skf_sync_batch_norm_with, skf_norm_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

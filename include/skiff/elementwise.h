@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** a + b. */
 skf_tensor skf_add(skf_tensor a, skf_tensor b);
@@ -184,6 +184,6 @@ skf_status skf_sigmoid_(skf_tensor target);
 skf_status skf_silu_(skf_tensor target);
 /** @} */
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

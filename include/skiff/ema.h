@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The averages, in f32 or f64, and references to the tensors that they follow. */
 typedef struct skf_ema skf_ema;
@@ -26,9 +26,9 @@ skf_status skf_ema_update(skf_ema *ema);
 skf_status skf_ema_apply(skf_ema *ema);
 /** Gives the module back the weights that skf_ema_apply() set aside. */
 skf_status skf_ema_restore(skf_ema *ema);
-/** Leaves the module as it is. Accepts NULL. */
+/** Frees it, and leaves the module as it is. Accepts NULL. */
 void skf_ema_free(skf_ema *ema);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

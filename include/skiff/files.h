@@ -8,7 +8,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Writes a `.npy` file. NumPy has no bf16, which is widened to f32. */
 skf_status skf_npy_write(const char *path, skf_tensor t);
@@ -38,6 +38,6 @@ struct DLManagedTensorVersioned *skf_dlpack_export_versioned(skf_tensor t);
 /** skf_dlpack_import() for DLPack 1. Bytes that are marked read-only are copied. */
 skf_tensor skf_dlpack_import_versioned(struct DLManagedTensorVersioned *managed);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** `out[i][j] = x[i][index[i][j]]` for axis 1, and likewise for any. `index` has x's rank, and is no longer than x
  * along the other axes. */
@@ -31,6 +31,6 @@ typedef struct {
 skf_tensor skf_embedding_with(skf_tensor indices, skf_tensor weight, const skf_embedding_options *options);
 #define skf_embedding(...) SKF__CALL2(skf_embedding_with, skf_embedding_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

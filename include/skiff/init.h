@@ -7,7 +7,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** One value everywhere. */
 skf_status skf_init_constant_(skf_tensor t, double value);
@@ -40,6 +40,6 @@ skf_status skf_init_orthogonal_with(skf_tensor t, const skf_init_options *option
 #define skf_init_xavier_normal_(...) SKF__CALL1(skf_init_xavier_normal_with, skf_init_options, __VA_ARGS__, )
 #define skf_init_orthogonal_(...) SKF__CALL1(skf_init_orthogonal_with, skf_init_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

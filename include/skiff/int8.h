@@ -8,7 +8,7 @@
 #include "data.h"
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of skf_fake_quantize_with(). */
 typedef struct {
@@ -47,6 +47,6 @@ typedef enum {
 /** Sets the mode of the quantized layers of a tree. Calibration sets SKF_INT8_ON. */
 skf_status skf_int8_set_mode(skf_module *m, skf_int8_mode mode);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

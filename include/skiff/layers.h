@@ -8,17 +8,18 @@
 #include "pool.h"
 #include "shape.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Runs layers in turn. It owns them, as children "0", "1", ..., and also runs any that skf_module_add() appends. */
 skf_module *skf_nn_sequential_of(skf_module *const *layers, size_t count);
+/** skf_nn_sequential_of() on the layers that are its arguments. */
 #define skf_nn_sequential(...) \
     skf_nn_sequential_of((skf_module *[]){__VA_ARGS__}, sizeof((skf_module *[]){__VA_ARGS__}) / sizeof(skf_module *))
 
 /** Options of skf_nn_linear_with(). */
 typedef struct {
     SKF__HEADER;
-    bool no_bias;
+    bool no_bias; /**< leave out the bias */
 } skf_nn_linear_options;
 /** [..., in] to [..., out], with "weight" [out, in] and "bias" [out]. */
 skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_options *options);
@@ -31,15 +32,15 @@ skf_module *skf_nn_embedding_with(int64_t rows, int64_t width, const skf_embeddi
 /** Options of the convolution layers: those of skf_conv_options, and the kernel's size. */
 typedef struct {
     SKF__HEADER;
-    int32_t kernel, kernels[3]; /**< required */
-    int32_t stride, strides[3];
-    int32_t padding, paddings[3][2];
-    int32_t dilation, dilations[3];
-    int32_t output_padding, output_paddings[3];
-    int32_t groups;
-    skf_pad_mode pad_mode;
-    skf_data_format data_format;
-    bool no_bias;
+    int32_t kernel, kernels[3];                 /**< required */
+    int32_t stride, strides[3];                 /**< 1 */
+    int32_t padding, paddings[3][2];            /**< zeros to add, as {before, after} per axis */
+    int32_t dilation, dilations[3];             /**< 1 */
+    int32_t output_padding, output_paddings[3]; /**< transposed only: cells to append */
+    int32_t groups;                             /**< 1; it divides both channel counts */
+    skf_pad_mode pad_mode;                      /**< SKF_PAD_EXPLICIT; SAME and VALID take no explicit padding */
+    skf_data_format data_format;                /**< SKF_NCHW */
+    bool no_bias;                               /**< leave out the bias */
 } skf_nn_conv_options;
 /** skf_conv1d_with() as a layer, with "weight" and "bias". Every convolution layer keeps its weight channels-last. */
 skf_module *skf_nn_conv1d_with(int64_t in, int64_t out, const skf_nn_conv_options *options);
@@ -113,16 +114,15 @@ skf_module *skf_nn_global_avg_pool_with(const skf_adaptive_pool_options *options
 /** Options of the batch, group, layer and RMS norm layers. */
 typedef struct {
     SKF__HEADER;
-    double eps;              /**< 1e-5 */
-    double momentum;         /**< 0.1, the weight of the new batch */
-    bool no_affine;          /**< no "weight" and no "bias" */
-    bool no_bias;            /**< "weight" alone, as RMS norm always has */
-    bool no_running_stats;   /**< batch norm: use the batch's statistics in evaluation too */
-    bool biased_running_var; /**< batch norm: as in skf_norm_options */
-    skf_data_format data_format;
+    double eps;                  /**< 1e-5 */
+    double momentum;             /**< 0.1, the weight of the new batch */
+    bool no_affine;              /**< no "weight" and no "bias" */
+    skf_data_format data_format; /**< SKF_NCHW */
+    bool no_bias;                /**< "weight" alone, as RMS norm always has */
+    bool no_running_stats;       /**< batch norm: use the batch's statistics in evaluation too */
+    bool biased_running_var;     /**< batch norm: as in skf_norm_options */
 } skf_nn_norm_options;
-/** Batch norm at any rank, with the buffers "running_mean", "running_var" and "num_batches_tracked". The last stays in
- * host memory, and counts calls, so a replayed step does not advance it. */
+/** Batch norm at any rank, with the buffers "running_mean", "running_var" and "num_batches_tracked". */
 skf_module *skf_nn_batch_norm_with(int64_t channels, const skf_nn_norm_options *options);
 /** Group norm at any rank. */
 skf_module *skf_nn_group_norm_with(int64_t groups, int64_t channels, const skf_nn_norm_options *options);
@@ -138,11 +138,11 @@ skf_module *skf_nn_rms_norm_with(skf_dims shape, const skf_nn_norm_options *opti
 /** Options of skf_nn_instance_norm_with(), which by default has no tensors, as in PyTorch. */
 typedef struct {
     SKF__HEADER;
-    double eps;         /**< 1e-5 */
-    double momentum;    /**< 0.1 */
-    bool affine;        /**< have "weight" and "bias" */
-    bool running_stats; /**< have batch norm's buffers, and use them in evaluation */
-    skf_data_format data_format;
+    double eps;                  /**< 1e-5 */
+    double momentum;             /**< 0.1 */
+    bool affine;                 /**< have "weight" and "bias" */
+    bool running_stats;          /**< have batch norm's buffers, and use them in evaluation */
+    skf_data_format data_format; /**< SKF_NCHW */
 } skf_nn_instance_norm_options;
 /** Instance norm at any rank. */
 skf_module *skf_nn_instance_norm_with(int64_t channels, const skf_nn_instance_norm_options *options);
@@ -152,7 +152,7 @@ skf_module *skf_nn_instance_norm_with(int64_t channels, const skf_nn_instance_no
 typedef struct {
     SKF__HEADER;
     bool downscale_in_eval; /**< as in skf_dropout_options */
-    bool channels;          /**< drop whole channels of [N, C, ...] */
+    skf_dims axes;          /**< the same: {0, 1} drops whole channels, and {0} samples */
 } skf_nn_dropout_options;
 /** Zeroes elements with probability p, in training mode. */
 skf_module *skf_nn_dropout_with(double p, const skf_nn_dropout_options *options);
@@ -211,7 +211,7 @@ typedef struct {
     int64_t key_width, value_width; /**< of the inputs that give keys and values; the width */
     bool batch_first;               /**< inputs are [N, T, width], not [T, N, width] */
     bool causal;                    /**< position i attends to positions 0..i only, in every call */
-    bool no_bias;
+    bool no_bias;                   /**< leave out the bias */
 } skf_nn_attention_options;
 /** Multi-head attention, with "in_proj_weight", "in_proj_bias" and the child "out_proj". skf_forward() is
  * self-attention. An input [T, width] is one sequence. */
@@ -220,7 +220,7 @@ skf_module *skf_nn_multihead_attention_with(int64_t width, int64_t heads, const 
     SKF__CALL2(skf_nn_multihead_attention_with, skf_nn_attention_options, __VA_ARGS__, )
 /** Runs a multi-head attention layer on three inputs. `mask` is SKF_NONE or broadcasts to [N, heads, queries, keys]. As
  * in skf_attention_options, true lets a query attend to a key: the reverse of PyTorch's layer. */
-skf_tensor skf_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask);
+skf_tensor skf_nn_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask);
 
 /** Options of skf_nn_lstm_with(). */
 typedef struct {
@@ -229,21 +229,27 @@ typedef struct {
     int32_t layers;     /**< 1, and at most 1024 */
     bool bidirectional; /**< also run backwards, which doubles the output's width */
     bool batch_first;   /**< x and the output are [N, T, ...], not [T, N, ...] */
-    bool no_bias;
+    bool no_bias;       /**< leave out the bias */
 } skf_nn_lstm_options;
 /** An LSTM: [T, N, in] to [T, N, directions * hidden], or the same without N. skf_forward() starts from zeros. */
 skf_module *skf_nn_lstm_with(int64_t in, int64_t hidden, const skf_nn_lstm_options *options);
-/** One step of an LSTM: [N, in] to [N, hidden], or the same without N. */
-skf_module *skf_nn_lstm_cell_with(int64_t in, int64_t hidden, const skf_nn_linear_options *options);
-#define skf_nn_lstm(...) SKF__CALL2(skf_nn_lstm_with, skf_nn_lstm_options, __VA_ARGS__, )
-#define skf_nn_lstm_cell(...) SKF__CALL2(skf_nn_lstm_cell_with, skf_nn_linear_options, __VA_ARGS__, )
-/** Both are [N, hidden] for a cell and [layers * directions, N, hidden] for an LSTM. SKF_NONE stands for zeros. */
+/** Options of skf_nn_lstm_cell_with(). */
 typedef struct {
-    skf_tensor h, c;
-} skf_lstm_state;
+    SKF__HEADER;
+    bool no_bias; /**< leave out the bias */
+} skf_nn_lstm_cell_options;
+/** One step of an LSTM: [N, in] to [N, hidden], or the same without N. */
+skf_module *skf_nn_lstm_cell_with(int64_t in, int64_t hidden, const skf_nn_lstm_cell_options *options);
+#define skf_nn_lstm(...) SKF__CALL2(skf_nn_lstm_with, skf_nn_lstm_options, __VA_ARGS__, )
+#define skf_nn_lstm_cell(...) SKF__CALL2(skf_nn_lstm_cell_with, skf_nn_lstm_cell_options, __VA_ARGS__, )
+/** What an LSTM carries from step to step. Both are [N, hidden] for a cell and [layers * directions, N, hidden] for an
+ * LSTM. SKF_NONE stands for zeros. */
+typedef struct {
+    skf_tensor h, c; /**< the hidden state and the cell state */
+} skf_nn_lstm_state;
 /** Runs an LSTM or a cell from `*state`, and overwrites that with new handles to the last state. NULL is zeros. */
-skf_tensor skf_lstm_forward(skf_module *m, skf_tensor x, skf_lstm_state *state);
+skf_tensor skf_nn_lstm_forward(skf_module *m, skf_tensor x, skf_nn_lstm_state *state);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A label that counts for nothing. */
 #define SKF_IGNORE (-100)
@@ -71,6 +71,6 @@ typedef struct {
 skf_tensor skf_kl_div_with(skf_tensor log_probabilities, skf_tensor target, const skf_kl_options *options);
 #define skf_kl_div(...) SKF__CALL2(skf_kl_div_with, skf_kl_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The product of a [..., rows, depth] and b [..., depth, columns], whose leading axes broadcast. A vector counts as a
  * row on the left or a column on the right, and the result lacks that axis. Both have one dtype, which is not SKF_BOOL;
@@ -32,6 +32,6 @@ typedef struct {
 skf_tensor skf_attention_with(skf_tensor q, skf_tensor k, skf_tensor v, const skf_attention_options *options);
 #define skf_attention(...) SKF__CALL3(skf_attention_with, skf_attention_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

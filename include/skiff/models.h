@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of skf_nn_resnet_with(). */
 typedef struct {
@@ -43,6 +43,6 @@ typedef struct {
 skf_module *skf_nn_gpt2_with(const skf_nn_gpt2_options *options);
 #define skf_nn_gpt2(...) SKF__CALL0(skf_nn_gpt2_with, skf_nn_gpt2_options, __VA_ARGS__)
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Where new tensors go: "cpu" (default), "cuda", "cuda:N", or "auto" for a GPU if there is one. */
 skf_status skf_set_device(const char *device);
@@ -32,7 +32,7 @@ typedef enum {
 /** Options of skf_autocast_with(). */
 typedef struct {
     SKF__HEADER;
-    skf_amp_level level;
+    skf_amp_level level;       /**< SKF_AMP_O1 */
     skf_dtype dtype;           /**< SKF_BF16, or SKF_F16 */
     const char *allow, *block; /**< comma-separated op names, moved to that list */
 } skf_autocast_options;
@@ -44,11 +44,11 @@ skf_status skf_autocast_with(const skf_autocast_options *options);
  */
 typedef enum {
     SKF_LIVE_TENSORS, /**< in the process, those that autograd has saved included */
-    SKF_LIVE_BYTES,
-    SKF_PEAK_BYTES,
-    SKF_KERNELS,
-    SKF_CASTS,
-    SKF_RELAYOUTS /**< leaves out a backend's private packing of weights */
+    SKF_LIVE_BYTES,   /**< of tensor data */
+    SKF_PEAK_BYTES,   /**< the most that were live, since skf_reset_peak_bytes() */
+    SKF_KERNELS,      /**< kernels run */
+    SKF_CASTS,        /**< conversions to another dtype */
+    SKF_RELAYOUTS     /**< changes of memory order, not counting a backend's packing of weights */
 } skf_counter_id;
 /** The present value of a counter. */
 int64_t skf_counter(skf_counter_id which);
@@ -59,6 +59,6 @@ void skf_empty_cache(void);
 /** Waits for the work queued on the thread's device, and reports any fault in it. */
 skf_status skf_synchronize(void);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -8,7 +8,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A forward function, its tensors and its children. */
 typedef struct skf_module skf_module;
@@ -60,8 +60,8 @@ skf_tensor skf_module_tie(skf_module *m, const char *dotted_name, const char *do
 typedef struct {
     const char *name;  /**< dotted; valid during the visit */
     skf_tensor tensor; /**< borrowed */
-    bool is_buffer;
-    bool is_tied; /**< an earlier name has the same tensor */
+    bool is_buffer;    /**< not a parameter */
+    bool is_tied;      /**< an earlier name has the same tensor */
 } skf_named_tensor;
 /** Calls `visit`, in a scope of its own, for every name in state-dict order, until it returns false. It must not free
  * or replace any part of the tree. */
@@ -99,11 +99,11 @@ typedef struct {
     skf_tensor example; /**< an input, run in evaluation mode with no gradients, for a column of output shapes */
     int32_t depth;      /**< levels shown below the root; all */
     const char *path;   /**< a file to write; standard output */
-} skf_summary_options;
+} skf_module_summary_options;
 /** Prints a row for each module: name, kind, output shape, parameter count and the shapes of its own parameters. */
-skf_status skf_module_summary_with(skf_module *m, const skf_summary_options *options);
-#define skf_module_summary(...) SKF__CALL1(skf_module_summary_with, skf_summary_options, __VA_ARGS__, )
+skf_status skf_module_summary_with(skf_module *m, const skf_module_summary_options *options);
+#define skf_module_summary(...) SKF__CALL1(skf_module_summary_with, skf_module_summary_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of every norm. */
 typedef struct {
@@ -36,6 +36,6 @@ skf_tensor skf_rms_norm_with(skf_tensor x, int first_axis, const skf_norm_option
 #define skf_layer_norm(...) SKF__CALL2(skf_layer_norm_with, skf_norm_options, __VA_ARGS__, )
 #define skf_rms_norm(...) SKF__CALL2(skf_rms_norm_with, skf_norm_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The runtime whose rules a graph follows. */
 typedef enum {
@@ -30,16 +30,16 @@ typedef struct {
 /** Options of skf_onnx_export_with() and skf_onnx_export_many_with(). Lists of names are separated by commas. */
 typedef struct {
     SKF__HEADER;
-    skf_onnx_target target;
+    skf_onnx_target target;   /**< SKF_ONNX_STANDARD */
     bool dynamic_batch;       /**< axis 0 of the inputs may have any length; this traces two more batch sizes */
     const char *input_names;  /**< "input", or "input_0" and so on for several */
     const char *output_names; /**< "output", or "output_0" and so on */
     const char *fixed_inputs; /**< those of the inputs that have no batch axis; none */
-    const skf_onnx_lowering *lowerings;
-    size_t lowering_count;
-    int32_t opset;        /**< the target's; SKF_ONNX_STANDARD takes 17 to 24 */
-    bool fold_batch_norm; /**< into a convolution that feeds nothing else */
-    bool external_data;   /**< put the weights in PATH.data even if they would fit under 2 GB */
+    const skf_onnx_lowering *lowerings; /**< for custom ops, or in place of built-in ones */
+    size_t lowering_count;              /**< of `lowerings` */
+    int32_t opset;                      /**< the target's; SKF_ONNX_STANDARD takes 17 to 24 */
+    bool fold_batch_norm;               /**< into a convolution that feeds nothing else */
+    bool external_data;                 /**< put the weights in PATH.data even if they would fit under 2 GB */
 } skf_onnx_options;
 /** Runs m on `example` in evaluation mode, and writes the ops that it called. If the target cannot express some, the
  * error is SKF_EUNSUPPORTED and names them all. On any failure an existing file stays as it was. */
@@ -52,40 +52,36 @@ typedef void (*skf_onnx_forward)(skf_module *m, const skf_tensor *inputs, skf_te
 skf_status skf_onnx_export_many_with(const char *path, skf_module *m, skf_onnx_forward forward,
                                      const skf_tensor *examples, size_t input_count, size_t output_count,
                                      const skf_onnx_options *options);
-#define SKF__ONNX_MANY(path, m, forward, examples, inputs, outputs, ...) \
-    skf_onnx_export_many_with(path, m, forward, examples, inputs, outputs, SKF__OPTIONS(skf_onnx_options, __VA_ARGS__))
-#define skf_onnx_export_many(...) SKF__ONNX_MANY(__VA_ARGS__, )
+#define skf_onnx_export_many(...) SKF__CALL6(skf_onnx_export_many_with, skf_onnx_options, __VA_ARGS__, )
 
 /** Which fields of an attribute hold its value. */
 typedef enum { SKF_ONNX_INT, SKF_ONNX_FLOAT, SKF_ONNX_STRING, SKF_ONNX_INTS, SKF_ONNX_FLOATS } skf_onnx_attribute_kind;
 /** An attribute of a node. */
 typedef struct {
-    const char *name;
-    skf_onnx_attribute_kind kind;
-    float real;
-    int64_t integer;
-    const char *string;
-    const int64_t *integers;
-    const float *reals;
-    size_t count; /**< of `integers` or `reals` */
+    const char *name;             /**< as the operator spells it */
+    skf_onnx_attribute_kind kind; /**< which field holds the value */
+    float real;                   /**< for SKF_ONNX_FLOAT */
+    int64_t integer;              /**< for SKF_ONNX_INT */
+    const char *string;           /**< for SKF_ONNX_STRING */
+    const int64_t *integers;      /**< for SKF_ONNX_INTS */
+    const float *reals;           /**< for SKF_ONNX_FLOATS */
+    size_t count;                 /**< of `integers` or `reals` */
 } skf_onnx_attribute;
 
 /** Options of skf_onnx_node_with(). */
 typedef struct {
     SKF__HEADER;
-    const skf_onnx_attribute *attributes;
-    size_t attribute_count;
-    const char *domain;      /**< ONNX's own */
-    int32_t domain_version;  /**< of another domain; 1 */
-    skf_onnx_value *outputs; /**< receives all the outputs of a node that has several */
-    size_t output_count;     /**< 1 */
+    const skf_onnx_attribute *attributes; /**< none */
+    size_t attribute_count;               /**< of `attributes` */
+    const char *domain;                   /**< ONNX's own */
+    int32_t domain_version;               /**< of another domain; 1 */
+    skf_onnx_value *outputs;              /**< receives all the outputs of a node that has several */
+    size_t output_count;                  /**< 1 */
 } skf_onnx_node_options;
 /** In a lowering: adds a node, and returns its first output, or zero after an error. Everything is copied. */
 skf_onnx_value skf_onnx_node_with(skf_onnx_graph *graph, const char *type, const skf_onnx_value *inputs,
                                   size_t input_count, const skf_onnx_node_options *options);
-#define SKF__ONNX_NODE(graph, type, inputs, count, ...) \
-    skf_onnx_node_with(graph, type, inputs, count, SKF__OPTIONS(skf_onnx_node_options, __VA_ARGS__))
-#define skf_onnx_node(...) SKF__ONNX_NODE(__VA_ARGS__, )
+#define skf_onnx_node(...) SKF__CALL4(skf_onnx_node_with, skf_onnx_node_options, __VA_ARGS__, )
 /** In a lowering: a tensor's present values as an initializer. A parameter keeps its name. */
 skf_onnx_value skf_onnx_constant(skf_onnx_graph *graph, skf_tensor t);
 /** In a lowering: the shape of one of the op's inputs in this trace. */
@@ -93,6 +89,6 @@ skf_dims skf_onnx_input_shape(skf_onnx_graph *graph, size_t input);
 /** In a lowering: the opset that the graph is written for. */
 int32_t skf_onnx_opset(skf_onnx_graph *graph);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

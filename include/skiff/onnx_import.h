@@ -5,20 +5,20 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Reads an ONNX file, of opset 7 to 24, as a trainable module on the thread's device. skf_forward() runs a graph that
  * has one input and one output. Initializers keep their names. Operators that skiff lacks are all named in one
  * SKF_EUNSUPPORTED, and a damaged file is SKF_EFORMAT. */
 skf_module *skf_onnx_import(const char *path);
 /** Runs an imported graph. The counts must be the graph's. On failure every output is poison. */
-skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t n_inputs, skf_tensor *outputs,
-                        size_t n_outputs);
+skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
+                        size_t output_count);
 /** The name of an imported graph's input, valid for m's life, or NULL with no error past the last one. */
 const char *skf_onnx_input_name(skf_module *m, size_t index);
 /** The same for its outputs. */
 const char *skf_onnx_output_name(skf_module *m, size_t index);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

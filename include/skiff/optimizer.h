@@ -9,7 +9,7 @@
 
 #include "module.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** An update rule, its parameters in groups, and what it remembers about each. */
 typedef struct skf_optimizer skf_optimizer;
@@ -17,11 +17,11 @@ typedef struct skf_optimizer skf_optimizer;
 /** Options of skf_sgd_with(). */
 typedef struct {
     SKF__HEADER;
-    double momentum, weight_decay;
-    bool nesterov;
-    double dampening;
-    const skf_tensor *tensors; /**< dense floating-point leaves to optimize, besides the module's */
-    size_t tensor_count;
+    double momentum, weight_decay; /**< 0 */
+    bool nesterov;                 /**< Nesterov's momentum */
+    double dampening;              /**< 0: a gradient adds to the momentum times 1 minus this */
+    const skf_tensor *tensors;     /**< dense floating-point leaves to optimize, besides the module's */
+    size_t tensor_count;           /**< of `tensors` */
 } skf_sgd_options;
 /** Stochastic gradient descent. */
 skf_optimizer *skf_sgd_with(skf_module *m, double lr, const skf_sgd_options *options);
@@ -30,12 +30,12 @@ skf_optimizer *skf_sgd_with(skf_module *m, double lr, const skf_sgd_options *opt
 /** Options of skf_adam_with() and skf_adamw_with(). */
 typedef struct {
     SKF__HEADER;
-    double betas[2];     /**< {0.9, 0.999}; the first is literal, zero included, once the second is given */
-    double eps;          /**< 1e-8 */
-    double weight_decay; /**< 0, unlike PyTorch's AdamW */
-    bool amsgrad;
+    double betas[2];           /**< {0.9, 0.999}; the first is literal, zero included, once the second is given */
+    double eps;                /**< 1e-8 */
+    double weight_decay;       /**< 0, unlike PyTorch's AdamW */
+    bool amsgrad;              /**< divide by the largest second moment so far */
     const skf_tensor *tensors; /**< as in skf_sgd_options */
-    size_t tensor_count;
+    size_t tensor_count;       /**< of `tensors` */
 } skf_adam_options;
 /** Adam, whose weight decay adds to the gradient. */
 skf_optimizer *skf_adam_with(skf_module *m, double lr, const skf_adam_options *options);
@@ -47,12 +47,12 @@ skf_optimizer *skf_adamw_with(skf_module *m, double lr, const skf_adam_options *
 /** Options of skf_rmsprop_with(). */
 typedef struct {
     SKF__HEADER;
-    double alpha; /**< 0.99 */
-    double eps;   /**< 1e-8 */
-    double momentum, weight_decay;
-    bool centered;
-    const skf_tensor *tensors; /**< as in skf_sgd_options */
-    size_t tensor_count;
+    double alpha;                  /**< 0.99 */
+    double eps;                    /**< 1e-8 */
+    double momentum, weight_decay; /**< 0 */
+    bool centered;                 /**< divide by the gradient's standard deviation, not its root mean square */
+    const skf_tensor *tensors;     /**< as in skf_sgd_options */
+    size_t tensor_count;           /**< of `tensors` */
 } skf_rmsprop_options;
 /** RMSprop. */
 skf_optimizer *skf_rmsprop_with(skf_module *m, double lr, const skf_rmsprop_options *options);
@@ -61,15 +61,15 @@ skf_optimizer *skf_rmsprop_with(skf_module *m, double lr, const skf_rmsprop_opti
 /** Options of skf_muon_with(). */
 typedef struct {
     SKF__HEADER;
-    double momentum;     /**< 0.95 */
-    double weight_decay; /**< 0, unlike PyTorch's 0.1 */
-    double betas[2];     /**< of the parameters that take AdamW's update, as in skf_adam_options */
-    double eps;          /**< of the same: 1e-8 */
-    int32_t iterations;  /**< of Newton-Schulz: 5, and under 100 */
-    bool no_nesterov;
+    double momentum;           /**< 0.95 */
+    double weight_decay;       /**< 0, unlike PyTorch's 0.1 */
+    double betas[2];           /**< of the parameters that take AdamW's update, as in skf_adam_options */
+    double eps;                /**< of the same: 1e-8 */
+    int32_t iterations;        /**< of Newton-Schulz: 5, and under 100 */
+    bool no_nesterov;          /**< plain momentum */
     bool match_adamw;          /**< scale a step by 0.2 sqrt(max(rows, columns)), not sqrt(max(1, rows / columns)) */
     const skf_tensor *tensors; /**< as in skf_sgd_options */
-    size_t tensor_count;
+    size_t tensor_count;       /**< of `tensors` */
 } skf_muon_options;
 /** Muon: momentum, orthogonalized. A parameter of rank 3 or more counts as a matrix with one row per position of axis
  * 0. Those of rank 0 or 1, and those in a group with `adamw`, take AdamW's update. */
@@ -82,16 +82,17 @@ typedef struct {
     const char *names;         /**< comma-separated dotted names of parameters or modules; `*` matches any text */
     bool vectors;              /**< only rank 0 and 1, as biases and norms have; alone, all of those */
     const skf_tensor *tensors; /**< these too; ones that the optimizer lacks are added to it */
-    size_t tensor_count;
-    double lr, weight_decay, momentum, eps;
+    size_t tensor_count;       /**< of `tensors` */
+    double lr, weight_decay, momentum, eps; /**< as in the optimizer's own options */
     double betas[2]; /**< Adam's, as in skf_adam_options */
     double alpha;    /**< RMSprop's */
     bool adamw;      /**< under Muon, take AdamW's update: for embeddings and heads */
-} skf_group_options;
+} skf_optimizer_group_options;
 /** Moves parameters to a new group and returns its number, or -1. All start in group 0. A name that matches nothing is
  * SKF_EINVAL. */
-int skf_optimizer_group_with(skf_optimizer *o, const skf_group_options *options);
-#define skf_optimizer_group(...) SKF__CALL1(skf_optimizer_group_with, skf_group_options, __VA_ARGS__, )
+int skf_optimizer_add_group_with(skf_optimizer *o, const skf_optimizer_group_options *options);
+#define skf_optimizer_add_group(...) \
+    SKF__CALL1(skf_optimizer_add_group_with, skf_optimizer_group_options, __VA_ARGS__, )
 
 /** Stands for every group in skf_optimizer_set_lr(). */
 #define SKF_ALL_GROUPS (-2)
@@ -109,23 +110,23 @@ typedef struct {
     double value; /**< on the magnitude of each element, after `norm` */
 } skf_clip_options;
 /** Makes every later step clip as it updates, after it has undone any loss scale. The gradients stay as they are. */
-skf_status skf_optimizer_clip_with(skf_optimizer *o, const skf_clip_options *options);
-#define skf_optimizer_clip(...) SKF__CALL1(skf_optimizer_clip_with, skf_clip_options, __VA_ARGS__, )
+skf_status skf_optimizer_set_clip_with(skf_optimizer *o, const skf_clip_options *options);
+#define skf_optimizer_set_clip(...) SKF__CALL1(skf_optimizer_set_clip_with, skf_clip_options, __VA_ARGS__, )
 /** The norm, unscaled and before clipping, that the last step measured for `norm` or for a loss scaler: an f64 scalar
  * on the parameters' device, NaN if no step has. */
 skf_tensor skf_optimizer_grad_norm(const skf_optimizer *o);
 /** Clips the gradients of m's parameters in place, now, and returns their former norm as an f64 scalar. */
 skf_tensor skf_clip_grad_with(skf_module *m, const skf_clip_options *options);
-#define skf_clip_grad(...) SKF__CALL1(skf_clip_grad_with, skf_clip_options, __VA_ARGS__, )
+#define skf_clip_grad_(...) SKF__CALL1(skf_clip_grad_with, skf_clip_options, __VA_ARGS__, )
 
 /** Gradients become SKF_NONE. Until then, backward passes add to them. */
 void skf_optimizer_zero_grad(skf_optimizer *o);
 /** Updates every parameter or none, and advances the schedule. Skips parameters with no gradient, and clears none.
  * After a failed backward it refuses until skf_optimizer_zero_grad(). */
 skf_status skf_optimizer_step(skf_optimizer *o);
-/** Accepts NULL. */
+/** Frees it, and leaves the parameters as they are. Accepts NULL. */
 void skf_optimizer_free(skf_optimizer *o);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A bar on a terminal and plain lines elsewhere, with the loss, the rate and the time left. */
 typedef struct skf_progress skf_progress;
@@ -32,23 +32,23 @@ void skf_progress_free(skf_progress *progress);
 /** A folder that receives a TensorBoard event file and scalars.csv. */
 typedef struct skf_metrics skf_metrics;
 
-/** Options of skf_metrics_open_with(). */
+/** Options of skf_metrics_new_with(). */
 typedef struct {
     SKF__HEADER;
-    bool no_tensorboard, no_csv;
-    int64_t resume_step; /**< if positive, discards what earlier runs logged at this step and later */
+    bool no_tensorboard, no_csv; /**< leave out that file */
+    int64_t resume_step;         /**< if positive, discards what earlier runs logged at this step and later */
 } skf_metrics_options;
 /** Makes the folder if need be, starts a new event file, and appends to the CSV file. */
-skf_metrics *skf_metrics_open_with(const char *folder, const skf_metrics_options *options);
-#define skf_metrics_open(...) SKF__CALL1(skf_metrics_open_with, skf_metrics_options, __VA_ARGS__, )
+skf_metrics *skf_metrics_new_with(const char *folder, const skf_metrics_options *options);
+#define skf_metrics_new(...) SKF__CALL1(skf_metrics_new_with, skf_metrics_options, __VA_ARGS__, )
 /** Adds a point to the curve called `tag`. It is in the files when the call returns. */
 skf_status skf_metrics_scalar(skf_metrics *metrics, const char *tag, int64_t step, double value);
 /** Adds an image [H, W] or [C, H, W], or a grid of images [N, C, H, W], with 1, 3 or 4 channels, in u8 or in floating
  * point from 0 to 1. */
 skf_status skf_metrics_image(skf_metrics *metrics, const char *tag, int64_t step, skf_tensor image);
-/** Accepts NULL. */
-void skf_metrics_close(skf_metrics *metrics);
+/** Closes the files. Accepts NULL. */
+void skf_metrics_free(skf_metrics *metrics);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

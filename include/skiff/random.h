@@ -6,7 +6,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Uniform in [0, 1). */
 skf_tensor skf_rand_with(skf_dims shape, const skf_tensor_options *options);
@@ -52,6 +52,6 @@ typedef struct {
 skf_tensor skf_dropout_with(skf_tensor x, double p, const skf_dropout_options *options);
 #define skf_dropout(...) SKF__CALL2(skf_dropout_with, skf_dropout_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of the reductions. */
 typedef struct {
@@ -59,7 +59,7 @@ skf_tensor skf_std_with(skf_tensor x, const skf_variance_options *options);
 #define skf_var(...) SKF__CALL1(skf_var_with, skf_variance_options, __VA_ARGS__, )
 #define skf_std(...) SKF__CALL1(skf_std_with, skf_variance_options, __VA_ARGS__, )
 
-/** Options of skf_norm(). */
+/** Options of skf_vector_norm(). */
 typedef struct {
     SKF__HEADER;
     skf_dims axes; /**< all */
@@ -67,8 +67,8 @@ typedef struct {
     double p;      /**< 2; may be infinite or negative, and SKF_ZERO counts the nonzero elements */
 } skf_vector_norm_options;
 /** The vector norm sum(|x|^p)^(1/p). Where it is zero, so is its gradient. */
-skf_tensor skf_norm_with(skf_tensor x, const skf_vector_norm_options *options);
-#define skf_norm(...) SKF__CALL1(skf_norm_with, skf_vector_norm_options, __VA_ARGS__, )
+skf_tensor skf_vector_norm_with(skf_tensor x, const skf_vector_norm_options *options);
+#define skf_vector_norm(...) SKF__CALL1(skf_vector_norm_with, skf_vector_norm_options, __VA_ARGS__, )
 
 /** The SKF_I64 position of the first largest element along an axis, which goes. NaN wins. */
 skf_tensor skf_argmax(skf_tensor x, int axis);
@@ -93,6 +93,6 @@ skf_tensor skf_softmax(skf_tensor x, int axis);
 /** x - logsumexp(x) along an axis. */
 skf_tensor skf_log_softmax(skf_tensor x, int axis);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,10 +5,10 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The most inputs, and the most outputs, that a step can have. */
-#define SKF_REPLAY_MAX_TENSORS 16
+#define SKF_MAX_REPLAY_TENSORS 16
 
 /** A step function, and the graphs recorded from it. One thread at a time may use it. */
 typedef struct skf_replay skf_replay;
@@ -35,17 +35,18 @@ skf_replay *skf_replay_new_with(skf_step_function step, void *user, const skf_re
  * The step runs on the device of its inputs, or on the thread's if it has none. On the CPU it is simply called. On a
  * GPU, optimizer state, schedules, loss scales, running statistics and the random stream advance as in plain calls. New
  * shapes, dtypes or modes get a graph of their own, and a graph is recorded again if a tensor that it uses has been
- * freed. A step that cannot be repeated, such as one that uploads data, keeps being called, after one warning. */
+ * freed, or after a change of training mode, frozen parameters, hooks, schedule or clipping. A step that cannot be
+ * repeated, such as one that uploads data, keeps being called, after one warning. */
 skf_status skf_replay_run(skf_replay *replay, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                           size_t output_count);
-/** Forgets the graphs. Call it after changing anything on the host that the step depends on: a module's training mode,
- * which parameters are frozen, an optimizer's schedule or clipping, or the fields of `user`. */
+/** Forgets the graphs. Call it after changing a variable of your own that the step depends on, such as a field of
+ * `user`. */
 void skf_replay_reset(skf_replay *replay);
 /** How many steps have run from a graph, without a call to the step function. */
 int64_t skf_replay_count(const skf_replay *replay);
 /** Frees it, and its graphs. Accepts NULL. */
 void skf_replay_free(skf_replay *replay);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -10,7 +10,7 @@
 
 #include "optimizer.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A loss scale, and the count of good steps that will raise it. */
 typedef struct skf_scaler skf_scaler;
@@ -32,7 +32,7 @@ skf_scaler *skf_scaler_new_with(const skf_scaler_options *options);
 /** loss times the scale, in f32 or f64. */
 skf_tensor skf_scaler_scale(skf_scaler *scaler, skf_tensor loss);
 /** Divides o's gradients by the scale in place, at most once per step, for code that reads or changes them before the
- * step. skf_optimizer_clip() needs no such call. Gradients in f16 are SKF_EDTYPE, since they would vanish. */
+ * step. skf_optimizer_set_clip() needs no such call. Gradients in f16 are SKF_EDTYPE, since they would vanish. */
 skf_status skf_scaler_unscale(skf_scaler *scaler, skf_optimizer *o);
 /** skf_optimizer_step() on unscaled gradients. If any is infinite or NaN, it only advances the schedule. */
 skf_status skf_scaler_step(skf_scaler *scaler, skf_optimizer *o);
@@ -40,9 +40,9 @@ skf_status skf_scaler_step(skf_scaler *scaler, skf_optimizer *o);
 skf_status skf_scaler_update(skf_scaler *scaler);
 /** The present scale. */
 double skf_scaler_value(const skf_scaler *scaler);
-/** Accepts NULL. */
+/** Frees it. Accepts NULL. */
 void skf_scaler_free(skf_scaler *scaler);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

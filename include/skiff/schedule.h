@@ -7,7 +7,7 @@
 
 #include "optimizer.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of every schedule but one-cycle. */
 typedef struct {
@@ -23,11 +23,12 @@ skf_status skf_schedule_cosine_with(skf_optimizer *o, int64_t steps, const skf_s
 /** The same in a straight line. */
 skf_status skf_schedule_linear_with(skf_optimizer *o, int64_t steps, const skf_schedule_options *options);
 /** Multiplies the rate by `factor` each time that `every` more steps have followed the warm-up. */
-skf_status skf_schedule_step_with(skf_optimizer *o, int64_t every, double factor, const skf_schedule_options *options);
+skf_status skf_schedule_step_decay_with(skf_optimizer *o, int64_t every, double factor,
+                                        const skf_schedule_options *options);
 #define skf_schedule_constant(...) SKF__CALL1(skf_schedule_constant_with, skf_schedule_options, __VA_ARGS__, )
 #define skf_schedule_cosine(...) SKF__CALL2(skf_schedule_cosine_with, skf_schedule_options, __VA_ARGS__, )
 #define skf_schedule_linear(...) SKF__CALL2(skf_schedule_linear_with, skf_schedule_options, __VA_ARGS__, )
-#define skf_schedule_step(...) SKF__CALL3(skf_schedule_step_with, skf_schedule_options, __VA_ARGS__, )
+#define skf_schedule_step_decay(...) SKF__CALL3(skf_schedule_step_decay_with, skf_schedule_options, __VA_ARGS__, )
 
 /** Options of skf_schedule_one_cycle_with(). */
 typedef struct {
@@ -42,6 +43,6 @@ typedef struct {
 skf_status skf_schedule_one_cycle_with(skf_optimizer *o, int64_t steps, const skf_one_cycle_options *options);
 #define skf_schedule_one_cycle(...) SKF__CALL2(skf_schedule_one_cycle_with, skf_one_cycle_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Joins one or more tensors that differ only in their length along an axis. Dtypes promote. */
 skf_tensor skf_cat(const skf_tensor *parts, size_t count, int axis);
@@ -46,23 +46,23 @@ skf_tensor skf_pad_with(skf_tensor x, skf_dims before, skf_dims after, const skf
 
 /** How skf_upsample() reads between cells. */
 typedef enum {
-    SKF_NEAREST,      /**< the cell under the output cell's start */
-    SKF_LINEAR,       /**< linear, bilinear or trilinear, without antialiasing */
-    SKF_NEAREST_EXACT /**< the cell under the output cell's centre */
-} skf_interpolation;
+    SKF_UPSAMPLE_NEAREST,      /**< the cell under the output cell's start */
+    SKF_UPSAMPLE_LINEAR,       /**< linear, bilinear or trilinear, without antialiasing */
+    SKF_UPSAMPLE_NEAREST_EXACT /**< the cell under the output cell's centre */
+} skf_upsample_mode;
 /** Options of skf_upsample(). Exactly one of `size`, `scale` and `scales` is required. */
 typedef struct {
     SKF__HEADER;
     skf_dims size;               /**< the output's length along each spatial axis */
     double scale, scales[3];     /**< for every spatial axis, or for each; lengths round down */
-    skf_interpolation mode;      /**< SKF_NEAREST */
-    bool align_corners;          /**< SKF_LINEAR: the centres of the corner cells coincide */
+    skf_upsample_mode mode;      /**< SKF_UPSAMPLE_NEAREST */
+    bool align_corners;          /**< SKF_UPSAMPLE_LINEAR: the centres of the corner cells coincide */
     skf_data_format data_format; /**< SKF_NCHW */
 } skf_upsample_options;
 /** Resizes the one to three spatial axes of [N, C, ...], up or down: PyTorch's `interpolate`. */
 skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options);
 #define skf_upsample(...) SKF__CALL1(skf_upsample_with, skf_upsample_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

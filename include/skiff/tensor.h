@@ -8,15 +8,15 @@
 
 #include "base.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** A handle to a tensor. Using it after its scope has ended is SKF_ESTALE. */
 typedef struct {
-    uint64_t id;
+    uint64_t id; /**< opaque */
 } skf_tensor;
 /** A region that owns the handles made, and the modes set, while it is innermost. */
 typedef struct {
-    uint64_t id;
+    uint64_t id; /**< opaque */
 } skf_scope;
 /** No tensor: an absent option or gradient. */
 #ifdef __cplusplus
@@ -53,8 +53,8 @@ void skf__scope_cleanup(skf_scope *scope);
 #define SKF_MAX_RANK 8
 /** A shape or a list of axes. A nonzero entry past `rank` is SKF_EINVAL. */
 typedef struct {
-    int64_t dim[SKF_MAX_RANK];
-    int32_t rank;
+    int64_t dim[SKF_MAX_RANK]; /**< the entries */
+    int32_t rank;              /**< how many there are */
 } skf_dims;
 /** A literal skf_dims: `SKF_DIMS(2, 3)`. */
 #define SKF_DIMS(...) ((skf_dims){{__VA_ARGS__}, (int32_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))})
@@ -63,7 +63,7 @@ typedef struct {
 
 /** Element types. SKF_BOOL is one byte, 0 or 1. */
 typedef enum {
-    SKF_DEFAULT_DTYPE,
+    SKF_DEFAULT_DTYPE, /**< in options: the call's own default */
     SKF_F32,
     SKF_F64,
     SKF_F16,
@@ -130,6 +130,6 @@ skf_status skf_read(skf_tensor t, void *row_major, size_t bytes);
 /** Prints shape, dtype, device and values to stdout. Long axes are abridged. */
 void skf_print(skf_tensor t);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

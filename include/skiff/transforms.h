@@ -7,14 +7,14 @@
 
 #include "data.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** Options of skf_transform_resize_with(): give `shorter`, or `height` and `width`. */
 typedef struct {
     SKF__HEADER;
-    int32_t shorter; /**< the new length of the shorter side; the other keeps its proportion */
-    int32_t height, width;
-    bool bicubic; /**< not bilinear */
+    int32_t shorter;       /**< the new length of the shorter side; the other keeps its proportion */
+    int32_t height, width; /**< the new size, whatever the proportions */
+    bool bicubic;          /**< not bilinear */
 } skf_resize_options;
 /** Resizes, with antialiasing. */
 skf_status skf_transform_resize_with(skf_dataset *dataset, const skf_resize_options *options);
@@ -40,7 +40,7 @@ typedef struct {
     SKF__HEADER;
     double scale[2]; /**< the range of the window's share of the area; {0.08, 1} */
     double ratio[2]; /**< the range of its width over its height; {3/4, 4/3} */
-    bool bicubic;
+    bool bicubic;    /**< not bilinear */
 } skf_random_resized_crop_options;
 /** Keeps a window of random area and proportions, resized. */
 skf_status skf_transform_random_resized_crop_with(skf_dataset *dataset, int32_t height, int32_t width,
@@ -82,6 +82,6 @@ typedef struct {
 skf_status skf_transform_normalize_with(skf_dataset *dataset, const skf_normalize_options *options);
 #define skf_transform_normalize(...) SKF__CALL1(skf_transform_normalize_with, skf_normalize_options, __VA_ARGS__, )
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

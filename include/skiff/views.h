@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-SKF_BEGIN_DECLS
+SKF__BEGIN_DECLS
 
 /** The same elements in another shape, of which one entry may be -1. Behaves as a copy, but shares bytes where strides
  * allow, until either side is written. So do the next four. */
@@ -36,6 +36,6 @@ skf_tensor skf_slice(skf_tensor x, int axis, int64_t start, int64_t stop, int64_
 /** A view of one position along an axis, without that axis. */
 skf_tensor skf_select(skf_tensor x, int axis, int64_t index);
 
-SKF_END_DECLS
+SKF__END_DECLS
 
 #endif

@@ -132,7 +132,7 @@ static skf_onnx_value gathered_resize(skf_onnx_graph *g, skf_onnx_value x, int32
 /* Whether Resize puts its samples where the op does, whatever its arithmetic rounds. */
 static bool is_plain(const skf__upsample_attrs *attrs, const skf__resample_axis *axis)
 {
-    if (attrs->mode == SKF_LINEAR)
+    if (attrs->mode == SKF_UPSAMPLE_LINEAR)
         return attrs->align_corners || fabs(axis->step * (double)axis->output - (double)axis->input) < 1e-9;
     bool whole = axis->output % axis->input == 0;
     for (int64_t cell = 0; whole && cell < axis->output; cell++)
@@ -145,7 +145,7 @@ static skf_onnx_value upsample(skf_onnx_graph *g)
     const skf__upsample_attrs *attrs = g->call->attrs;
     const skf_dims *shape = skf__result_shape(g);
     const skf__resample_axis *axes = attrs->axes + 5 - shape->rank;
-    const bool linear = attrs->mode == SKF_LINEAR;
+    const bool linear = attrs->mode == SKF_UPSAMPLE_LINEAR;
     bool plain = skf__is_float(skf__dtype_of_result(g)), whole = true;
     for (int32_t i = 0; i < shape->rank - 2; i++) {
         plain &= is_plain(attrs, &axes[i]);

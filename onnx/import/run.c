@@ -110,21 +110,22 @@ skf_tensor skf__onnx_forward(skf_module *m, skf_tensor x)
     return run_graph(m, &x, 1, &y, 1) ? y : SKF__POISON;
 }
 
-skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t n_inputs, skf_tensor *outputs, size_t n_outputs)
+skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
+                        size_t output_count)
 {
     bool ok = skf__given(outputs, WHO, "the list of outputs") && graph_of(m, WHO) &&
-              (n_inputs == 0 || skf__given(inputs, WHO, "the list of inputs"));
+              (input_count == 0 || skf__given(inputs, WHO, "the list of inputs"));
     if (ok) {
         const skf_scope scope = skf__enter_module(m);
-        ok = run_graph(m, inputs, n_inputs, outputs, n_outputs);
-        for (size_t i = 1; ok && i < n_outputs; i++)
+        ok = run_graph(m, inputs, input_count, outputs, output_count);
+        for (size_t i = 1; ok && i < output_count; i++)
             outputs[i] = skf_escape(outputs[i]);
         const skf_tensor first = skf__leave_module(m, scope, ok ? outputs[0] : SKF__POISON);
         ok = ok && skf_error() == SKF_OK;
         if (ok)
             outputs[0] = first;
     }
-    for (size_t i = 0; !ok && outputs && i < n_outputs; i++)
+    for (size_t i = 0; !ok && outputs && i < output_count; i++)
         outputs[i] = SKF__POISON;
     return skf__status(ok);
 }

@@ -173,7 +173,7 @@ static skf_module *new_module(bool recomputes)
     skf_seed(2);
     skf_module *m = skf_nn_sequential(skf_nn_conv2d(8, 8, .kernel = 3), skf_nn_batch_norm(8), skf_nn_relu(),
                                       skf_nn_dropout(0.5), skf_nn_flatten(), skf_nn_linear(128, 3));
-    skf_module_recompute(m, recomputes);
+    skf_module_set_recompute(m, recomputes);
     return m;
 }
 
@@ -237,7 +237,7 @@ static double gradient_norm(int64_t allowed)
     skf_tensor x = new_input(), y;
     fail_allocation_after(allowed);
     skf_recompute(run_block_and_custom_op, &x, 1, &y, 1, .state = &b, .state_bytes = sizeof b);
-    return skf_item(skf_norm(skf_gradient(skf_sum(y), b.weight)));
+    return skf_item(skf_vector_norm(skf_gradient(skf_sum(y), b.weight)));
 }
 
 TEST(each_failed_allocation_is_an_error_or_harmless)
@@ -269,8 +269,8 @@ TEST_LOOP(ready_models_get_the_same_gradients_and_pass_the_check_for_nans, 2)
     skf_module_parameters(m, &first, 1);
     for (int way = 0; way < 3; way++) {
         skf_seed(4);
-        skf_module_recompute(skf_module_child(m, index ? "h.0" : "layer1.0"), way == 1);
-        skf_module_recompute(skf_module_child(m, index ? "h.1" : "layer2"), way == 1);
+        skf_module_set_recompute(skf_module_child(m, index ? "h.0" : "layer1.0"), way == 1);
+        skf_module_set_recompute(skf_module_child(m, index ? "h.1" : "layer2"), way == 1);
         skf_set_check_finite(way == 2);
         grads[way] = skf_gradient(skf_mean(skf_square(skf_forward(m, x))), first);
     }

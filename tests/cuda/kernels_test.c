@@ -136,7 +136,8 @@ TEST_LOOP(fused_patterns_give_the_results_of_the_cpu, 8)
                                  skf_uniform(SKF_DIMS(channels), 0.2, 0.5)};
     const skf_tensor expected = block_gradients(values, "cpu", dtype, index & 1);
     const skf_tensor error = skf_sub(block_gradients(values, "cuda", dtype, index & 1), expected);
-    ck_assert_double_lt(skf_item(skf_norm(error)) / skf_item(skf_norm(expected)), dtype == SKF_F32 ? 1e-4 : 1e-2);
+    ck_assert_double_lt(skf_item(skf_vector_norm(error)) / skf_item(skf_vector_norm(expected)),
+                        dtype == SKF_F32 ? 1e-4 : 1e-2);
 }
 
 TEST_LOOP(random_numbers_are_those_of_the_cpu, 2)
@@ -190,7 +191,7 @@ static skf_tensor optimized(const char *device, int rule)
         rule == 0   ? skf_sgd(NULL, 0.1, .momentum = 0.9, .tensors = weights, .tensor_count = COUNT)
         : rule == 1 ? skf_adamw(NULL, 0.1, .amsgrad = true, .tensors = weights, .tensor_count = COUNT)
                     : skf_rmsprop(NULL, 0.01, .centered = true, .tensors = weights, .tensor_count = COUNT);
-    skf_optimizer_clip(optimizer, .norm = 50);
+    skf_optimizer_set_clip(optimizer, .norm = 50);
     for (int step = 0; step < 3; step++) {
         skf_optimizer_zero_grad(optimizer);
         for (int i = 0; i < COUNT; i++)
@@ -207,5 +208,5 @@ TEST_LOOP(optimizers_take_the_steps_of_the_cpu, 3)
 {
     REQUIRE_GPU();
     const skf_tensor expected = optimized("cpu", index), error = skf_sub(optimized("cuda", index), expected);
-    ck_assert_double_lt(skf_item(skf_norm(error)) / skf_item(skf_norm(expected)), 2e-4);
+    ck_assert_double_lt(skf_item(skf_vector_norm(error)) / skf_item(skf_vector_norm(expected)), 2e-4);
 }

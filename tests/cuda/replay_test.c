@@ -81,7 +81,7 @@ static skf_tensor train(style how, happening what, bool replayed, int64_t *repla
     t.optimizer = skf_adamw(t.net, 0.01, .weight_decay = 0.1);
     t.scaler = skf_scaler_new(.interval = 2, .growth = 8, .disabled = how != SCALED_F16);
     skf_schedule_cosine(t.optimizer, STEPS, .warmup = 2);
-    skf_optimizer_clip(t.optimizer, .norm = 1);
+    skf_optimizer_set_clip(t.optimizer, .norm = 1);
     skf_replay *replay = skf_replay_new(training_step, &t);
     skf_tensor side = skf_zeros(SKF_DIMS(1)), loss = SKF_NONE, previous = side;
     for (int step = 0; step < STEPS; step++) {
@@ -265,14 +265,14 @@ TEST(bad_arguments_are_named)
     ck_assert_ptr_null(skf_replay_new(calls_itself, NULL, .max_graphs = 65));
     ASSERT_ERROR(SKF_EINVAL, "max_graphs=65");
     skf_replay *replay = skf_replay_new(calls_itself, &replay);
-    skf_tensor tensors[SKF_REPLAY_MAX_TENSORS + 1] = {skf_ones(SKF_DIMS(1), .requires_grad = true)};
+    skf_tensor tensors[SKF_MAX_REPLAY_TENSORS + 1] = {skf_ones(SKF_DIMS(1), .requires_grad = true)};
     skf_replay_run(NULL, NULL, 0, NULL, 0);
     ASSERT_ERROR(SKF_EINVAL, "replay is NULL");
     skf_replay_run(replay, NULL, 1, NULL, 0);
     ASSERT_ERROR(SKF_EINVAL, "inputs is NULL");
     skf_replay_run(replay, tensors, 1, NULL, 0);
     ASSERT_ERROR(SKF_EGRAD, "input 0 requires grad");
-    skf_replay_run(replay, tensors, SKF_REPLAY_MAX_TENSORS + 1, NULL, 0);
+    skf_replay_run(replay, tensors, SKF_MAX_REPLAY_TENSORS + 1, NULL, 0);
     ASSERT_ERROR(SKF_ELIMIT, "the limit for each is 16");
     skf_replay_run(replay, NULL, 0, NULL, 0);
     ASSERT_ERROR(SKF_EINVAL, "inside its own step");

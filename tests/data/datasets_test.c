@@ -137,7 +137,7 @@ TEST(token_windows_predict_the_next_token)
     ASSERT_ERROR(SKF_EINVAL, "context 0");
 }
 
-static skf_status fetch_noise(void *user, const skf_sample *sample)
+static skf_status fetch_noise(const skf_sample *sample, void *user)
 {
     (void)user;
     *(int32_t *)sample->extra[0] = (int32_t)sample->index;
@@ -152,8 +152,8 @@ static void count_release(void *user)
 TEST(a_callback_fills_samples_alike_on_any_thread_and_is_released_once)
 {
     int releases = 0;
-    const skf_callback_options *options =
-        SKF__OPTIONS(skf_callback_options, .x = {SKF_DIMS(2)}, .extra[0].dtype = SKF_I32, .user = &releases,
+    const skf_dataset_callback_options *options =
+        SKF__OPTIONS(skf_dataset_callback_options, .x = {SKF_DIMS(2)}, .extra[0].dtype = SKF_I32, .user = &releases,
                      .release = count_release);
     const skf_batch first = whole(skf_dataset_callback_with(3, fetch_noise, options));
     ASSERT_VALUES(first.extra[0], 0, 1, 2);

@@ -24,7 +24,7 @@ TEST(batches_come_in_order_and_epochs_repeat)
     for (int epoch = 0; epoch < 3; epoch++) {
         ck_assert(skf_loader_epoch(loader) == epoch && skf_loader_next(loader, &batch));
         ASSERT_VALUES(batch.x, 0, 1, 2);
-        ck_assert(skf_is_none(batch.extra[0]) && skf_loader_step(loader) == 1 && skf_loader_next(loader, &batch));
+        ck_assert(skf_is_none(batch.extra[0]) && skf_loader_position(loader) == 1 && skf_loader_next(loader, &batch));
         ASSERT_SHAPE(batch.x, 2, 1);
         ASSERT_VALUES(batch.y, 3, 4);
         ck_assert(!skf_loader_next(loader, &batch) && skf_is_none(batch.x));
@@ -192,7 +192,7 @@ TEST_LOOP(ranks_take_equal_steps_and_cover_the_dataset, 14)
     }
 }
 
-static skf_status fetch_or_fail(void *user, const skf_sample *sample)
+static skf_status fetch_or_fail(const skf_sample *sample, void *user)
 {
     *(float *)sample->x = (float)skf__cpu_threads();
     *(int64_t *)sample->y = sample->index;

@@ -43,14 +43,14 @@ TEST(the_graph_has_a_node_for_each_op_and_leaf)
     skf_set_check_finite(true);
     const skf_tensor y = skf_mul(skf_forward(m, x), x);
     skf_module_free(m);
-    ck_assert_int_eq(skf_write_graph(temp_path("tape.dot"), y), SKF_OK);
+    ck_assert_int_eq(skf_graph_write(temp_path("tape.dot"), y), SKF_OK);
     const char *text = text_of(temp_path("tape.dot"));
     ASSERT_CONTAINS(text, "n0 [label=\"mul\\nf32[1, 3]\\nsaves 24 bytes\"");
     ASSERT_CONTAINS(text, "n1 [label=\"sqrt\\nin 1.a\\\"b\\\\\\n");
     ASSERT_CONTAINS(text, "n4 [label=\"leaf\\nf32[1, 3]\"");
     ASSERT_CONTAINS(text, "n4 -> n0 [label=1];");
-    skf_write_graph(temp_path("tape.dot"), skf_detach(y));
+    skf_graph_write(temp_path("tape.dot"), skf_detach(y));
     ASSERT_ERROR(SKF_EGRAD, "no graph");
-    skf_write_graph(temp_path("missing/tape.dot"), y);
+    skf_graph_write(temp_path("missing/tape.dot"), y);
     ASSERT_ERROR(SKF_EIO, "missing/tape.dot");
 }

@@ -52,7 +52,7 @@ TEST_LOOP(twenty_steps_match_one_process_with_the_whole_batch, VARIANTS)
     const bool batch_norm = index == SYNC_BATCH_NORM || index == RECOMPUTED;
     skf_module *nets[] = {new_net(batch_norm, 0), new_net(batch_norm, skf_rank())};
     skf_distribute(nets[1], .bucket_bytes = 64, .sync_batch_norm = batch_norm, .bf16 = index == BF16_WIRE);
-    skf_module_recompute(nets[1], index == RECOMPUTED);
+    skf_module_set_recompute(nets[1], index == RECOMPUTED);
     for (int shared = 0; shared < 2; shared++) {
         skf_optimizer *optimizer = skf_sgd(nets[shared], 0.05, .momentum = 0.9);
         skf_loader *loader = new_loader(shared);
@@ -191,9 +191,9 @@ TEST(dropout_differs_by_rank_and_only_rank_0_writes)
     skf_progress_free(progress);
     ck_assert_int_eq(ftell(stream) > 0, skf_rank() == 0);
     fclose(stream);
-    skf_metrics *metrics = skf_metrics_open(temp_path("logs"));
+    skf_metrics *metrics = skf_metrics_new(temp_path("logs"));
     skf_metrics_scalar(metrics, "loss", 0, 1);
-    skf_metrics_close(metrics);
+    skf_metrics_free(metrics);
     skf_save(temp_path("weights"), m);
     ck_assert_int_eq(access(temp_path("logs"), F_OK) == 0, skf_rank() == 0);
     ck_assert_int_eq(access(temp_path("weights"), F_OK) == 0, skf_rank() == 0);
@@ -204,7 +204,7 @@ TEST(evaluation_counts_every_sample_once_with_rank_0s_statistics)
 {
     skf_module *net = new_net(true, 0);
     skf_forward(net, my_share(all_images()));
-    skf_broadcast_module(net);
+    skf_module_broadcast(net);
     const skf_tensor means = skf_all_gather(skf_module_tensor(net, "1.running_mean"));
     ASSERT_CLOSE(skf_select(means, 0, -1), skf_select(means, 0, 0), 0);
     skf_module_free(net);

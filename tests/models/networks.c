@@ -51,7 +51,7 @@ static skf_tensor unet_forward(skf_module *self, skf_tensor x)
     const skf_tensor middle = run(self, "middle", skf_max_pool2d(top, .kernel = 2));
     const skf_tensor bottom = run(self, "bottom", skf_avg_pool2d(middle, .kernel = 2));
     const skf_tensor merged =
-        run(self, "merge_middle", join(middle, skf_upsample(bottom, .scale = 2, .mode = SKF_LINEAR)));
+        run(self, "merge_middle", join(middle, skf_upsample(bottom, .scale = 2, .mode = SKF_UPSAMPLE_LINEAR)));
     return run(self, "head", run(self, "merge_top", join(top, run(self, "up", merged))));
 }
 

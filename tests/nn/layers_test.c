@@ -117,7 +117,7 @@ TEST(layers_without_tensors_match_their_ops)
     SAME(adaptive_avg_pool1d, line, .size = 5);
     SAME(adaptive_avg_pool2d, x, .size = 4);
     SAME(adaptive_avg_pool3d, cube, .size = 3);
-    SAME(upsample, x, .scale = 2, .mode = SKF_LINEAR);
+    SAME(upsample, x, .scale = 2, .mode = SKF_UPSAMPLE_LINEAR);
     SAME(pad, x, SKF_DIMS(1, 2), SKF_DIMS(0, 3), .border = SKF_BORDER_REFLECT);
     ASSERT_CLOSE(run_once(skf_nn_identity(), x), x, 0);
     ASSERT_CLOSE(run_once(skf_nn_unflatten(-1, SKF_DIMS(-1, 6)), line), x, 0);
@@ -154,7 +154,8 @@ TEST(norm_layers_normalize_the_right_axes)
 TEST(dropout_follows_the_mode)
 {
     const skf_tensor x = skf_ones(SKF_DIMS(50, 40, 3));
-    skf_module *m = skf_nn_dropout(0.5, .channels = true), *down = skf_nn_dropout(0.25, .downscale_in_eval = true);
+    skf_module *m = skf_nn_dropout(0.5, .axes = SKF_DIMS(0, 1)),
+               *down = skf_nn_dropout(0.25, .downscale_in_eval = true);
     const skf_tensor y = skf_forward(m, x);
     ASSERT_NEAR(skf_mean(y), 0.05, 1);
     ASSERT_VALUES(skf_max(y), 2);

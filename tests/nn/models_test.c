@@ -19,7 +19,7 @@ TEST_LOOP(resnets_have_torchvisions_sizes, 5)
 static bool has_gradient(const skf_named_tensor *entry, void *user)
 {
     (void)user;
-    ck_assert_msg(entry->is_buffer || skf_item(skf_norm(skf_grad(entry->tensor))) > 0, "%s", entry->name);
+    ck_assert_msg(entry->is_buffer || skf_item(skf_vector_norm(skf_grad(entry->tensor))) > 0, "%s", entry->name);
     return true;
 }
 

@@ -27,8 +27,8 @@ TEST(a_cell_has_input_forget_cell_and_output_gates)
     set_tensor(m, "weight_hh", SKF_FLOATS(1, -1, 2, -2));
     set_tensor(m, "bias_ih", SKF_FLOATS(1, 0, 0, 0));
     set_tensor(m, "bias_hh", SKF_FLOATS(0, 0, 0, 3));
-    skf_lstm_state state = {skf_full(SKF_DIMS(1, 1), 0.5), skf_full(SKF_DIMS(1, 1), -1)};
-    const skf_tensor y = skf_lstm_forward(m, skf_full(SKF_DIMS(1, 1), 2), &state);
+    skf_nn_lstm_state state = {skf_full(SKF_DIMS(1, 1), 0.5), skf_full(SKF_DIMS(1, 1), -1)};
+    const skf_tensor y = skf_nn_lstm_forward(m, skf_full(SKF_DIMS(1, 1), 2), &state);
     const double c = -sigmoid(0.4 - 0.5) + sigmoid(0.2 + 0.5 + 1) * tanh(0.6 + 1);
     ASSERT_NEAR(state.c, 1e-6, c);
     ASSERT_NEAR(state.h, 1e-6, sigmoid(0.8 - 1 + 3) * tanh(c));
@@ -37,7 +37,7 @@ TEST(a_cell_has_input_forget_cell_and_output_gates)
 }
 
 /* Runs a cell that shares one layer and direction's weights over x [3, N, in]. */
-static skf_tensor by_cell(skf_module *both, const char *suffix, skf_tensor x, bool backwards, skf_lstm_state *state)
+static skf_tensor by_cell(skf_module *both, const char *suffix, skf_tensor x, bool backwards, skf_nn_lstm_state *state)
 {
     char name[16], source[48], target[48];
     snprintf(name, sizeof name, "cell%s", suffix);
@@ -50,7 +50,7 @@ static skf_tensor by_cell(skf_module *both, const char *suffix, skf_tensor x, bo
     }
     skf_tensor outputs[3];
     for (int i = 0; i < 3; i++)
-        outputs[backwards ? 2 - i : i] = skf_lstm_forward(cell, skf_select(x, 0, backwards ? 2 - i : i), state);
+        outputs[backwards ? 2 - i : i] = skf_nn_lstm_forward(cell, skf_select(x, 0, backwards ? 2 - i : i), state);
     return skf_stack(outputs, 3, 0);
 }
 
@@ -60,14 +60,14 @@ TEST(an_lstm_is_its_cells_stacked_in_both_directions)
     skf_module *lstm =
         skf_module_add(both, "lstm", skf_nn_lstm(5, 2, .layers = 2, .bidirectional = true, .batch_first = true));
     const skf_tensor x = skf_randn(SKF_DIMS(3, 6, 5), .requires_grad = true);
-    const skf_lstm_state first = {skf_randn(SKF_DIMS(4, 6, 2)), skf_randn(SKF_DIMS(4, 6, 2))};
-    skf_lstm_state last = first;
-    const skf_tensor y = skf_transpose(skf_lstm_forward(lstm, skf_transpose(x, 0, 1), &last), 0, 1);
+    const skf_nn_lstm_state first = {skf_randn(SKF_DIMS(4, 6, 2)), skf_randn(SKF_DIMS(4, 6, 2))};
+    skf_nn_lstm_state last = first;
+    const skf_tensor y = skf_transpose(skf_nn_lstm_forward(lstm, skf_transpose(x, 0, 1), &last), 0, 1);
 
     const char *const suffixes[] = {"_l0", "_l0_reverse", "_l1", "_l1_reverse"};
     skf_tensor expected = x, halves[2];
     for (int i = 0; i < 4; i++) {
-        skf_lstm_state state = {skf_select(first.h, 0, i), skf_select(first.c, 0, i)};
+        skf_nn_lstm_state state = {skf_select(first.h, 0, i), skf_select(first.c, 0, i)};
         halves[i % 2] = by_cell(both, suffixes[i], expected, i % 2, &state);
         ASSERT_CLOSE(skf_select(last.h, 0, i), state.h, 1e-6);
         ASSERT_CLOSE(skf_select(last.c, 0, i), state.c, 1e-6);
@@ -86,18 +86,18 @@ TEST(an_lstm_continues_from_its_state_and_takes_one_sequence)
     skf_module_train(m, false);
     const skf_tensor whole = skf_forward(m, x);
     ck_assert_double_gt(skf_item(skf_max(skf_abs(skf_sub(dropped, whole)))), 1e-3);
-    skf_lstm_state state = {0};
-    skf_lstm_forward(m, skf_narrow(x, 0, 0, 4), &state);
-    ASSERT_CLOSE(skf_lstm_forward(m, skf_narrow(x, 0, 4, 2), &state), skf_narrow(whole, 0, 4, 2), 1e-6);
-    ASSERT_CLOSE(skf_lstm_forward(m, skf_select(x, 1, 1), NULL), skf_select(whole, 1, 1), 1e-6);
+    skf_nn_lstm_state state = {0};
+    skf_nn_lstm_forward(m, skf_narrow(x, 0, 0, 4), &state);
+    ASSERT_CLOSE(skf_nn_lstm_forward(m, skf_narrow(x, 0, 4, 2), &state), skf_narrow(whole, 0, 4, 2), 1e-6);
+    ASSERT_CLOSE(skf_nn_lstm_forward(m, skf_select(x, 1, 1), NULL), skf_select(whole, 1, 1), 1e-6);
 
-    skf_lstm_forward(m, skf_ones(SKF_DIMS(6, 1, 3)), &state);
+    skf_nn_lstm_forward(m, skf_ones(SKF_DIMS(6, 1, 3)), &state);
     ASSERT_ERROR(SKF_ESHAPE, "h is [2, 2, 4], but this input needs [2, 1, 4]");
     skf_forward(m, skf_ones(SKF_DIMS(6, 2, 5)));
     ASSERT_ERROR(SKF_ESHAPE, "must be [T, N, 3]");
     skf_forward(m, skf_ones(SKF_DIMS(0, 2, 3)));
     ASSERT_ERROR(SKF_ESHAPE, "no steps");
-    skf_attention_forward(m, x, x, x, SKF_NONE);
+    skf_nn_attention_forward(m, x, x, x, SKF_NONE);
     ASSERT_ERROR(SKF_EINVAL, "kind is lstm");
     skf_module_free(m);
 }
@@ -125,7 +125,7 @@ TEST(causal_self_attention_is_its_heads_side_by_side)
 {
     skf_module *m = skf_nn_multihead_attention(6, 2, .causal = true, .batch_first = true, .dropout = 0.5);
     skf_module_train(m, false);
-    ASSERT_VALUES(skf_norm(skf_module_tensor(m, "out_proj.bias")), 0);
+    ASSERT_VALUES(skf_vector_norm(skf_module_tensor(m, "out_proj.bias")), 0);
     skf_init_normal_(skf_module_tensor(m, "in_proj_bias"), 0, 1);
     const skf_tensor x = skf_randn(SKF_DIMS(2, 4, 6), .requires_grad = true), y = skf_forward(m, x);
     const skf_tensor expected = by_heads(m, x, x, skf_tril(skf_ones(SKF_DIMS(4, 4), .dtype = SKF_BOOL), 0));
@@ -144,6 +144,6 @@ TEST(cross_attention_takes_time_first_and_a_mask)
     const skf_tensor query = skf_randn(SKF_DIMS(3, 2, 6)), memory = skf_randn(SKF_DIMS(5, 2, 6));
     const skf_tensor allowed = skf_triu(skf_ones(SKF_DIMS(3, 5), .dtype = SKF_BOOL), 1);
     const skf_tensor expected = by_heads(m, skf_transpose(query, 0, 1), skf_transpose(memory, 0, 1), allowed);
-    ASSERT_CLOSE(skf_attention_forward(m, query, memory, memory, allowed), skf_transpose(expected, 0, 1), 1e-5);
+    ASSERT_CLOSE(skf_nn_attention_forward(m, query, memory, memory, allowed), skf_transpose(expected, 0, 1), 1e-5);
     skf_module_free(m);
 }

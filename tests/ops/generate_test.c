@@ -27,7 +27,7 @@ TEST(wrapped_memory_is_shared_and_released_once)
     float data[] = {1, 2, 3, 4, 5, 6};
     int releases = 0;
     const skf_tensor t =
-        skf_wrap(data, SKF_DIMS(2, 2), .strides = SKF_DIMS(1, 3), .release = count_release, .owner = &releases);
+        skf_wrap(data, SKF_DIMS(2, 2), .strides = SKF_DIMS(1, 3), .release = count_release, .user = &releases);
     const skf_tensor row = skf_select(t, 0, 1);
     data[0] = 9;
     skf_fill_(row, 0);
@@ -37,7 +37,7 @@ TEST(wrapped_memory_is_shared_and_released_once)
     ck_assert_int_eq(releases, 0);
     skf_drop(row);
     ck_assert_int_eq(releases, 1);
-    skf_wrap(data, SKF_DIMS(2), .dtype = SKF_I32, .requires_grad = true, .release = count_release, .owner = &releases);
+    skf_wrap(data, SKF_DIMS(2), .dtype = SKF_I32, .requires_grad = true, .release = count_release, .user = &releases);
     ck_assert_int_ne(skf_error(), SKF_OK);
     skf_error_clear();
     ck_assert_int_eq(releases, 1);

@@ -95,7 +95,7 @@ TEST(empty_axes_give_the_identity_or_an_error)
     ASSERT_VALUES(skf_prod(x), 1);
     ASSERT_VALUES(skf_mean(x), NAN);
     ASSERT_VALUES(skf_var(x), NAN);
-    ASSERT_VALUES(skf_norm(x), 0);
+    ASSERT_VALUES(skf_vector_norm(x), 0);
     ASSERT_VALUES(skf_any(x), 0);
     ASSERT_VALUES(skf_all(x), 1);
     ASSERT_VALUES(skf_logsumexp(x), -INFINITY);
@@ -182,16 +182,16 @@ TEST(variance_keeps_its_digits_far_from_zero)
 TEST(norms_of_every_order)
 {
     const skf_tensor x = LEAF(SKF_DIMS(3), 3, 0, -4), zeros = LEAF(SKF_DIMS(2), 0, 0);
-    ASSERT_VALUES(skf_norm(x), 5);
-    ASSERT_VALUES(skf_norm(x, .p = 1), 7);
-    ASSERT_VALUES(skf_norm(x, .p = SKF_ZERO), 2);
-    ASSERT_VALUES(skf_norm(x, .p = INFINITY), 4);
-    ASSERT_VALUES(skf_norm(x, .p = -INFINITY), 0);
-    ASSERT_VALUES(skf_norm(x, .p = -1), 0);
-    ASSERT_NEAR(skf_norm(x, .p = 3), 1e-6, cbrt(91));
-    ASSERT_NEAR(skf_gradient(skf_norm(x), x), 1e-6, 0.6, 0, -0.8);
-    ASSERT_NEAR(skf_gradient(skf_norm(x, .p = 0.5), x), 1e-6, 1 + 2 / sqrt(3), 0, -1 - sqrt(3) / 2);
-    ASSERT_VALUES(skf_gradient(skf_norm(zeros), zeros), 0, 0);
+    ASSERT_VALUES(skf_vector_norm(x), 5);
+    ASSERT_VALUES(skf_vector_norm(x, .p = 1), 7);
+    ASSERT_VALUES(skf_vector_norm(x, .p = SKF_ZERO), 2);
+    ASSERT_VALUES(skf_vector_norm(x, .p = INFINITY), 4);
+    ASSERT_VALUES(skf_vector_norm(x, .p = -INFINITY), 0);
+    ASSERT_VALUES(skf_vector_norm(x, .p = -1), 0);
+    ASSERT_NEAR(skf_vector_norm(x, .p = 3), 1e-6, cbrt(91));
+    ASSERT_NEAR(skf_gradient(skf_vector_norm(x), x), 1e-6, 0.6, 0, -0.8);
+    ASSERT_NEAR(skf_gradient(skf_vector_norm(x, .p = 0.5), x), 1e-6, 1 + 2 / sqrt(3), 0, -1 - sqrt(3) / 2);
+    ASSERT_VALUES(skf_gradient(skf_vector_norm(zeros), zeros), 0, 0);
 }
 
 TEST(logsumexp_survives_large_and_infinite_inputs)
@@ -266,7 +266,7 @@ TEST(bad_reductions_say_why)
     ASSERT_ERROR(SKF_EINVAL, "twice");
     skf_var(as_dtype(x, SKF_I64));
     ASSERT_ERROR(SKF_EDTYPE, "var");
-    skf_norm(x, .p = NAN);
+    skf_vector_norm(x, .p = NAN);
     ASSERT_ERROR(SKF_EINVAL, "norm: p is NaN");
     skf_topk(x, 4, 1);
     ASSERT_ERROR(SKF_EINVAL, "topk: cannot take 4");

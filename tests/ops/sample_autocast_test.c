@@ -7,7 +7,7 @@
 static const char ALLOWED[] = " conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul linear "
                               "attention ";
 static const char BLOCKED[] =
-    " exp expm1 log log1p log2 log10 pow square rsqrt sum mean prod cumsum var std norm logsumexp "
+    " exp expm1 log log1p log2 log10 pow square rsqrt sum mean prod cumsum var std vector_norm logsumexp "
     "softmax log_softmax cross_entropy soft_cross_entropy nll_loss mse_loss l1_loss "
     "huber_loss bce_with_logits kl_div ";
 static const char FIRST_INPUT_ALONE[] = " batch_norm instance_norm group_norm layer_norm rms_norm prelu fake_quantize ";

@@ -22,13 +22,13 @@ static double mixed_program(int64_t failing)
     skf_seed(1);
     const skf_tensor x = skf_randn(SKF_DIMS(2, 3, PARTS, 40), .requires_grad = true);
     skf_split(x, 2, NULL, parts, PARTS);
-    skf_tensor y = skf_upsample(skf_cat(parts, PARTS, 2), .scale = 2, .mode = SKF_LINEAR);
+    skf_tensor y = skf_upsample(skf_cat(parts, PARTS, 2), .scale = 2, .mode = SKF_UPSAMPLE_LINEAR);
     y = skf_dropout(skf_pad(y, SKF_DIMS(1, 0, 1, 1), SKF_DIMS(0, 0, 1, 1), .border = SKF_BORDER_REFLECT), 0.5);
     const skf_tensor loss =
         skf_cross_entropy(y, skf_randint(SKF_DIMS(3, 2 * PARTS + 2, 82), 0, 3), .weight = skf_wrap(data, SKF_DIMS(3)));
     const skf_tensor shuffled = skf_index_select(skf_flatten(x, 0, -1), 0, skf_randperm(3000));
     const skf_tensor total = skf_add(skf_add(loss, skf_std(skf_topk(shuffled, 1000, 0))), skf_max(y));
-    return skf_item(skf_norm(skf_gradient(total, x)));
+    return skf_item(skf_vector_norm(skf_gradient(total, x)));
 }
 
 TEST(each_failed_allocation_is_an_error_or_harmless)

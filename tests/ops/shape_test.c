@@ -123,11 +123,12 @@ TEST_LOOP(upsampling_places_its_samples, FLOAT_COUNT)
     const skf_tensor x = as_dtype(F32(SKF_DIMS(1, 1, 3), 0, 8, 24), float_dtype(index));
     ASSERT_VALUES(skf_upsample(x, .scale = 2), 0, 0, 8, 8, 24, 24);
     ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(4)), 0, 0, 8, 24);
-    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(4), .mode = SKF_NEAREST_EXACT), 0, 8, 8, 24);
-    ASSERT_VALUES(skf_upsample(x, .scale = 2, .mode = SKF_LINEAR), 0, 2, 6, 12, 20, 24);
-    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(5), .mode = SKF_LINEAR, .align_corners = true), 0, 4, 8, 16, 24);
-    ASSERT_VALUES(skf_upsample(x, .scale = 0.5, .mode = SKF_LINEAR), 4);
-    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(1), .mode = SKF_LINEAR), 8);
+    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(4), .mode = SKF_UPSAMPLE_NEAREST_EXACT), 0, 8, 8, 24);
+    ASSERT_VALUES(skf_upsample(x, .scale = 2, .mode = SKF_UPSAMPLE_LINEAR), 0, 2, 6, 12, 20, 24);
+    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(5), .mode = SKF_UPSAMPLE_LINEAR, .align_corners = true), 0, 4, 8, 16,
+                  24);
+    ASSERT_VALUES(skf_upsample(x, .scale = 0.5, .mode = SKF_UPSAMPLE_LINEAR), 4);
+    ASSERT_VALUES(skf_upsample(x, .size = SKF_DIMS(1), .mode = SKF_UPSAMPLE_LINEAR), 8);
     const skf_tensor leaf = as_leaf(x);
     ASSERT_VALUES(skf_gradient(skf_sum(skf_upsample(leaf, .size = SKF_DIMS(4))), leaf), 2, 1, 1);
 }
@@ -135,9 +136,9 @@ TEST_LOOP(upsampling_places_its_samples, FLOAT_COUNT)
 TEST_LOOP(resizing_many_axes_is_resizing_each_in_turn, LAYOUT_COUNT * 4)
 {
     const int variant = index / LAYOUT_COUNT;
-    skf_upsample_options *options =
-        SKF__OPTIONS(skf_upsample_options, .size = SKF_DIMS(4, 7, 9),
-                     .mode = variant == 3 ? SKF_LINEAR : (skf_interpolation)variant, .align_corners = variant == 3);
+    skf_upsample_options *options = SKF__OPTIONS(
+        skf_upsample_options, .size = SKF_DIMS(4, 7, 9),
+        .mode = variant == 3 ? SKF_UPSAMPLE_LINEAR : (skf_upsample_mode)variant, .align_corners = variant == 3);
     const skf_dims size = SKF_DIMS(9, 3, 20);
     const skf_tensor x = skf_randn(SKF_DIMS(2, 3 + index % 2 * 130, 4, 7, 9), .dtype = SKF_F64, .requires_grad = true);
     skf_set_layout_autotune(index % LAYOUT_COUNT != 0);

@@ -256,7 +256,8 @@ static skf_tensor grow(program *p, skf_tensor x)
         return remember(p, skf_cat(parts, 2, kind == 0 ? 1 : below(p, 4)));
     }
     if (kind == 2)
-        return remember(p, skf_upsample(x, .scale = 2, .mode = chance(p, 0.5) ? SKF_NEAREST : SKF_LINEAR));
+        return remember(
+            p, skf_upsample(x, .scale = 2, .mode = chance(p, 0.5) ? SKF_UPSAMPLE_NEAREST : SKF_UPSAMPLE_LINEAR));
     const skf_tensor weight = new_parameter(p, SKF_DIMS(channels, channels, kind - 1, kind - 1), -0.5, 0.5);
     const skf_tensor bias = new_parameter(p, SKF_DIMS(channels), -1, 1);
     return maybe_activate(

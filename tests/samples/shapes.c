@@ -33,11 +33,12 @@ SAMPLE(pad, skf_pad(x[0], SKF_DIMS(1, 5), SKF_DIMS(2, 3), .border = SKF_BORDER_C
 
 SAMPLE(upsample, skf_upsample(x[0], .scale = 2), REAL(IMAGE));
 SAMPLE(upsample, skf_upsample(x[0], .size = SKF_DIMS(4, 8)), REAL(IMAGE));
-SAMPLE(upsample, skf_upsample(x[0], .size = SKF_DIMS(9, 3), .mode = SKF_NEAREST_EXACT), REAL(IMAGE));
-SAMPLE(upsample, skf_upsample(x[0], .scale = 2, .mode = SKF_LINEAR), REAL(IMAGE));
-SAMPLE(upsample, skf_upsample(x[0], .size = SKF_DIMS(4, 11), .mode = SKF_LINEAR, .align_corners = true), REAL(IMAGE));
-SAMPLE(upsample, skf_upsample(x[0], .scale = 1.5, .mode = SKF_LINEAR), REAL(2, 3, 10));
-SAMPLE(upsample, skf_upsample(x[0], .scales = {2, 1, 3}, .mode = SKF_LINEAR), REAL(1, 3, 2, 3, 4));
+SAMPLE(upsample, skf_upsample(x[0], .size = SKF_DIMS(9, 3), .mode = SKF_UPSAMPLE_NEAREST_EXACT), REAL(IMAGE));
+SAMPLE(upsample, skf_upsample(x[0], .scale = 2, .mode = SKF_UPSAMPLE_LINEAR), REAL(IMAGE));
+SAMPLE(upsample, skf_upsample(x[0], .size = SKF_DIMS(4, 11), .mode = SKF_UPSAMPLE_LINEAR, .align_corners = true),
+       REAL(IMAGE));
+SAMPLE(upsample, skf_upsample(x[0], .scale = 1.5, .mode = SKF_UPSAMPLE_LINEAR), REAL(2, 3, 10));
+SAMPLE(upsample, skf_upsample(x[0], .scales = {2, 1, 3}, .mode = SKF_UPSAMPLE_LINEAR), REAL(1, 3, 2, 3, 4));
 SAMPLE(upsample, skf_upsample(x[0], .scale = 2, .data_format = SKF_NHWC), REAL(2, 4, 3, 10));
 
 SAMPLE(gather, skf_gather(x[0], 1, x[1]), REAL(IMAGE), INDEX(20, 2, 24, 6, 5));

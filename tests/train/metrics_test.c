@@ -23,7 +23,7 @@ static void assert_rows(const char *const *rows, size_t count)
 
 TEST(tags_stay_text_in_the_csv_file)
 {
-    skf_metrics *log = skf_metrics_open(temp_path("runs/a"));
+    skf_metrics *log = skf_metrics_new(temp_path("runs/a"));
     skf_metrics_scalar(log, "a,\"b\" é", 1, 0.5);
     skf_metrics_scalar(log, "=1+1", 2, -INFINITY);
     skf_metrics_image(log, "picture", 2, skf_ones(SKF_DIMS(2, 2)));
@@ -34,36 +34,36 @@ TEST(tags_stay_text_in_the_csv_file)
         ASSERT_ERROR(SKF_EINVAL, "the tag");
     }
     assert_rows((const char *[]){"1,\"a,\"\"b\"\" é\",0.5", "2,\"'=1+1\",-inf"}, 2);
-    skf_metrics_close(log);
+    skf_metrics_free(log);
 }
 
 TEST(resuming_drops_later_rows_and_half_a_row)
 {
-    skf_metrics_close(skf_metrics_open(temp_path("runs/a")));
+    skf_metrics_free(skf_metrics_new(temp_path("runs/a")));
     const char killed[] = "step,tag,value,time\n1,\"x\",1,0\n2,\"x\",2,0\n3,\"x\",3,0\n1,\"y";
     write_file(temp_path("runs/a/scalars.csv"), killed, strlen(killed));
-    skf_metrics *log = skf_metrics_open(temp_path("runs/a"), .resume_step = 2);
+    skf_metrics *log = skf_metrics_new(temp_path("runs/a"), .resume_step = 2);
     skf_metrics_scalar(log, "x", 2, 4);
-    skf_metrics_close(log);
-    skf_metrics_close(skf_metrics_open(temp_path("runs/a")));
+    skf_metrics_free(log);
+    skf_metrics_free(skf_metrics_new(temp_path("runs/a")));
     assert_rows((const char *[]){"1,\"x\",1", "2,\"x\",4"}, 2);
     write_file(temp_path("runs/a/scalars.csv"), "somebody,else\n", 14);
-    ck_assert_ptr_null(skf_metrics_open(temp_path("runs/a")));
+    ck_assert_ptr_null(skf_metrics_new(temp_path("runs/a")));
     ASSERT_ERROR(SKF_EFORMAT, "other columns");
-    ck_assert_ptr_null(skf_metrics_open(temp_path("runs/a/scalars.csv/below")));
+    ck_assert_ptr_null(skf_metrics_new(temp_path("runs/a/scalars.csv/below")));
     ASSERT_ERROR(SKF_EIO, "cannot make the folder");
 }
 
 TEST(events_are_framed_records_and_a_full_disk_adds_none)
 {
-    skf_metrics *log = skf_metrics_open(temp_path("run"), .no_csv = true);
+    skf_metrics *log = skf_metrics_new(temp_path("run"), .no_csv = true);
     skf_metrics_scalar(log, "loss", 300, 1.5);
     skf__fail_writes_after(0);
     skf_metrics_scalar(log, "lost", 301, 1);
     ASSERT_ERROR(SKF_EIO, "No space left");
     skf__fail_writes_after(-1);
     skf_metrics_image(log, "grid", 302, skf_ones(SKF_DIMS(4, 3, 2, 2)));
-    skf_metrics_close(log);
+    skf_metrics_free(log);
     glob_t found;
     ck_assert(glob(temp_path("run/*"), 0, NULL, &found) == 0 && found.gl_pathc == 1);
     size_t bytes, at = 0, records = 0;

@@ -181,9 +181,9 @@ TEST(groups_choose_by_name_rank_and_tensor)
     skf_module_parameters(m, all, 4);
     all[4] = skf_ones(SKF_DIMS(1), .requires_grad = true);
     skf_optimizer *o = skf_sgd(m, 0.5, .weight_decay = 0.5);
-    ck_assert_int_eq(skf_optimizer_group(o, .vectors = true, .weight_decay = SKF_ZERO), 1);
-    ck_assert_int_eq(skf_optimizer_group(o, .names = " 1.w*t ,", .lr = 0.25), 2);
-    ck_assert_int_eq(skf_optimizer_group(o, .tensors = &all[4], .tensor_count = 1, .lr = 2), 3);
+    ck_assert_int_eq(skf_optimizer_add_group(o, .vectors = true, .weight_decay = SKF_ZERO), 1);
+    ck_assert_int_eq(skf_optimizer_add_group(o, .names = " 1.w*t ,", .lr = 0.25), 2);
+    ck_assert_int_eq(skf_optimizer_add_group(o, .tensors = &all[4], .tensor_count = 1, .lr = 2), 3);
     skf_optimizer_set_lr(o, 1, 0.125);
     for (int i = 0; i < 5; i++) {
         skf_fill_(skf_detach(all[i]), 1);
@@ -289,7 +289,7 @@ static skf_module *two_matrices(void)
 static skf_optimizer *grouped(skf_module *m, bool muon)
 {
     skf_optimizer *o = muon ? skf_muon(m, 0.1, .iterations = 1) : skf_adamw(m, 0.1);
-    skf_optimizer_group(o, .names = "w", .lr = 0.2);
+    skf_optimizer_add_group(o, .names = "w", .lr = 0.2);
     return o;
 }
 
@@ -342,14 +342,14 @@ TEST(bad_arguments_are_named)
     const skf_status statuses[] = {SKF_EGRAD, SKF_EDTYPE, SKF_EINVAL};
     skf_optimizer *o = skf_sgd(m, 1);
     for (int i = 0; i < 3; i++) {
-        ck_assert_int_eq(skf_optimizer_group(o, .tensors = &bad[i], .tensor_count = 1), -1);
+        ck_assert_int_eq(skf_optimizer_add_group(o, .tensors = &bad[i], .tensor_count = 1), -1);
         ASSERT_ERROR(statuses[i], "tensor #1");
     }
-    skf_optimizer_group(o, .names = "w,fc");
+    skf_optimizer_add_group(o, .names = "w,fc");
     ASSERT_ERROR(SKF_EINVAL, "\"fc\" matches no parameter");
-    skf_optimizer_group(o, .lr = 1);
+    skf_optimizer_add_group(o, .lr = 1);
     ASSERT_ERROR(SKF_EINVAL, "needs names");
-    skf_optimizer_group(o, .names = "w", .eps = 1);
+    skf_optimizer_add_group(o, .names = "w", .eps = 1);
     ASSERT_ERROR(SKF_EINVAL, "sgd has no setting called eps");
     skf_optimizer_set_lr(o, 1, 0.1);
     ASSERT_ERROR(SKF_EINVAL, "no group 1");

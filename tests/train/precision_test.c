@@ -175,7 +175,7 @@ TEST(accumulated_gradients_are_unscaled_before_clipping_in_each_optimizer)
     skf_module *good = holder(VECTOR(0)), *bad = holder(VECTOR(0));
     skf_optimizer *first = skf_sgd(bad, 1), *second = skf_sgd(good, 1);
     skf_scaler *scaler = skf_scaler_new();
-    skf_optimizer_clip(second, .norm = 10);
+    skf_optimizer_set_clip(second, .norm = 10);
     scaled_backward(scaler, bad, INFINITY);
     for (int repeat = 0; repeat < 3; repeat++)
         scaled_backward(scaler, good, 2);
@@ -205,7 +205,7 @@ TEST(an_overflow_is_remembered_from_unscaling_to_the_step)
         ASSERT_VALUES(skf_grad(weight(m)), i ? 3 : INFINITY);
         skf_scaler_unscale(scaler, o);
         ASSERT_ERROR(SKF_EINVAL, "already");
-        skf_clip_grad(m, .value = 2);
+        skf_clip_grad_(m, .value = 2);
         skf_scaler_step(scaler, o);
         skf_scaler_update(scaler);
         ASSERT_VALUES(weight(m), i ? -2 : 0);

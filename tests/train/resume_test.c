@@ -33,8 +33,8 @@ static run start(int variant, uint64_t seed)
                       : variant == ADAMW_O2 ? skf_adamw(r.net, 0.01, .amsgrad = true)
                       : variant == RMSPROP  ? skf_rmsprop(r.net, 0.01, .centered = true)
                                             : skf_muon(r.net, 0.02);
-    skf_optimizer_group(r.optimizers[0], .vectors = true, .lr = 0.003);
-    skf_optimizer_clip(r.optimizers[0], .norm = 1);
+    skf_optimizer_add_group(r.optimizers[0], .vectors = true, .lr = 0.003);
+    skf_optimizer_set_clip(r.optimizers[0], .norm = 1);
     skf_schedule_one_cycle(r.optimizers[0], 14 * (int64_t)seed);
     r.temperature = skf_ones(SKF_DIMS(1), .requires_grad = true);
     r.optimizers[1] = skf_adam(NULL, 0.01, .tensors = &r.temperature, .tensor_count = 1);

@@ -27,7 +27,7 @@ TEST_LOOP(each_schedule_gives_its_rates_and_then_stays, 5)
     else if (index == 2)
         skf_schedule_linear(o, 4);
     else if (index == 3)
-        skf_schedule_step(o, 2, 0.5, .warmup = 1);
+        skf_schedule_step_decay(o, 2, 0.5, .warmup = 1);
     else
         skf_schedule_one_cycle(o, 6, .rise = 0.5, .start_divisor = 4, .end_divisor = 2, .constant_momentum = true);
     assert_rates(o, m, rates[index], 7);
@@ -70,7 +70,7 @@ TEST(a_bad_schedule_leaves_the_old_one)
     ASSERT_ERROR(SKF_EINVAL, "steps is 0");
     skf_schedule_linear(o, 5, .warmup = 5);
     ASSERT_ERROR(SKF_EINVAL, "warmup is 5");
-    skf_schedule_step(o, 1, NAN);
+    skf_schedule_step_decay(o, 1, NAN);
     ASSERT_ERROR(SKF_EINVAL, "factor");
     skf_schedule_one_cycle(o, 10, .momentums = {0.5, 1});
     ASSERT_ERROR(SKF_EINVAL, "momentums");
