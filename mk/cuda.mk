@@ -2,6 +2,7 @@
 # CUDA_ARCHS lists the architectures that get machine code; the last also gets PTX, for newer ones.
 
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
+NVCC := $(NVCC)
 CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(realpath $(NVCC)))
 CUDA_HOME := $(CUDA_HOME)
 CUDA_ARCHS ?= 75 80 90
