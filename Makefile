@@ -6,7 +6,8 @@ BUILD ?= build
 PREFIX ?= /usr/local
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
-ifeq ($(MAKELEVEL),0)
+# Every core, unless clean would then run beside the other goals.
+ifeq ($(MAKELEVEL)$(filter clean,$(MAKECMDGOALS)),0)
 MAKEFLAGS += -j$(shell nproc)
 endif
 .DEFAULT_GOAL := all
@@ -23,8 +24,18 @@ after-deps: deps
 	@$(MAKE) $(LATER)
 $(LATER): after-deps ; @:
 else
+
+# help and clean work before anything is installed. Any other goal stops at once if something is missing.
+ifneq ($(filter-out help clean,$(or $(MAKECMDGOALS),all)),)
+refuse_without = $(if $(strip $(1)),$(error found no $(strip $(1)); run `make deps` first))
+$(call refuse_without,$(shell for tool in $(firstword $(CC)) pkg-config protoc-c; do \
+	command -v $$tool >/dev/null || echo $$tool; done))
 include mk/library.mk mk/python.mk
 include $(filter-out mk/library.mk mk/python.mk,$(sort $(wildcard mk/*.mk)))
+$(call refuse_without,$(shell for name in $(PACKAGES); do pkg-config --exists $$name || echo $$name; done) \
+	$(if $(wildcard $(ONNX_SCHEMA)),,$(ONNX_SCHEMA)))
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+endif
 
 .PHONY: all clean help
 all: ## build the libraries, examples and benchmarks
@@ -33,6 +44,4 @@ clean: ## remove everything that was built
 help: ## list the targets
 	@{ echo 'deps: ## install the Debian packages that the build needs'; cat Makefile mk/*.mk; } | \
 		sed -n 's/^\([a-z-]*\):.* \#\# /\1\t/p' | sort | expand -t 16
-
--include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 endif

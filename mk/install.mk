@@ -23,6 +23,9 @@ REFRESH_LOADER = $(if $(DESTDIR),:,[ "$$(id -u)" != 0 ] || ldconfig 2>/dev/null 
 .PHONY: install uninstall package check-install
 install: all ## install the libraries, headers, and pkg-config and CMake files under PREFIX
 	$(call say,INST,'$(DESTDIR)$(PREFIX)')
+	$(Q)for folder in '$(DESTDIR)$(INCLUDEDIR)' '$(DESTDIR)$(LIBDIR)' '$(DESTDIR)$(DOCDIR)'; do \
+		(umask 022 && mkdir -p "$$folder") 2>/dev/null && [ -w "$$folder" ] || { echo "install: cannot write to $$folder;" \
+			'run this as root, or add PREFIX=$$HOME/.local' >&2; exit 1; }; done
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' include/skiff.h
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)/skiff' include/skiff/*.h
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(SHARED).$(VERSION) $(STATIC)
