@@ -18,6 +18,7 @@ typedef struct {
     double *number; /* finite, and not negative */
     bool *flag;
     const char *choices; /* for text: "one|two" */
+    bool positive;       /* for a count: not 0 */
 } argument;
 
 static inline bool is_positional(const argument *a)
@@ -66,7 +67,7 @@ static inline bool store_argument(const argument *a, const char *value)
     }
     if (a->count) {
         *a->count = strtoll(value, &end, 10);
-        return *value && !*end && *a->count >= 0 && *a->count <= INT32_MAX;
+        return *value && !*end && *a->count >= a->positive && *a->count <= INT32_MAX;
     }
     if (a->number)
         *a->number = strtod(value, &end);
@@ -112,11 +113,12 @@ static inline void parse_arguments_and_rest(int argc, char **argv, const char *a
         const char *value = !named ? argv[i] : argv[i][length] ? argv[i] + length + 1 : argv[++i];
         if (!value || !store_argument(a, value))
             reject_argument(program, a->name, "takes ",
-                            a->choices  ? a->choices
-                            : a->count  ? "a whole number that is not negative"
-                            : a->number ? "a number that is not negative"
-                            : a->text   ? "a value"
-                                        : "no value");
+                            a->choices    ? a->choices
+                            : a->positive ? "a whole number above 0"
+                            : a->count    ? "a whole number that is not negative"
+                            : a->number   ? "a number that is not negative"
+                            : a->text     ? "a value"
+                                          : "no value");
     }
     for (const argument *a = table; a->name; a++)
         if (is_positional(a) && a->text && !*a->text)

@@ -32,8 +32,10 @@ static void train(skf_module *gpt, skf_loader *loader, int64_t steps, double lr)
 /* Prints a byte, and adds it to the window of the latest ones. */
 static void emit(int64_t byte, int64_t window[CONTEXT], int64_t *length)
 {
-    if (*length == CONTEXT)
-        memmove(window, window + 1, (size_t)-- * length * sizeof *window);
+    if (*length == CONTEXT) {
+        *length = CONTEXT - 1;
+        memmove(window, window + 1, (CONTEXT - 1) * sizeof *window);
+    }
     window[(*length)++] = byte;
     putchar((byte >= ' ' && byte != 127) || byte == '\n' || byte == '\t' ? (int)byte : '?');
     fflush(stdout);
@@ -65,10 +67,10 @@ int main(int argc, char **argv)
     const argument arguments[] = {{"FILE", "the text to learn from", .text = &file},
                                   {"--device", "cpu, cuda, cuda:N or auto", .text = &device},
                                   {"--steps", "batches to train on", .count = &steps},
-                                  {"--batch", "windows of 128 bytes in a batch", .count = &batch},
+                                  {"--batch", "windows of 128 bytes in a batch", .count = &batch, .positive = true},
                                   {"--lr", "the peak learning rate", .number = &lr},
-                                  {"--layers", "transformer blocks", .count = &layers},
-                                  {"--width", "features, a multiple of 4", .count = &width},
+                                  {"--layers", "transformer blocks", .count = &layers, .positive = true},
+                                  {"--width", "features, a multiple of 4", .count = &width, .positive = true},
                                   {"--prompt", "how the sample starts", .text = &prompt},
                                   {"--length", "bytes to sample", .count = &length},
                                   {"--temperature", "lower is more predictable", .number = &temperature},

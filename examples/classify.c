@@ -45,7 +45,7 @@ int main(int argc, char **argv)
         {"--weights", "a safetensors file, a folder with one, or a Hugging Face name", .text = &weights},
         {"--labels", "a file with each class's name on a line; otherwise ImageNet's 1000 numbers", .text = &labels},
         {"--depth", "of the ResNet that the weights are for", .count = &depth},
-        {"--size", "the side of the crop, in pixels", .count = &size},
+        {"--size", "the side of the crop, in pixels", .count = &size, .positive = true},
         {"--device", "cpu, cuda, cuda:N or auto", .text = &device},
         {0}};
     parse_arguments_and_rest(argc, argv, "Prints the five likeliest labels for each photo.", arguments, &more);

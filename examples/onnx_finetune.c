@@ -23,8 +23,8 @@ int main(int argc, char **argv)
         {"PHOTOS", "a folder with a subfolder of images for each class", .text = &photos},
         {"--out", "the ONNX file to write", .text = &out},
         {"--epochs", "passes over the photos", .count = &epochs},
-        {"--batch", "photos in a step; the model's own, if it has a fixed one", .count = &batch_size},
-        {"--size", "the side of a crop, in pixels", .count = &size},
+        {"--batch", "photos in a step; the model's own, if it has a fixed one", .count = &batch_size, .positive = true},
+        {"--size", "the side of a crop, in pixels", .count = &size, .positive = true},
         {"--lr", "the learning rate; the new head's is ten times as high", .number = &lr},
         {"--device", "cpu, cuda, cuda:N or auto", .text = &device},
         {0}};
@@ -36,6 +36,11 @@ int main(int argc, char **argv)
     skf_transform_normalize(dataset);
     const int64_t classes = skf_dataset_classes(dataset);
     skf_loader *loader = skf_loader_new(dataset, .batch_size = batch_size, .shuffle = true, .drop_last = true);
+    if (skf_loader_batches(loader) == 0 && skf_error() == SKF_OK) {
+        fprintf(stderr, "%s has too few photos for one batch; lower --batch\n", photos);
+        skf_loader_free(loader);
+        return 1;
+    }
 
     const skf_tensor example = skf_zeros(SKF_DIMS(batch_size, 3, size, size));
     skf_module *net = skf_error() == SKF_OK ? with_new_head(skf_onnx_import(model), example, classes) : NULL;
