@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import signal
 import statistics
 import subprocess
 import sys
@@ -66,15 +67,15 @@ class Side:
         assert self.process.stdin
         self.process.stdin.close()
         try:
-            self.process.wait(10)
+            self.process.wait(10 if self.windows else 1)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
 
 
 def modes_of(args: argparse.Namespace, workload: str) -> list[str]:
-    if workload == "chain":  # its point is the cost of each op, which a compiler or a replay would remove
-        return ["skiff", "eager"]
+    if workload == "chain":  # its point is the cost of each op, which a compiler would remove
+        return ["skiff", *(["replay"] if "replay" in args.modes else []), "eager"]
     flat = workload in WITHOUT_IMAGES
     return list(dict.fromkeys("eager" if flat and mode == "channels_last" else mode for mode in args.modes))
 
@@ -151,17 +152,36 @@ def cells(result: Row, modes: list[str], peak: float | None) -> list[str]:
     return line
 
 
+def markdown(lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    return "\n".join(
+        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |" for line in lines
+    )
+
+
 def table(report: Row) -> str:
     results, peak = report["results"], report.get("fma_peak_gflops")
     modes = [m for m in OUR_MODES + TORCH_MODES if any(r["modes"].get(m, {}).get("step_ms") for r in results)]
     header = ["workload", "batch", *(f"{mode} ms" for mode in modes), "speed-up", "by round"]
     header += ["skiff MiB", "eager MiB", "ratio", "GFLOP", *(["of peak"] if peak else [])]
-    lines = [header, *(cells(result, modes, peak) for result in results)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    return "\n".join(
-        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |" for line in lines
-    )
+    return markdown([header, *(cells(result, modes, peak) for result in results)])
+
+
+def rivals_table(report: Row) -> str:
+    """Plain calls and replay, each against PyTorch uncompiled and against its faster compiled mode."""
+    rivals = {"uncompiled": ("channels_last", "eager"), "compiled": ("compile", "compile_graphs")}
+    lines = [["workload", *(f"{ours} / {name}" for name in rivals for ours in OUR_MODES), "memory / uncompiled"]]
+    for result in report["results"]:
+        timed = {mode: row for mode, row in result["modes"].items() if row["step_ms"]}
+        plain, compiled = ([timed[mode] for mode in modes if mode in timed] for modes in rivals.values())
+        line = [result["workload"]]
+        for rows in (plain, compiled):
+            best = min((row["step_ms"] for row in rows), default=0)
+            line += [f"{best / timed[ours]['step_ms']:.2f}x" if best and ours in timed else "" for ours in OUR_MODES]
+        theirs = plain[0]["peak_mib"] if plain and "skiff" in timed else 0
+        lines.append([*line, f"{timed['skiff']['peak_mib'] / theirs:.2f}" if theirs else ""])
+    return markdown(lines)
 
 
 def describe_machine(args: argparse.Namespace) -> Row:
@@ -184,6 +204,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch", type=int, default=0, help="in place of each workload's own")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--window", type=float, default=0.5, help="seconds of each window, which has one step or more")
+    parser.add_argument("--budget", type=float, default=0, help="seconds after which to report what is measured")
     parser.add_argument("--no-memory", action="store_true", help="start no eager process just for its peak memory")
     parser.add_argument("--warm-only", action="store_true", help="fill torch.compile's cache, and time nothing")
     parser.add_argument("--append", action="store_true", help="keep the other workloads that --json already holds")
@@ -195,8 +216,8 @@ def parse_arguments() -> argparse.Namespace:
     args.modes = (args.modes or DEFAULT_MODES[args.device]).split(",")
     for name in {*args.workloads} - {*WORKLOADS} | {*args.modes} - {*OUR_MODES, *TORCH_MODES}:
         parser.error(f"{name} is not a known workload or mode")
-    if args.rounds < 1 or args.window <= 0 or args.batch < 0:
-        parser.error("--rounds and --window must be positive, and --batch must not be negative")
+    if args.rounds < 1 or args.window <= 0 or args.batch < 0 or not 0 <= args.budget < 1e8:
+        parser.error("--rounds and --window must be positive, and --batch and --budget must not be negative")
     return args
 
 
@@ -208,6 +229,27 @@ def fill_cache(args: argparse.Namespace) -> None:
                 side.read()
                 side.close()
                 print(f"{side.name}: first step in {side.row['first_step_s']:.0f} s", file=sys.stderr)
+
+
+def out_of_time(*_: object) -> None:
+    raise TimeoutError
+
+
+def measure_all(args: argparse.Namespace, report: Row, results: dict[str, Row]) -> None:
+    signal.signal(signal.SIGALRM, out_of_time)
+    deadline = time.perf_counter() + args.budget
+    for place, workload in enumerate(args.workloads):
+        started = time.perf_counter()
+        try:
+            signal.setitimer(signal.ITIMER_REAL, max(deadline - started, 1e-3) if args.budget else 0)
+            results[workload] = measure(args, workload)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        except TimeoutError:
+            print(f"Not measured within {args.budget:g} s: {', '.join(args.workloads[place:])}\n")
+            return
+        report["results"] = [results[name] for name in WORKLOADS if name in results]
+        args.json.write_text(json.dumps(report, indent=1) + "\n")
+        print(f"{workload}: measured in {time.perf_counter() - started:.0f} s", file=sys.stderr)
 
 
 def main() -> None:
@@ -223,15 +265,14 @@ def main() -> None:
         if any(earlier[key] != report[key] for key in ("device", "dtype", "machine")):
             sys.exit(f"compare: {args.json} is of another device, dtype or machine")
         results = {result["workload"]: result for result in earlier["results"]}
-    for workload in args.workloads:
-        started = time.perf_counter()
-        results[workload] = measure(args, workload)
-        report["results"] = [results[name] for name in WORKLOADS if name in results]
-        args.json.write_text(json.dumps(report, indent=1) + "\n")
-        print(f"{workload}: measured in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    measure_all(args, report, results)
+    if "results" not in report:
+        sys.exit("compare: nothing was measured")
 
     peak = f", FMA peak {report['fma_peak_gflops']:.0f} GFLOP/s" if "fma_peak_gflops" in report else ""
     print(f"{report['machine']}, {args.dtype}{peak}\n\n{table(report)}")
+    if args.device == "cuda":
+        print(f"\n{rivals_table(report)}")
     if start_seconds := results.get("convnet", {}).get("modes", {}).get("skiff", {}).get("start_s"):
         print(f"\nFrom process start to the end of the first convnet step: {start_seconds:.3f} s")
 

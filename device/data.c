@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "device/allocator.h"
 #include "device/kernels/map.h"
+#include "device/queue.h"
 
 skf__tensor *skf__empty_deferred(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order)
 {
@@ -188,20 +189,22 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
     return true;
 }
 
-/* Moves the bytes of two tensors that have one dense layout and dtype, of which at least one is on the host. */
+/* Moves the bytes of two tensors that have one dense layout and dtype, and lie on different devices. */
 static bool transfer(const skf__tensor *target, const skf__tensor *source)
 {
     if (source->device->is_host)
         return target->device->backend->upload(target->device, skf__data(target), skf__data(source),
                                                skf__bytes(source));
+    if (!target->device->is_host)
+        return target->device->backend->queue->copy_from(target->device, skf__data(target), source->device,
+                                                         skf__data(source), skf__bytes(source));
     return source->device->backend->download(source->device, skf__data(target), skf__data(source), skf__bytes(source));
 }
 
 static bool copy_across(const skf__tensor *target, const skf__tensor *source)
 {
-    if (!skf__is_dense(source) || (!source->device->is_host && !target->device->is_host)) {
-        skf__device *via = skf__is_dense(source) ? skf__cpu() : source->device;
-        SKF__OWNED skf__tensor *staged = dense_copy(source, source->dtype, via, skf__order_of(source));
+    if (!skf__is_dense(source)) {
+        SKF__OWNED skf__tensor *staged = dense_copy(source, source->dtype, source->device, skf__order_of(source));
         return staged && copy_across(target, staged);
     }
     if (target->dtype == source->dtype && skf__same_layout(target, source))

@@ -8,7 +8,7 @@
 
 /* Both tables pass internal structs, so a plugin loads only into the release, and the revision of those structs, that
  * it was built with. */
-#define SKF__PLUGIN_VERSION SKF_VERSION "/1"
+#define SKF__PLUGIN_VERSION SKF_VERSION "/2"
 
 /* What libskiff lends to a plugin. */
 typedef struct {

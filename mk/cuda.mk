@@ -28,13 +28,16 @@ CUDNN_FRONTEND ?= $(or $(call cuda_headers,cudnn_frontend.h),$(wildcard $(BUILD)
 $(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
 $(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/plans.o
 
-.PHONY: gpu-check cuda-notice
+.PHONY: gpu-check gpu-compare cuda-notice
 gpu-check: ## on a GPU: the tests, compute-sanitizer, the demo and the comparison; PREBUILT=1 builds nothing first
 gpu-check: $(if $(PREBUILT),,all $(addprefix $(BUILD)/tests/,cuda ops))
 	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check
+gpu-compare: ## on a GPU: the whole comparison with PyTorch and torch.compile, however long it takes
+gpu-compare: $(if $(PREBUILT),,all)
+	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check compare
 
 ifneq ($(HAVE_CUDA),1)
-TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/emulator/*.c))
+TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/*/*.c))
 ifneq ($(CUDA),0)
 all: cuda-notice
 cuda-notice:
@@ -46,6 +49,7 @@ all: $(CUDA_LIBRARY)
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include%, \
 	$(sort $(foreach header,cudnn.h cublasLt.h cuda_runtime_api.h,$(call cuda_headers,$(header))))))
 CUDA_FOLDERS := $(sort $(foreach library,libcudnn.so libcublasLt.so libcudart_static.a,$(call cuda_libraries,$(library))))
+CUDA_PATHS := $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder))
 TIDY_FLAGS += $(CUDA_INCLUDES)
 CUDA_CXXFLAGS := -std=c++17 -D_GNU_SOURCE -I. -Iinclude
 CUDA_HOST_FLAGS := -fPIC -fvisibility=hidden $(filter-out -Wstrict-prototypes,$(WARNINGS))
@@ -55,8 +59,9 @@ NVCC_FLAGS := -O2 $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),cod
 
 CUDA_KERNELS := $(wildcard device/cuda/*.cu)
 CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*.c))
+CUDA_SHARED := $(BUILD)/obj/core/dtype.o
 CUDA_ATTENTION := $(BUILD)/obj/device/cuda/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
-CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS)
+CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED)
 $(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
 
 $(BUILD)/obj/%.cu.o: %.cu
@@ -77,8 +82,7 @@ LINK_PLUGIN = $(CXX) -shared -Wl,--version-script=device/cuda/exports.map,-z,nod
 $(CUDA_LIBRARY): $(CUDA_OBJECTS) device/cuda/exports.map
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
-	$(Q)$(LINK_PLUGIN) $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder)) \
-		-lcudnn -lcublasLt -lcudart_static $(if $(CUDNN_FRONTEND),-lnvrtc) -ldl -lrt -lpthread
+	$(Q)$(LINK_PLUGIN) $(CUDA_PATHS) -lcudnn -lcublasLt -lcudart_static $(if $(CUDNN_FRONTEND),-lnvrtc) -ldl -lrt -lpthread
 
 # The same backend for the tests, on the stand-in for a GPU in tests/cuda/emulator/. A misaligned access traps.
 EMULATOR := $(BUILD)/tests/libskiff-cuda-emulated.so
@@ -90,10 +94,24 @@ $(BUILD)/obj/%.emulated.o: %.cu
 	@mkdir -p $(@D)
 	$(Q)$(CXX) -x c++ -Itests/cuda/emulator $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(CUDA_HOST_FLAGS) -Wno-unknown-pragmas \
 		-Og -g1 -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error -MMD -MP -c $< -o $@
-$(EMULATOR): $(CUDA_KERNELS:%.cu=$(BUILD)/obj/%.emulated.o) $(CUDA_HOST_OBJECTS) $(EMULATOR_OBJECTS) \
-		$(BUILD)/obj/device/cuda/cudnn_attention.absent.o $(BUILD)/obj/core/dtype.o
+$(EMULATOR): $(CUDA_KERNELS:%.cu=$(BUILD)/obj/%.emulated.o) $(CUDA_HOST_OBJECTS) $(EMULATOR_OBJECTS) $(CUDA_SHARED)
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
 	$(Q)$(LINK_PLUGIN) -lpthread
 $(BUILD)/tests/cuda: | $(EMULATOR)
+
+# The backend's graphs against the real cuDNN, for GPUs that are only described to it. It wants a driver's library to
+# be there, and the toolkit's stub will do.
+DEVICELESS := $(BUILD)/tests/deviceless/cudnn
+DEVICELESS_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/cuda/deviceless/*.c))
+$(DEVICELESS_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
+$(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj/device/cuda/%.o,cudnn_conv conv_graph plans)
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CXX) $(SANITIZER) $(LDFLAGS) $^ -o $@ $(CUDA_PATHS) -lcudnn -lcudart $(if $(CUDNN_FRONTEND),-lnvrtc) \
+		$(addprefix -Xlinker --wrap=cudnnBackend,CreateDescriptor SetAttribute GetAttribute Finalize Execute)
+	$(Q)ln -sf $(call cuda_folder_of,lib64/stubs lib/stubs lib/*-linux-gnu/stubs,libcuda.so)/libcuda.so $(@D)/libcuda.so.1
+.PHONY: check-cudnn
+check-cudnn: $(DEVICELESS) ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
+	@LD_LIBRARY_PATH=$(<D):$$LD_LIBRARY_PATH $< $(if $(COMPILE),compile)
 endif

@@ -3,10 +3,9 @@
  * A block owns TILE rows of one result and up to SPAN of its columns, and walks over the tiles of the other sequence.
  * A warp owns ROWS of those rows, and its lanes are the other sequence's rows, or the result's columns. */
 #include "device/cuda/elements.cuh"
-#include "device/cuda/libraries.h"
+#include "device/cuda/flash.h"
 
 #include "core/philox.h"
-#include "device/kernels/attention.h"
 
 constexpr int TILE = WARP, ROWS = TILE * WARP / BLOCK, CHUNKS = 4, SPAN = CHUNKS * TILE;
 
@@ -266,8 +265,7 @@ static Attention describe(const skf__device *device, const skf__attention_args &
 static skf__outcome try_flash(skf__device *device, const skf__attention_args *args,
                               const skf__attention_backward_args *backward)
 {
-    const bool allowed = skf__cuda_uses(SKF__PATH_FLASH) && skf__cuda_uses(SKF__PATH_CUDNN);
-    const skf__outcome outcome = allowed ? skf__cudnn_attention(device, args, backward) : SKF__DECLINED;
+    const skf__outcome outcome = skf__cuda_flash(device, args, backward);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "tiled" : "cudnn");
     return outcome;
 }

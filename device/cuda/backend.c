@@ -133,14 +133,15 @@ static int32_t count_gpus(skf__reason *why)
 
 static bool start_gpu(skf__gpu *gpu, skf__reason *why)
 {
-    void *notes = NULL, *shift = NULL;
+    void *notes = NULL, *state = NULL;
     const unsigned mapped = cudaHostAllocMapped | cudaHostAllocPortable;
     const bool ok = succeeded(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), why) &&
                     succeeded(cudaHostAlloc(&notes, sizeof *gpu->notes, mapped), why) &&
-                    succeeded(cudaMalloc(&shift, sizeof *gpu->random_shift), why) &&
+                    succeeded(cudaMalloc(&state, sizeof *gpu->state), why) &&
+                    succeeded(cudaMemsetAsync(state, 0, sizeof *gpu->state, gpu->stream), why) &&
                     succeeded(skf__cuda_start_transfers(gpu) ? cudaSuccess : cudaErrorMemoryAllocation, why);
     if (!ok) {
-        skf__cuda_tried(cudaFree(shift));
+        skf__cuda_tried(cudaFree(state));
         if (notes)
             skf__cuda_tried(cudaFreeHost(notes));
         if (gpu->stream)
@@ -149,7 +150,7 @@ static bool start_gpu(skf__gpu *gpu, skf__reason *why)
         return false;
     }
     gpu->notes = memset(notes, 0, sizeof *gpu->notes);
-    gpu->random_shift = shift;
+    gpu->notes->state = gpu->state = state;
     pthread_mutexattr_t recursive;
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);

@@ -46,7 +46,7 @@ skf__cuda_draw skf__cuda_draw_of(const skf__device *device, skf__random draw)
 {
     const bool shifts = capture.device == device && draw.seed == capture.start.seed && draw.draw >= capture.start.draw;
     capture.draws |= shifts;
-    return (skf__cuda_draw){draw, shifts ? skf__gpu_of(device)->random_shift : NULL};
+    return (skf__cuda_draw){draw, shifts ? &skf__gpu_of(device)->state->random_shift : NULL};
 }
 
 void skf__cuda_unreserve(skf__device *device, void *segment)
@@ -143,7 +143,7 @@ static bool launch(skf__device *device, void *handle, skf__random random)
     skf__gpu *gpu = skf__gpu_of(device);
     const skf__random shift = {random.seed, random.draw - recorded->first_draw};
     pthread_mutex_lock(&gpu->lock); /* no other graph's shift may come between the two */
-    const bool ok = (!recorded->draws || skf__cuda_write(device, gpu->random_shift, &shift, sizeof shift)) &&
+    const bool ok = (!recorded->draws || skf__cuda_write(device, &gpu->state->random_shift, &shift, sizeof shift)) &&
                     skf__cuda_check(device, cudaGraphLaunch(recorded->executable, gpu->stream), "launching a graph");
     pthread_mutex_unlock(&gpu->lock);
     return ok;
@@ -194,6 +194,7 @@ static void free_mark(skf__device *device, void *event)
 
 const skf__queue skf__cuda_queue = {
     .stream = stream,
+    .copy_from = skf__cuda_copy_from,
     .mark = mark,
     .seconds_between = seconds_between,
     .free_mark = free_mark,

@@ -2,9 +2,11 @@
 #include "device/cuda/columns.cuh"
 #include "device/cuda/normed.cuh"
 
+constexpr int MOMENT_BLOCKS = 3;
+
 /* Sums of x - pivot and of its square, where a channel's pivot is its first element. A thread sums about a pivot of its
  * own and moves to the common one in f64, so that neither a large mean nor an outlier costs digits. */
-FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK)
+FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, MOMENT_BLOCKS)
     moments_kernel(ARGUMENT Columns columns, const void *x, skf_dtype given, double *partials)
 {
     const skf_dtype dtype = DTYPE(given);
@@ -71,7 +73,8 @@ bool skf__cuda_norm_statistics(skf__device *device, const skf__norm_statistics_a
         return launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, nullptr);
     const bool wide = grid.dtype != SKF_F64 && grid.channels % WIDE == 0 && allows_vectors({args->x});
     const bool finishes = grid.samples == 1 && args->groups == grid.channels;
-    const Columns columns = plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1);
+    const Columns columns =
+        plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1, MOMENT_BLOCKS);
     SKF__WORKSPACE skf__memory memory = allocate_partials(device, columns, 2, 2);
     if (!memory.data)
         return false;
@@ -83,7 +86,7 @@ bool skf__cuda_norm_statistics(skf__device *device, const skf__norm_statistics_a
            (finishes || launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, sums));
 }
 
-FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, 2)
+FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     apply_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_apply_args args)
 {
     const skf_dtype dtype = DTYPE(args.value.grid.dtype);
@@ -123,7 +126,8 @@ bool skf__cuda_norm_apply(skf__device *device, const skf__norm_apply_args *args)
     const skf__grid &grid = args->value.grid;
     const bool wide =
         grid.dtype != SKF_F64 && grid.channels % WIDE == 0 && allows_vectors(args->value) && allows_vectors({args->y});
-    const Columns columns = plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1);
+    const Columns columns =
+        plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1, NORMED_BLOCKS);
     const int64_t bytes = grid.samples * grid.rows * grid.channels / 8;
     return launch(device, FIXED_INSTANCE(apply_kernel, grid.dtype, wide), columns.blocks, BLOCK, columns, *args) &&
            (wide || !args->bits || launch_each(device, bits_kernel, bytes, args->y, grid.dtype, args->bits, bytes));

@@ -77,7 +77,7 @@ DEVICE void sum_gradient(const Columns &columns, const skf__norm_backward_args &
 
 template <int V, skf_dtype FIXED> constexpr int ROWS_IN_FLIGHT = V == 1 || FIXED == SKF_F32 ? 1 : 2;
 
-FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, 2)
+FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     sums_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_backward_args args, double *partials)
 {
     const skf_dtype dtype = DTYPE(args.grid.dtype);
@@ -86,15 +86,17 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, 2)
         [&](const Sources<T, V> &row, int64_t, int64_t) { return unpack(row.first, dtype); });
 }
 
-static __global__ void __launch_bounds__(BLOCK, 2)
+template <skf_dtype FIXED>
+static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     pooled_sums_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_backward_args args, double *partials,
                        ARGUMENT Pooling pooling, const void *grad, const void *taps, Divisor channels)
 {
-    const skf_dtype dtype = args.grid.dtype;
-    sum_gradient<float, WIDE, 1>(
-        columns, args, dtype, partials, [&](const Sources<float, WIDE> &, int64_t offset, int64_t channel) {
-            return pool_gradient<float, WIDE>(pooling, dtype, grad, taps, quotient(offset, channels), channel);
-        });
+    const skf_dtype dtype = FIXED;
+    sum_gradient<float, WIDE, 1>(columns, args, dtype, partials,
+                                 [&](const Sources<float, WIDE> &, int64_t offset, int64_t channel) {
+                                     return pool_gradient<float, WIDE, ROWS_IN_FLIGHT<WIDE, FIXED>>(
+                                         pooling, dtype, grad, taps, quotient(offset, channels), channel);
+                                 });
 }
 
 /* If every channel is a group of its own and there is one sample, this finds the slopes and the parameters' gradients.
@@ -122,7 +124,7 @@ static __global__ void slopes_kernel(ARGUMENT skf__norm_backward_args args, cons
 }
 
 /* dx may be the first gradient. */
-FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, 2)
+FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     input_gradient_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_backward_args args, const void *slopes)
 {
     const skf_dtype dtype = DTYPE(args.grid.dtype);
@@ -171,15 +173,19 @@ bool skf__cuda_norm_backward(skf__device *device, const skf__norm_backward_args 
         gradient.first = unpooled.data;
     }
 
-    const Columns columns = plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1);
+    const Columns columns =
+        plan_columns(device, grid.samples, grid.rows, grid.channels, wide ? WIDE : 1, NORMED_BLOCKS);
     SKF__WORKSPACE skf__memory memory = allocate_partials(device, columns, 2, 4);
     if (!memory.data)
         return false;
     const int64_t table = grid.samples * 2 * grid.channels;
     double *slopes = (double *)memory.data, *sums = slopes + table, *partials = sums + table;
     const bool finishes = grid.samples == 1 && args.groups == grid.channels;
-    const bool summed = gathers ? launch(device, pooled_sums_kernel, columns.blocks, BLOCK, columns, args, partials,
-                                         pooling, pool->grad, pool->taps, divisor(grid.channels))
+    const auto gathering = grid.dtype == SKF_BF16  ? pooled_sums_kernel<SKF_BF16>
+                           : grid.dtype == SKF_F16 ? pooled_sums_kernel<SKF_F16>
+                                                   : pooled_sums_kernel<SKF_F32>;
+    const bool summed = gathers ? launch(device, gathering, columns.blocks, BLOCK, columns, args, partials, pooling,
+                                         pool->grad, pool->taps, divisor(grid.channels))
                                 : launch(device, FIXED_INSTANCE(sums_kernel, grid.dtype, wide), columns.blocks, BLOCK,
                                          columns, args, partials);
     if (!summed ||

@@ -7,19 +7,24 @@
 
 #include "device/cuda/elements.cuh"
 
+constexpr int SUM_BLOCKS = 4; /* on a processor, of a kernel that only adds up columns */
+
 struct Columns {
     int64_t samples, rows, channels;
     int32_t lanes, height; /* a block's threads along the channels and along the rows; the rest are idle */
     int64_t tiles, slices, blocks;
 };
 
+/* `resident` is the number of blocks that the kernel's launch bounds promise room for on each processor. The blocks of
+ * one sample all run at once, since a last round of only a few could not keep the memory busy. */
 static inline Columns plan_columns(const skf__device *device, int64_t samples, int64_t rows, int64_t channels,
-                                   int width)
+                                   int width, int resident)
 {
     constexpr int64_t FEWEST_ROWS = 8, MOST_ROWS = 2048; /* for one thread, whose own sums are in f32 */
     const int64_t packs = channels / width, tiles = skf__ceil_div(packs, WARP), lanes = skf__ceil_div(packs, tiles);
     const int64_t height = BLOCK / lanes;
-    const int64_t to_fill = skf__max((int64_t)skf__gpu_of(device)->processors * 4 / (samples * tiles), 1);
+    const int64_t room = (int64_t)skf__gpu_of(device)->processors * resident * (samples == 1 && width > 1 ? 1 : 3);
+    const int64_t to_fill = skf__max(room / (samples * tiles), 1);
     const int64_t slices =
         skf__max(skf__min(to_fill, skf__ceil_div(rows, height * FEWEST_ROWS)), skf__ceil_div(rows, height * MOST_ROWS));
     return {samples, rows, channels, (int32_t)lanes, (int32_t)height, tiles, slices, samples * tiles * slices};
@@ -53,17 +58,9 @@ template <int V> DEVICE Column column_of(const Columns &columns, int64_t block)
 template <int DEPTH, typename Fetch, typename Use>
 DEVICE void for_rows(const Columns &columns, const Column &column, Fetch fetch_row, Use use_row)
 {
-    const int64_t step = column.row_step * columns.channels, end = column.origin + columns.rows * columns.channels;
-    ROLLED
-    for (int64_t offset = column.origin + column.first_row * columns.channels; offset < end; offset += DEPTH * step) {
-        decltype(fetch_row(offset)) rows[DEPTH] = {};
-        FOR_LANES (k, DEPTH)
-            if (k == 0 || offset + k * step < end)
-                rows[k] = fetch_row(offset + k * step);
-        FOR_LANES (k, DEPTH)
-            if (k == 0 || offset + k * step < end)
-                use_row(rows[k], offset + k * step);
-    }
+    in_flight<DEPTH>(column.origin + column.first_row * columns.channels,
+                     column.origin + columns.rows * columns.channels, fetch_row, use_row,
+                     column.row_step * columns.channels);
 }
 
 /* Room for `tables` rows of channels for each sample, and then the partial sums, [samples][slices][kinds][channels]. */
@@ -78,10 +75,10 @@ template <typename T, int V>
 DEVICE void write_partials(const Columns &columns, const Column &column, const Pack<T, V> &sums, double *partials,
                            int kind, int kinds)
 {
-    __shared__ double of_thread[BLOCK * V];
+    __shared__ double of_thread[V][BLOCK + 2]; /* the padding spreads a pack over the banks */
     __shared__ int64_t first_channel;
     FOR_LANES (i, V)
-        of_thread[threadIdx.x * V + i] = sums[i];
+        of_thread[i][threadIdx.x] = sums[i];
     if (threadIdx.x == 0)
         first_channel = column.channel;
     __syncthreads();
@@ -90,7 +87,7 @@ DEVICE void write_partials(const Columns &columns, const Column &column, const P
     if ((int32_t)threadIdx.x < width && channel < columns.channels) {
         double total = 0;
         for (int32_t level = 0; level < columns.height; level++)
-            total += of_thread[level * width + (int32_t)threadIdx.x];
+            total += of_thread[threadIdx.x % V][level * columns.lanes + (int32_t)threadIdx.x / V];
         partials[((column.sample * columns.slices + column.slice) * kinds + kind) * columns.channels + channel] = total;
     }
     __syncthreads();

@@ -1,9 +1,15 @@
-/* Routes a convolution: to cuBLASLt if it is 1x1, to cuDNN, on padded copies if need be, or to the plain kernel. */
+/* Routes a convolution: to cuBLASLt if it is 1x1, to cuDNN, on padded copies if need be, or to the plain kernel.
+ * Where there are several routes, a large convolution takes the one that measures fastest. */
 #include "device/cuda/libraries.h"
 #include "device/kernels/map.h"
 #include "device/kernels/matmul.h"
 
 enum { BOX_RANK = 2 + SKF__WINDOW_AXES };
+/* With fewer elements than this for each processor, any route takes about as long as a launch. */
+enum { SMALLEST_RACED = 2048 };
+
+/* Without a measurement, the first that applies is taken, but never the fused one. */
+typedef enum { AS_PRODUCT, SEPARATE, FUSED, ROUTES } route;
 
 /* x or w, with its logical axes. */
 typedef struct {
@@ -121,7 +127,9 @@ static skf__conv_args regular_form(const skf__conv_args *args, int64_t shift[BOX
 static bool stand_in(skf__device *device, const skf__conv_args *args, const box *original, box *copy,
                      const int64_t shift[BOX_RANK], bool is_input, skf__memory *memory)
 {
-    if (memcmp(original->shape, copy->shape, sizeof copy->shape) == 0 && (shift[2] | shift[3] | shift[4]) == 0)
+    const bool same_cells = memcmp(original->shape + 2, copy->shape + 2, SKF__WINDOW_AXES * sizeof *copy->shape) == 0 &&
+                            (shift[2] | shift[3] | shift[4]) == 0;
+    if (same_cells && original->shape[1] == copy->shape[1])
         return true;
     size_t bytes = skf__dtype_size(args->dtype);
     for (int axis = 0; axis < BOX_RANK; axis++)
@@ -129,7 +137,10 @@ static bool stand_in(skf__device *device, const skf__conv_args *args, const box 
             return skf__fail(SKF_ELIMIT, "conv", "the padded input is too large");
     *memory = skf__allocate(device, bytes);
     copy->data = memory->data;
-    return copy->data && (!is_input || copy_box(device, args, copy, original, shift));
+    if (!copy->data || !is_input)
+        return copy->data != NULL;
+    return same_cells ? skf__cuda_widen(device, copy->data, original->data, count_of(copy) / copy->shape[1])
+                      : copy_box(device, args, copy, original, shift);
 }
 
 static skf__outcome run_cudnn(skf__device *device, const skf__conv_args *args)
@@ -156,11 +167,18 @@ static skf__outcome run_cudnn(skf__device *device, const skf__conv_args *args)
     return writes_w && w_memory.data && !copy_box(device, args, &w, &form_w, none) ? SKF__FAILED : SKF__DONE;
 }
 
-bool skf__cuda_conv(skf__device *device, const skf__conv_args *args)
+/* The convolution, and then a pass for the bias and the epilogue. */
+static bool run_separately(skf__device *device, const skf__conv_args *args)
 {
-    if (is_pointwise(args) && skf__cuda_uses(SKF__PATH_POINTWISE) && skf__cuda_uses(SKF__PATH_CUBLAS))
-        return run_pointwise(device, args);
-    const skf__outcome outcome = skf__cuda_uses(SKF__PATH_CUDNN) ? run_cudnn(device, args) : SKF__DECLINED;
+    skf__conv_args bare = *args;
+    bare.bias = NULL;
+    bare.epilogue = 0;
+    const bool library = skf__cuda_uses(SKF__PATH_CUDNN);
+    const skf__outcome outcome = library ? run_cudnn(device, &bare) : SKF__DECLINED;
+    static bool warned;
+    if (library && outcome == SKF__DECLINED && !__atomic_exchange_n(&warned, true, __ATOMIC_RELAXED))
+        skf__cuda_host->warn("conv", "cuDNN has no plan for a convolution on %s, which will run much slower",
+                             device->name);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "plain" : "cudnn");
     if (outcome == SKF__FAILED || (outcome == SKF__DECLINED && !skf__cuda_plain_conv(device, args)))
         return false;
@@ -171,4 +189,90 @@ bool skf__cuda_conv(skf__device *device, const skf__conv_args *args)
                               args->batch * (args->channels_last ? cells : 1),
                               forward ? args->out_channels : args->in_channels, args->channels_last ? 1 : cells,
                               args->bias, args->epilogue);
+}
+
+static skf__outcome take(skf__device *device, const skf__conv_args *args, route way)
+{
+    if (way != FUSED)
+        return (way == AS_PRODUCT ? run_pointwise : run_separately)(device, args) ? SKF__DONE : SKF__FAILED;
+    const skf__outcome outcome = run_cudnn(device, args);
+    if (outcome == SKF__DONE)
+        skf__cuda_host->note_kernel("cudnn fused");
+    return outcome;
+}
+
+typedef struct {
+    skf__device *device;
+    const skf__conv_args *args;
+    bool applies[ROUTES];
+    skf__plan_key key;
+    route way;            /* that is being timed */
+    skf__outcome outcome; /* of its last run */
+} race;
+
+static bool attempt(void *state, void *workspace)
+{
+    (void)workspace;
+    race *r = state;
+    r->outcome = take(r->device, r->args, r->way);
+    return r->outcome == SKF__DONE;
+}
+
+/* The plan is the winner's place in a table. */
+static void *run_race(skf__device *device, const void *problem, bool *failed)
+{
+    static route routes[ROUTES] = {AS_PRODUCT, SEPARATE, FUSED};
+    race r = *(const race *)problem;
+    skf__engine_choice choice;
+    if (skf__cuda_capturing(device))
+        return NULL;
+    if (skf__cuda_recall(device, &r.key, &choice) && choice.engine < ROUTES && r.applies[choice.engine])
+        return &routes[choice.engine];
+    skf__thread *self = skf__cuda_host->self();
+    struct skf__notes *notes = self->kernel_notes;
+    self->kernel_notes = NULL; /* the log names the winner alone */
+    double best = INFINITY;
+    choice = (skf__engine_choice){0};
+    for (r.way = 0; r.way < ROUTES && r.outcome != SKF__FAILED; r.way++) {
+        const double seconds = r.applies[r.way] ? skf__cuda_time(device, 0, attempt, &r) : INFINITY;
+        choice.engine = seconds < best ? (int32_t)r.way : choice.engine;
+        best = fmin(best, seconds);
+    }
+    self->kernel_notes = notes;
+    *failed = r.outcome == SKF__FAILED;
+    if (*failed || best == INFINITY)
+        return NULL;
+    skf__cuda_remember(device, &r.key, &choice);
+    return &routes[choice.engine];
+}
+
+static skf__outcome run_winner(skf__device *device, void *winner, const void *problem)
+{
+    return take(device, ((const race *)problem)->args, *(const route *)winner);
+}
+
+static bool is_large(const skf__device *device, const skf__conv_args *args)
+{
+    const int64_t elements = args->batch * skf__max(args->in_channels * skf__window_inputs(&args->window),
+                                                    args->out_channels * skf__window_outputs(&args->window));
+    return elements >= (int64_t)skf__gpu_of(device)->processors * SMALLEST_RACED;
+}
+
+bool skf__cuda_conv(skf__device *device, const skf__conv_args *args)
+{
+    static const skf__planner planner = {run_race, run_winner, NULL};
+    const bool product = is_pointwise(args) && skf__cuda_uses(SKF__PATH_POINTWISE) && skf__cuda_uses(SKF__PATH_CUBLAS);
+    const bool fuses = skf__cudnn_may_fuse(args) && skf__cuda_uses(SKF__PATH_EPILOGUES);
+    skf__outcome outcome = SKF__DECLINED;
+    if ((product || fuses) && skf__cuda_uses(SKF__PATH_CUDNN) && skf__cuda_tunes(args->flags) &&
+        is_large(device, args)) {
+        /* Any route runs at any alignment, or declines. */
+        static const int64_t alignments[] = {1, 1, 1, 1};
+        race r = {
+            device, args, {product, true, fuses}, .key = skf__conv_key(args, alignments, skf__cuda_workspace_limit())};
+        r.key.word[0] = SKF__KEY_ROUTE;
+        r.key.word[SKF__KEY_WORDS - 1] = product + 2 * fuses;
+        outcome = skf__cuda_run_plan(device, &planner, &r.key, &r);
+    }
+    return (outcome == SKF__DECLINED ? take(device, args, product ? AS_PRODUCT : SEPARATE) : outcome) == SKF__DONE;
 }

@@ -214,6 +214,22 @@ template <typename T, int V> DEVICE void store(void *data, skf_dtype dtype, int6
     }
 }
 
+/* Calls use(fetch(i), i) for i = first, first + step and so on below `end`, with DEPTH fetches in flight together. */
+template <int DEPTH, typename Index, typename Fetch, typename Use>
+DEVICE void in_flight(Index first, Index end, Fetch fetch_one, Use use_one, Index step = 1)
+{
+    ROLLED
+    for (Index i = first; i < end; i += DEPTH * step) {
+        decltype(fetch_one(i)) fetched[DEPTH] = {};
+        FOR_LANES (k, DEPTH)
+            if (k == 0 || i + k * step < end)
+                fetched[k] = fetch_one(i + k * step);
+        FOR_LANES (k, DEPTH)
+            if (k == 0 || i + k * step < end)
+                use_one(fetched[k], i + k * step);
+    }
+}
+
 /* The dtype whose elements are T. */
 template <typename T> constexpr skf_dtype DTYPE_OF = IS_INTEGER<T> ? SKF_I64 : sizeof(T) == 8 ? SKF_F64 : SKF_F32;
 

@@ -21,16 +21,27 @@ extern "C" {
     X(CUDNN, "cudnn")         \
     X(CUBLAS, "cublas")       \
     X(FLASH, "flash")         \
+    X(MASKS, "masks")         \
     X(POINTWISE, "pointwise") \
     X(PADDING, "padding")     \
     X(EPILOGUES, "epilogues") \
     X(TUNING, "tuning")       \
     X(VECTORS, "vectors")     \
-    X(STAGING, "staging")
+    X(TILES, "tiles")         \
+    X(LISTS, "lists")         \
+    X(STAGING, "staging")     \
+    X(PEERS, "peers")
 #define SKF__PATH_NAME(name, text) SKF__PATH_##name,
 typedef enum { SKF__CUDA_PATHS(SKF__PATH_NAME) } skf__cuda_path;
 #undef SKF__PATH_NAME
 bool skf__cuda_uses(skf__cuda_path path);
+
+/* What kernels leave for later kernels, in the GPU's memory. */
+typedef struct {
+    skf__random random_shift; /* see skf__cuda_draw */
+    uint32_t arrivals;        /* see is_last_block(); zero between kernels */
+    int32_t halted;           /* a fault has not been reported yet, so optimizers must not step */
+} skf__cuda_state;
 
 /* What kernels have to tell the host, in host memory that the GPU can write. The first fault stays until reported. */
 typedef struct {
@@ -38,6 +49,7 @@ typedef struct {
     const char *who; /* static */
     bool is_label;
     int64_t index, length;
+    skf__cuda_state *state;
 } skf__cuda_notes;
 
 typedef struct {
@@ -46,7 +58,8 @@ typedef struct {
     int32_t processors, architecture; /* 90 for sm_90 */
     char model[256];
     skf__cuda_notes *notes;
-    skf__random *random_shift; /* on the GPU: see skf__cuda_draw */
+    skf__cuda_state *state;
+    uint64_t peers; /* a bit for each GPU that this one has asked to reach directly; atomic */
     struct skf__staging *staging;
 
     /* Guards the rest. It is recursive, and a capture holds it throughout. */
@@ -97,10 +110,17 @@ skf__cuda_draw skf__cuda_draw_of(const skf__device *device, skf__random draw);
 bool skf__cuda_start_transfers(skf__gpu *gpu);
 bool skf__cuda_upload(skf__device *device, void *destination, const void *host, size_t bytes);
 bool skf__cuda_download(skf__device *device, void *host, const void *source, size_t bytes);
+bool skf__cuda_copy_from(skf__device *device, void *destination, skf__device *other, const void *source, size_t bytes);
 bool skf__cuda_synchronize(skf__device *device);
 
 /* write.cu: an upload inside the arguments of kernels, which neither waits nor needs the host's copy afterwards. */
 bool skf__cuda_write(skf__device *device, void *destination, const void *host, size_t bytes);
+
+/* reorder.cu: whether a map is a copy that turns matrices over, and a kernel for those. */
+bool skf__cuda_is_transposition(const skf__map_args *args);
+bool skf__cuda_transpose(skf__device *device, const skf__map_args *args);
+/* Gives each of `cells` runs of three 16-bit elements a fourth, which is zero. `to` is aligned to 8 bytes. */
+bool skf__cuda_widen(skf__device *device, void *to, const void *from, int64_t cells);
 
 /* What came of asking a library. */
 typedef enum { SKF__DONE, SKF__DECLINED, SKF__FAILED /* with an error raised */ } skf__outcome;

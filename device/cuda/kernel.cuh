@@ -93,6 +93,20 @@ template <typename T, typename Combine> DEVICE T block_reduce(T value, Combine c
     return value;
 }
 
+/* True in the one block that comes here after all the others, which then sees what their first threads have written. */
+DEVICE bool is_last_block(skf__cuda_state *state)
+{
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(&state->arrivals, gridDim.x - 1) == gridDim.x - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    return last;
+}
+
 /* Division by a number that the host knows: a multiplication and a shift while both fit in 31 bits. */
 struct Divisor {
     int64_t value;
@@ -143,6 +157,7 @@ DEVICE skf__random resolve_draw(const skf__cuda_draw &draw)
 DEVICE void note_fault(skf__cuda_notes *shared, const char *who, bool is_label, int64_t index, int64_t length)
 {
     volatile skf__cuda_notes *notes = shared;
+    notes->state->halted = 1;
     if (notes->faulted)
         return;
     notes->who = who;

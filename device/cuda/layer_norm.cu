@@ -114,7 +114,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
 }
 
 template <typename T, int V>
-static __global__ void __launch_bounds__(BLOCK)
+static __global__ void __launch_bounds__(BLOCK, SUM_BLOCKS)
     parameter_sums_kernel(ARGUMENT Columns columns, ARGUMENT skf__layer_norm_backward_args args, double *partials)
 {
     FOR_EACH_BLOCK (block, columns.blocks) {
@@ -153,7 +153,7 @@ bool skf__cuda_layer_norm_backward(skf__device *device, const skf__layer_norm_ba
     const bool wide = args->dtype != SKF_F64 && args->width % WIDE == 0 &&
                       allows_vectors({args->grad, args->x, args->weight, args->addend, args->dx});
     if (args->dweight || args->dbias) {
-        const Columns columns = plan_columns(device, 1, args->rows, args->width, wide ? WIDE : 1);
+        const Columns columns = plan_columns(device, 1, args->rows, args->width, wide ? WIDE : 1, SUM_BLOCKS);
         SKF__WORKSPACE skf__memory memory = allocate_partials(device, columns, 2);
         auto *partials = (double *)memory.data;
         if (!partials ||

@@ -1,9 +1,13 @@
 /* What the callers of cuDNN and cuBLASLt share. */
 #include "device/cuda/libraries.h"
 
-#include <cudnn.h>
+#include "device/formulas.h"
 
-enum { TIMED_RUNS = 3 };
+#include <cudnn.h>
+#include <limits.h>
+#include <stdlib.h>
+
+enum { TIMED_RUNS = 3, DEFAULT_WORKSPACE_MB = 512, PROBED_CHANNELS = 3 };
 
 static skf__outcome run_locked(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
                                const void *problem)
@@ -20,7 +24,7 @@ static skf__outcome run_locked(skf__device *device, const skf__planner *planner,
             skf__cuda_tried(cudaStreamSynchronize(gpu->stream));
         entry = skf__plans_add(&gpu->plans, key);
         if (!entry) {
-            if (plan)
+            if (plan && planner->destroy)
                 planner->destroy(plan);
             return SKF__DECLINED;
         }
@@ -41,14 +45,49 @@ skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner
     return outcome;
 }
 
-bool skf__cuda_may_tune(const skf__device *device, uint32_t flags)
+static int64_t workspace_limit = (int64_t)DEFAULT_WORKSPACE_MB << 20;
+
+static void read_workspace_limit(void)
 {
-    return skf__cuda_uses(SKF__PATH_TUNING) && !(flags & SKF__MODE_DETERMINISTIC) && !skf__cuda_capturing(device);
+    const char *text = getenv("SKIFF_CUDA_WORKSPACE_MB");
+    if (!text)
+        return;
+    char *end = NULL;
+    const int64_t megabytes = strtoll(text, &end, 10);
+    if (end != text && !*end && megabytes >= 0 && megabytes <= INT32_MAX)
+        workspace_limit = megabytes << 20;
+    else
+        skf__cuda_host->warn("cuda", "SKIFF_CUDA_WORKSPACE_MB=%s is not a size, and is ignored", text);
+}
+
+int64_t skf__cuda_workspace_limit(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_workspace_limit);
+    return workspace_limit;
+}
+
+static bool find_file(const skf__device *device, char path[PATH_MAX])
+{
+    const skf__gpu *gpu = skf__gpu_of(device);
+    return skf__plan_file_path(path, PATH_MAX, gpu->model, gpu->processors, cudnnGetVersion());
+}
+
+bool skf__cuda_recall(const skf__device *device, const skf__plan_key *key, skf__engine_choice *choice)
+{
+    char path[PATH_MAX];
+    return find_file(device, path) && skf__plan_file_find(path, key, choice);
+}
+
+void skf__cuda_remember(const skf__device *device, const skf__plan_key *key, const skf__engine_choice *choice)
+{
+    char path[PATH_MAX];
+    if (skf__cuda_host->self()->error == SKF_OK && find_file(device, path))
+        skf__plan_file_add(path, key, choice);
 }
 
 /* The workspace bypasses the caching allocator, so that a loser leaves nothing behind and one too large is no error. */
-double skf__cuda_time(skf__device *device, size_t workspace_bytes, bool (*attempt)(void *state, void *workspace),
-                      void *state)
+double skf__cuda_time(skf__device *device, size_t workspace_bytes, skf__attempt attempt, void *state)
 {
     void *workspace = NULL;
     if (workspace_bytes && !skf__cuda_tried(cudaMalloc(&workspace, workspace_bytes)))
@@ -64,6 +103,33 @@ double skf__cuda_time(skf__device *device, size_t workspace_bytes, bool (*attemp
     if (workspace)
         skf__cuda_unreserve(device, workspace);
     return ok && seconds >= 0 ? seconds : INFINITY;
+}
+
+/* A bias of NaN or an infinity decides its channel's result, whatever finite product it is added to. */
+bool skf__cuda_clamps_exactly(skf__device *device, const skf__clamp_probe *probe, skf__attempt attempt, void *state)
+{
+    const skf_dtype dtype = probe->dtype;
+    const size_t size = skf__dtype_size(dtype), bytes = (size_t)probe->channels * size;
+    static const double hard[PROBED_CHANNELS] = {NAN, -INFINITY, INFINITY};
+    double values[PROBED_CHANNELS];
+    for (int i = 0; i < PROBED_CHANNELS; i++)
+        skf__store_double(values, dtype, i, hard[i]);
+    void *bias = NULL;
+    if (probe->channels < PROBED_CHANNELS || skf__cuda_capturing(device) || !skf__cuda_tried(cudaMalloc(&bias, bytes)))
+        return false;
+    cudaStream_t stream = skf__gpu_of(device)->stream;
+    const void *own_bias = *probe->bias;
+    *probe->bias = bias;
+    const bool ran =
+        skf__cuda_tried(cudaMemsetAsync(bias, 0, bytes, stream)) &&
+        skf__cuda_write(device, bias, values, PROBED_CHANNELS * size) &&
+        skf__cuda_time(device, probe->workspace_bytes, attempt, state) < INFINITY &&
+        skf__cuda_tried(cudaMemcpyAsync(values, probe->out, PROBED_CHANNELS * size, cudaMemcpyDeviceToHost, stream)) &&
+        skf__cuda_tried(cudaStreamSynchronize(stream));
+    *probe->bias = own_bias;
+    skf__cuda_unreserve(device, bias);
+    return ran && isnan(skf__load_double(values, dtype, 0)) && skf__load_double(values, dtype, 1) == 0 &&
+           skf__load_double(values, dtype, 2) == (probe->activation == SKF__FORMULA_RELU6 ? 6 : INFINITY);
 }
 
 skf__outcome skf__cudnn_outcome(const skf__device *device, int status, const char *doing)

@@ -161,6 +161,8 @@ bool skf__cuda_map(skf__device *device, const skf__map_args *args)
 {
     if (args->compute != SKF_F32)
         return args->compute == SKF_F64 ? plain_map<double>(device, args, 0) : plain_map<int64_t>(device, args, 0);
+    if (skf__cuda_is_transposition(args))
+        return skf__cuda_transpose(device, args);
     const int32_t inputs = skf__formula_inputs(args->formula);
     const int64_t length = args->shape[args->rank - 1];
     /* A second launch for the remainder is worth it only on a long axis. */

@@ -17,6 +17,7 @@ typedef struct {
     int64_t calls;
     uint32_t alignments[OPERANDS];
     cublasLtEpilogue_t epilogue;
+    const void *bias;
 } product;
 
 typedef struct {
@@ -27,7 +28,7 @@ typedef struct {
 
 static product describe(const skf__matmul_args *args, cublasLtEpilogue_t epilogue)
 {
-    product p = {.args = args, .axis = -1, .count = 1, .calls = 1, .epilogue = epilogue};
+    product p = {.args = args, .axis = -1, .count = 1, .calls = 1, .epilogue = epilogue, .bias = args->bias};
     const size_t size = skf__dtype_size(args->dtype);
     uintptr_t bits[OPERANDS] = {(uintptr_t)args->b.data, (uintptr_t)args->a.data, (uintptr_t)args->out};
     for (int32_t axis = args->batch_rank - 1; axis >= 0; axis--) {
@@ -44,6 +45,8 @@ static product describe(const skf__matmul_args *args, cublasLtEpilogue_t epilogu
         }
     }
     p.calls /= p.count;
+    /* The search for algorithms assumes that the bias is aligned as the output is. */
+    bits[2] |= epilogue & CUBLASLT_EPILOGUE_BIAS ? (uintptr_t)args->bias : 0;
     for (int i = 0; i < OPERANDS; i++)
         p.alignments[i] = (uint32_t)skf__alignment(bits[i], FULL_ALIGNMENT);
     return p;
@@ -78,8 +81,7 @@ static cublasStatus_t set_bias(const plan *self, const product *p)
 {
     if (!(p->epilogue & CUBLASLT_EPILOGUE_BIAS))
         return CUBLAS_STATUS_SUCCESS;
-    return cublasLtMatmulDescSetAttribute(self->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &p->args->bias,
-                                          sizeof p->args->bias);
+    return cublasLtMatmulDescSetAttribute(self->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &p->bias, sizeof p->bias);
 }
 
 static bool make_descriptors(plan *self, const product *p)
@@ -159,13 +161,37 @@ static cublasStatus_t multiply(skf__device *device, const plan *self, const prod
 typedef struct {
     skf__device *device;
     plan candidate;
-    const product *problem;
+    product problem;
 } trial;
 
 static bool attempt(void *state, void *workspace)
 {
     const trial *t = state;
-    return multiply(t->device, &t->candidate, t->problem, 0, workspace) == CUBLAS_STATUS_SUCCESS;
+    return !set_bias(&t->candidate, &t->problem) && !multiply(t->device, &t->candidate, &t->problem, 0, workspace);
+}
+
+static void choose_fastest(skf__device *device, plan *self, const product *p,
+                           const cublasLtMatmulHeuristicResult_t *candidates, int count)
+{
+    double best = INFINITY;
+    trial t = {device, *self, *p};
+    for (int i = 0; i < count; i++) {
+        t.candidate.choice = candidates[i];
+        const double seconds = skf__cuda_time(device, candidates[i].workspaceSize, attempt, &t);
+        if (seconds < best) {
+            best = seconds;
+            self->choice = candidates[i];
+        }
+    }
+}
+
+static bool is_exact(skf__device *device, const plan *self, const product *p)
+{
+    const skf__matmul_args *args = p->args;
+    trial t = {device, *self, *p};
+    const skf__clamp_probe probe = {args->dtype,     args->epilogue, args->columns,
+                                    &t.problem.bias, args->out,      self->choice.workspaceSize};
+    return p->epilogue != CUBLASLT_EPILOGUE_RELU_BIAS || skf__cuda_clamps_exactly(device, &probe, attempt, &t);
 }
 
 static bool fail(const skf__device *device, cublasStatus_t status)
@@ -190,25 +216,15 @@ static void *build(skf__device *device, const void *problem, bool *failed)
     *self = (plan){0};
     cublasLtMatmulHeuristicResult_t candidates[CANDIDATES];
     const int count = make_descriptors(self, p) ? find_candidates(handle, self, p, candidates) : 0;
-    if (count == 0) {
-        destroy(self);
-        return NULL;
-    }
-    self->choice = candidates[0];
     const double work = (double)p->args->rows * (double)p->args->columns * (double)p->args->depth * (double)p->count;
-    if (count == 1 || work < SMALLEST_TUNED || !skf__cuda_may_tune(device, p->args->flags))
+    if (count > 0)
+        self->choice = candidates[0];
+    if (count > 1 && work >= SMALLEST_TUNED && skf__cuda_may_tune(device, p->args->flags))
+        choose_fastest(device, self, p, candidates, count);
+    if (count > 0 && is_exact(device, self, p))
         return self;
-    double best = INFINITY;
-    trial t = {device, *self, p};
-    for (int i = 0; i < count; i++) {
-        t.candidate.choice = candidates[i];
-        const double seconds = skf__cuda_time(device, candidates[i].workspaceSize, attempt, &t);
-        if (seconds < best) {
-            best = seconds;
-            self->choice = candidates[i];
-        }
-    }
-    return self;
+    destroy(self);
+    return NULL;
 }
 
 static skf__outcome run(skf__device *device, void *made, const void *problem)
@@ -235,26 +251,34 @@ static skf__outcome try_cublas(skf__device *device, const skf__matmul_args *args
     const skf__plan_key key = {{SKF__KEY_MATMUL, args->dtype, args->flags, args->rows, args->columns, args->depth,
                                 args->a.transposed, args->a.leading, args->b.transposed, args->b.leading, p.count,
                                 p.strides[0], p.strides[1], p.strides[2], p.alignments[0], p.alignments[1],
-                                p.alignments[2], epilogue, skf__alignment((uintptr_t)args->bias, FULL_ALIGNMENT)}};
+                                p.alignments[2], epilogue}};
     return skf__cuda_run_plan(device, &planner, &key, &p);
+}
+
+/* The epilogue that applies both the bias, if any, and the activation, or the default one if there is none such. */
+static cublasLtEpilogue_t whole_epilogue(const skf__matmul_args *args)
+{
+    /* cuBLASLt does not promise that its GELU is good to f32's precision. */
+    if (args->epilogue == SKF__FORMULA_GELU_TANH && skf__is_low(args->dtype))
+        return args->bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+    const bool can_be_probed = args->bias && skf__cuda_tunes(args->flags);
+    return args->epilogue == SKF__FORMULA_RELU && can_be_probed ? CUBLASLT_EPILOGUE_RELU_BIAS
+                                                                : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
 bool skf__cuda_matmul(skf__device *device, const skf__matmul_args *args)
 {
     const bool library = skf__is_float(args->dtype) && skf__cuda_uses(SKF__PATH_CUBLAS);
-    /* cuBLASLt does not promise that its ReLU keeps NaN, nor that its GELU is good to f32's precision. */
-    const bool gelu = args->epilogue == SKF__FORMULA_GELU_TANH && skf__is_low(args->dtype);
-    const void *bias = args->bias;
-    int32_t activation = args->epilogue;
-    skf__outcome outcome = SKF__DECLINED;
-    if (library && (bias || gelu) && skf__cuda_uses(SKF__PATH_EPILOGUES)) {
-        const cublasLtEpilogue_t with_gelu = bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
-        outcome = try_cublas(device, args, gelu ? with_gelu : CUBLASLT_EPILOGUE_BIAS);
-        if (outcome == SKF__DONE) {
-            bias = NULL;
-            activation = gelu ? 0 : activation;
-        }
+    const bool fuses = library && skf__cuda_uses(SKF__PATH_EPILOGUES);
+    const cublasLtEpilogue_t whole = fuses ? whole_epilogue(args) : CUBLASLT_EPILOGUE_DEFAULT;
+    skf__outcome outcome = whole != CUBLASLT_EPILOGUE_DEFAULT ? try_cublas(device, args, whole) : SKF__DECLINED;
+    if (outcome != SKF__DECLINED) {
+        skf__cuda_host->note_kernel("cublaslt fused");
+        return outcome == SKF__DONE;
     }
+    if (fuses && args->bias)
+        outcome = try_cublas(device, args, CUBLASLT_EPILOGUE_BIAS);
+    const void *bias = outcome == SKF__DONE ? NULL : args->bias;
     if (library && outcome == SKF__DECLINED)
         outcome = try_cublas(device, args, CUBLASLT_EPILOGUE_DEFAULT);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "plain" : "cublaslt");
@@ -263,5 +287,5 @@ bool skf__cuda_matmul(skf__device *device, const skf__matmul_args *args)
     int64_t rows = args->rows;
     for (int32_t axis = 0; axis < args->batch_rank; axis++)
         rows *= args->batch[axis];
-    return skf__cuda_epilogue(device, args->out, args->dtype, rows, args->columns, 1, bias, activation);
+    return skf__cuda_epilogue(device, args->out, args->dtype, rows, args->columns, 1, bias, args->epilogue);
 }

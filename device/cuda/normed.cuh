@@ -13,6 +13,7 @@
      : (dtype) == SKF_BF16 ? kernel<float, WIDE, SKF_BF16>       \
      : (dtype) == SKF_F16  ? kernel<float, WIDE, SKF_F16>        \
                            : kernel<float, WIDE, SKF_F32>)
+constexpr int NORMED_BLOCKS = 2; /* on a processor, of a kernel that holds coefficients in its registers */
 #define FIXED_TEMPLATE template <typename T, int V, skf_dtype FIXED>
 #define DTYPE(given) (FIXED == SKF_DEFAULT_DTYPE ? (given) : FIXED)
 

@@ -3,125 +3,160 @@
 
 #include "device/kernels/optimizer.h"
 
-constexpr int64_t CHUNK = BLOCK * WIDE * 4; /* the elements that a block takes */
+#include <type_traits>
 
-/* The list of tensors on the device, where each one's `first` is the number of chunks before it. */
-struct Table {
-    const skf__update_tensor *tensors;
+constexpr int64_t CHUNK = BLOCK * WIDE * 2; /* blocks share out the elements in runs of this many */
+constexpr int BLOCKS_PER_PROCESSOR = 8;
+
+/* The tensors of one launch, which travel in its arguments. Each one's `first` is the number of chunks before it. */
+template <int CAPACITY> struct List {
+    static constexpr int ROOM = CAPACITY;
     int32_t count;
-    int64_t chunks;
     bool vectors;
+    bool starts, ends; /* the whole list, which may take several launches */
+    int64_t chunks, chunks_each;
+    skf__update_tensor tensors[CAPACITY];
 };
 
-static bool upload_table(skf__device *device, const skf__update_tensor *tensors, int32_t count, skf__memory *memory,
-                         Table *table)
+/* A kernel's arguments can always take 4,096 bytes, and since CUDA 12.1 they can take 32,764. */
+constexpr int SHORT_LIST = 40, LONG_LIST = 360;
+static_assert(sizeof(List<SHORT_LIST>) + sizeof(skf__optimizer_args) + 16 <= 4096, "a short list must fit");
+static_assert(sizeof(List<LONG_LIST>) + sizeof(skf__optimizer_args) + 16 <= 32764, "a long list must fit");
+
+template <int CAPACITY, typename Launch>
+static bool launch_lists(const skf__device *device, const skf__update_tensor *tensors, int32_t count,
+                         Launch launch_list)
 {
-    *table = {nullptr, count, 0, skf__cuda_uses(SKF__PATH_VECTORS)};
-    if (count == 0)
-        return true;
-    const size_t bytes = (size_t)count * sizeof *tensors;
-    auto *copy = (skf__update_tensor *)skf__cuda_host->try_malloc(bytes);
-    if (!copy)
-        return skf__fail(SKF_ENOMEM, "optimizer_step", "out of host memory for a list of %d tensors", count);
-    for (int32_t i = 0; i < count; i++) {
-        copy[i] = tensors[i];
-        copy[i].first = table->chunks;
-        table->chunks += skf__ceil_div(tensors[i].count, CHUNK);
-    }
-    *memory = skf__allocate(device, bytes);
-    table->tensors = (const skf__update_tensor *)memory->data;
-    const bool ok = memory->data && skf__cuda_write(device, memory->data, copy, bytes);
-    skf__cuda_host->free(copy);
-    return ok;
+    int32_t done = 0;
+    do {
+        List<CAPACITY> list = {smaller(count - done, CAPACITY),
+                               skf__cuda_uses(SKF__PATH_VECTORS),
+                               done == 0,
+                               count - done <= CAPACITY,
+                               0,
+                               0,
+                               {}};
+        for (int32_t i = 0; i < list.count; i++) {
+            list.tensors[i] = tensors[done++];
+            list.tensors[i].first = list.chunks;
+            list.chunks += skf__ceil_div(list.tensors[i].count, CHUNK);
+        }
+        const int64_t most_blocks = (int64_t)skf__gpu_of(device)->processors * BLOCKS_PER_PROCESSOR;
+        list.chunks_each = skf__max(skf__ceil_div(list.chunks, most_blocks), 1);
+        if (!launch_list(list, skf__ceil_div(list.chunks, list.chunks_each)))
+            return false;
+    } while (done < count);
+    return true;
 }
 
-DEVICE int32_t owner_of(const Table &table, int64_t chunk)
+/* Calls launch_list(list, blocks) once, or more often if one list cannot hold the tensors. */
+template <typename Launch>
+static bool for_lists(const skf__device *device, const skf__update_tensor *tensors, int32_t count, Launch launch_list)
 {
-    int32_t low = 0, high = table.count - 1;
+    return count > SHORT_LIST && skf__cuda_uses(SKF__PATH_LISTS)
+               ? launch_lists<LONG_LIST>(device, tensors, count, launch_list)
+               : launch_lists<SHORT_LIST>(device, tensors, count, launch_list);
+}
+
+/* A block's part of one tensor is first..packed in wide packs, and then packed..end singly. */
+struct Share {
+    int64_t first, packed, end;
+};
+
+/* Calls visit(tensor, share) for each tensor that this block has a part of. */
+template <int CAPACITY, typename Visit> DEVICE void for_shares(const List<CAPACITY> &list, Visit visit)
+{
+    const int64_t first_chunk = blockIdx.x * list.chunks_each, end_chunk = first_chunk + list.chunks_each;
+    int32_t low = 0, high = list.count - 1;
     while (low < high) {
         const int32_t middle = high - (high - low) / 2;
-        if (table.tensors[middle].first <= chunk)
+        if (list.tensors[middle].first <= first_chunk)
             low = middle;
         else
             high = middle - 1;
     }
-    return low;
+    ROLLED
+    for (int32_t owner = low; owner < list.count && list.tensors[owner].first < end_chunk; owner++) {
+        const skf__update_tensor &tensor = list.tensors[owner];
+        uintptr_t addresses = (uintptr_t)tensor.value | (uintptr_t)tensor.grad | (uintptr_t)tensor.low;
+        FOR_LANES (k, SKF__UPDATE_STATES)
+            addresses |= (uintptr_t)tensor.state[k];
+        const bool wide =
+            list.vectors && addresses % 16 == 0 && tensor.grad_dtype != SKF_F64 && tensor.dtype != SKF_F64;
+        const int64_t first = larger<int64_t>(first_chunk - tensor.first, 0) * CHUNK;
+        const int64_t end = smaller((end_chunk - tensor.first) * CHUNK, tensor.count);
+        visit(tensor, Share{first, wide ? end / WIDE * WIDE : first, end});
+    }
 }
 
-/* A chunk is first..packed in wide packs, and then packed..end singly. */
-struct Chunk {
-    int64_t first, packed, end;
-};
-
-DEVICE Chunk chunk_of(const Table &table, const skf__update_tensor &tensor, int64_t chunk, uintptr_t addresses)
-{
-    const int64_t first = (chunk - tensor.first) * CHUNK, end = smaller(first + CHUNK, tensor.count);
-    const bool wide = table.vectors && addresses % 16 == 0 && tensor.grad_dtype != SKF_F64;
-    return {first, wide ? end / WIDE * WIDE : first, end};
-}
-
-#define FOR_PACKED(i, chunk) \
+#define FOR_PACKED(i, share) \
     ROLLED                   \
-    for (int64_t i = (chunk).first + threadIdx.x * WIDE; i < (chunk).packed; i += BLOCK * WIDE)
-#define FOR_SINGLE(i, chunk) \
+    for (int64_t i = (share).first + threadIdx.x * WIDE; i < (share).packed; i += BLOCK * WIDE)
+#define FOR_SINGLE(i, share) \
     ROLLED                   \
-    for (int64_t i = (chunk).packed + threadIdx.x; i < (chunk).end; i += BLOCK)
+    for (int64_t i = (share).packed + threadIdx.x; i < (share).end; i += BLOCK)
 
-static __global__ void squares_kernel(ARGUMENT Table table, double *partials)
+template <int CAPACITY>
+static __global__ void __launch_bounds__(BLOCK)
+    squares_kernel(ARGUMENT List<CAPACITY> list, volatile double *partials, double *square_sum, skf__cuda_state *state)
 {
-    FOR_EACH_BLOCK (number, table.chunks) {
-        const skf__update_tensor tensor = table.tensors[owner_of(table, number)];
-        const Chunk chunk = chunk_of(table, tensor, number, (uintptr_t)tensor.grad);
+    double sum = 0;
+    for_shares(list, [&](const skf__update_tensor &tensor, const Share &share) {
         const auto dtype = (skf_dtype)tensor.grad_dtype;
-        double sum = 0;
-        FOR_PACKED (i, chunk) {
+        FOR_PACKED (i, share) {
             const Pack<float, WIDE> grad = load<float, WIDE>(tensor.grad, dtype, i);
             FOR_LANES (k, WIDE)
                 sum += (double)grad[k] * grad[k];
         }
-        FOR_SINGLE (i, chunk) {
+        FOR_SINGLE (i, share) {
             const double grad = load_real<double>(tensor.grad, dtype, i);
             sum += grad * grad;
         }
-        sum = block_reduce(sum, Sum());
-        if (threadIdx.x == 0)
-            partials[number] = sum;
-    }
-}
-
-static __global__ void square_sum_kernel(const double *partials, int64_t count, double *square_sum)
-{
-    double sum = 0;
-    FOR_EACH (i, count)
-        sum += partials[i];
+    });
     sum = block_reduce(sum, Sum());
     if (threadIdx.x == 0)
-        *square_sum = sum;
+        partials[blockIdx.x] = sum;
+    if (!is_last_block(state))
+        return;
+    sum = 0;
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += BLOCK)
+        sum += partials[block];
+    sum = block_reduce(sum, Sum());
+    if (threadIdx.x == 0)
+        *square_sum = list.starts ? sum : *square_sum + sum;
 }
 
 bool skf__cuda_grad_norm(skf__device *device, const skf__grad_norm_args *args)
 {
-    SKF__WORKSPACE skf__memory list = {};
-    Table table;
-    if (!upload_table(device, args->tensors, args->count, &list, &table))
-        return false;
-    SKF__WORKSPACE skf__memory partials = skf__allocate(device, (size_t)(table.chunks + 1) * sizeof(double));
-    return partials.data && launch(device, squares_kernel, table.chunks, BLOCK, table, (double *)partials.data) &&
-           launch(device, square_sum_kernel, 1, LARGEST_BLOCK, (double *)partials.data, table.chunks, args->square_sum);
+    const skf__gpu *gpu = skf__gpu_of(device);
+    SKF__WORKSPACE skf__memory partials =
+        skf__allocate(device, (size_t)gpu->processors * BLOCKS_PER_PROCESSOR * sizeof(double));
+    return partials.data && for_lists(device, args->tensors, args->count, [&](const auto &list, int64_t blocks) {
+               return launch(device, squares_kernel<std::decay_t<decltype(list)>::ROOM>, blocks, BLOCK, list,
+                             (double *)partials.data, args->square_sum, gpu->state);
+           });
 }
 
-static __global__ void __launch_bounds__(BLOCK) plan_kernel(ARGUMENT skf__optimizer_args args, ARGUMENT Table table,
-                                                            skf__update_plan *plans, const skf__cuda_notes *notes)
+/* Works out on copies what this step will do to the counters, which stay as they are while any block may read them.
+ * False if the step is skipped. Otherwise it gives the plan for `tensor`, unless that is NULL. */
+static __device__ __noinline__ bool foresee(const skf__optimizer_args *given, bool halted,
+                                            const skf__update_tensor *tensor, skf__update_plan *plan)
 {
-    if (threadIdx.x == 0)
-        skf__begin_update(&args, ((const volatile skf__cuda_notes *)notes)->faulted != 0);
-    __syncthreads();
-    if (args.status->skip != 0)
-        return;
-    FOR_EACH (i, table.count) {
-        skf__count_update(&args, &table.tensors[i]);
-        plans[i] = skf__plan_update(&args, &table.tensors[i]);
-    }
+    skf__optimizer_args args = *given;
+    skf__update_status status = *args.status;
+    skf__loss_scale scaler = args.scaler ? *args.scaler : skf__loss_scale{};
+    args.status = &status;
+    args.scaler = args.scaler ? &scaler : nullptr;
+    skf__begin_update(&args, halted);
+    if (status.skip != 0 || !tensor)
+        return status.skip == 0;
+    skf__update_tensor alone = *tensor;
+    double steps = args.steps ? args.steps[alone.slot] : 0;
+    args.steps = &steps;
+    alone.slot = 0;
+    skf__count_update(&args, &alone);
+    *plan = skf__plan_update(&args, &alone);
+    return true;
 }
 
 template <typename T, int V>
@@ -162,42 +197,49 @@ DEVICE void update(const skf__update_tensor &tensor, const skf__update_plan &pla
             store(tensor.state[k], DTYPE_OF<T>, at, states[k]);
 }
 
+template <int CAPACITY>
 static __global__ void __launch_bounds__(BLOCK, 2)
-    update_kernel(ARGUMENT Table table, const skf__update_plan *plans, const skf__update_status *status)
+    update_kernel(ARGUMENT List<CAPACITY> list, ARGUMENT skf__optimizer_args args, skf__cuda_state *state)
 {
-    if (status->skip != 0)
-        return;
-    FOR_EACH_BLOCK (number, table.chunks) {
-        const int32_t owner = owner_of(table, number);
-        const skf__update_tensor tensor = table.tensors[owner];
-        const skf__update_plan plan = plans[owner];
-        uintptr_t addresses = (uintptr_t)tensor.value | (uintptr_t)tensor.grad | (uintptr_t)tensor.low;
-        FOR_LANES (k, SKF__UPDATE_STATES)
-            addresses |= (uintptr_t)tensor.state[k];
-        Chunk chunk = chunk_of(table, tensor, number, addresses);
-        if (tensor.dtype == SKF_F64) {
-            chunk.packed = chunk.first;
-            FOR_SINGLE (i, chunk)
-                update<double, 1>(tensor, plan, i);
-            continue;
-        }
-        FOR_PACKED (i, chunk)
+    __shared__ skf__update_plan foreseen;
+    __shared__ bool runs;
+    const bool halted = state->halted != 0;
+    for_shares(list, [&](const skf__update_tensor &listed, const Share &share) {
+        __syncthreads();
+        if (threadIdx.x == 0)
+            runs = foresee(&args, halted, &listed, &foreseen);
+        __syncthreads();
+        if (!runs)
+            return;
+        const skf__update_tensor tensor = listed;
+        const skf__update_plan plan = foreseen;
+        FOR_PACKED (i, share)
             update<float, WIDE>(tensor, plan, i);
-        FOR_SINGLE (i, chunk)
-            update<float, 1>(tensor, plan, i);
+        FOR_SINGLE (i, share) {
+            if (tensor.dtype == SKF_F64)
+                update<double, 1>(tensor, plan, i);
+            else
+                update<float, 1>(tensor, plan, i);
+        }
+    });
+    if (!is_last_block(state))
+        return;
+    if (threadIdx.x == 0) {
+        runs = foresee(&args, halted, nullptr, nullptr);
+        if (list.ends)
+            skf__begin_update(&args, halted);
     }
+    __syncthreads();
+    for (auto i = (int32_t)threadIdx.x; runs && i < list.count; i += BLOCK)
+        skf__count_update(&args, &list.tensors[i]);
 }
 
 bool skf__cuda_optimizer(skf__device *device, const skf__optimizer_args *args)
 {
-    SKF__WORKSPACE skf__memory list = {};
-    Table table;
-    if (!upload_table(device, args->tensors, args->count, &list, &table))
-        return false;
-    SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)(args->count + 1) * sizeof(skf__update_plan));
-    auto *plans = (skf__update_plan *)memory.data;
-    return plans && launch(device, plan_kernel, 1, BLOCK, *args, table, plans, skf__gpu_of(device)->notes) &&
-           launch(device, update_kernel, table.chunks, BLOCK, table, plans, args->status);
+    return for_lists(device, args->tensors, args->count, [&](const auto &list, int64_t blocks) {
+        return launch(device, update_kernel<std::decay_t<decltype(list)>::ROOM>, blocks, BLOCK, list, *args,
+                      skf__gpu_of(device)->state);
+    });
 }
 
 static __global__ void loss_scale_kernel(ARGUMENT skf__loss_scale_args args, skf__cuda_notes *notes)

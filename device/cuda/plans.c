@@ -29,13 +29,14 @@ static uint64_t hash_words(const void *words, size_t bytes)
     return hash;
 }
 
-skf__plan_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[3], int64_t workspace_limit)
+skf__plan_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[4], int64_t workspace_limit)
 {
     skf__plan_key key = {{SKF__KEY_CONV, args->pass, args->dtype, args->channels_last, args->flags, args->batch,
                           args->groups, args->in_channels, args->out_channels, args->window.rank, alignments[0],
-                          alignments[1], alignments[2], workspace_limit}};
-    enum { FIRST_AXIS_WORD = 14 };
-    _Static_assert(sizeof args->window.axis <= (SKF__KEY_WORDS - FIRST_AXIS_WORD) * sizeof(int64_t), "axes must fit");
+                          alignments[1], alignments[2], workspace_limit, args->bias ? alignments[3] : 0,
+                          args->epilogue}};
+    enum { FIRST_AXIS_WORD = 16 };
+    _Static_assert(sizeof args->window.axis < (SKF__KEY_WORDS - FIRST_AXIS_WORD) * sizeof(int64_t), "axes must fit");
     memcpy(&key.word[FIRST_AXIS_WORD], args->window.axis, sizeof args->window.axis);
     return key;
 }
@@ -63,7 +64,7 @@ skf__plan_entry *skf__plans_add(skf__plan_cache *cache, const skf__plan_key *key
                 entry = other;
         if (!entry)
             return NULL;
-        if (entry->plan)
+        if (entry->plan && entry->destroy)
             entry->destroy(entry->plan);
     }
     *entry = (skf__plan_entry){.key = *key, .last_use = ++cache->clock};

@@ -10,15 +10,15 @@ enum { SKF__KEY_WORDS = 40, SKF__MAX_PLANS = 1024, SKF__MAX_KNOBS = 31, SKF__MAX
 typedef struct {
     int64_t word[SKF__KEY_WORDS];
 } skf__plan_key;
-enum { SKF__KEY_CONV = 1, SKF__KEY_MATMUL, SKF__KEY_ATTENTION }; /* word 0 */
+enum { SKF__KEY_CONV = 1, SKF__KEY_MATMUL, SKF__KEY_ATTENTION, SKF__KEY_ROUTE }; /* word 0 */
 
-/* `alignments` are those of x, w and y, in bytes. The bias and the epilogue play no part. */
-skf__plan_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[3], int64_t workspace_limit);
+/* `alignments` are those of x, w, y and the bias, in bytes. The last word is left for the caller. */
+skf__plan_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[4], int64_t workspace_limit);
 
 typedef struct {
     skf__plan_key key;
-    void *plan; /* NULL: the library has none for this key */
-    void (*destroy)(void *plan);
+    void *plan;                  /* NULL: the library has none for this key */
+    void (*destroy)(void *plan); /* or NULL */
     uint64_t last_use;
     bool pinned; /* a graph may hold its kernels */
 } skf__plan_entry;

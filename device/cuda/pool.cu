@@ -26,14 +26,16 @@ template <int V> DEVICE void store_taps(const Pooling &p, void *taps, int64_t of
     }
 }
 
+template <int V, skf_dtype FIXED> constexpr int TAPS_IN_FLIGHT = V == 1 || FIXED == SKF_F32 ? 1 : 3;
+
 /* Only a kernel that is not wide writes positions or follows taps. */
-template <typename T, int V> static __global__ void __launch_bounds__(BLOCK) pool_kernel(ARGUMENT Pool pool)
+FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS) pool_kernel(ARGUMENT Pool pool)
 {
     using C = Coordinate<V>;
     const Pooling &p = pool.pooling;
     const skf__pool_args &args = pool.args;
     const skf__window_axis *axes = p.of.window.axis;
-    const skf_dtype dtype = p.of.dtype;
+    const skf_dtype dtype = DTYPE(p.of.dtype);
     FOR_EACH (pack, pool.count) {
         int64_t sample = pack;
         const int64_t channel = split(sample, pool.packs) * V;
@@ -42,38 +44,39 @@ template <typename T, int V> static __global__ void __launch_bounds__(BLOCK) poo
             spans[2 - i] = span_of<V>(p, 2 - i, (C)split(sample, p.outputs[2 - i]));
         const Normed<T, V> input(args.x, dtype, p.of.channels, args.x.grid.samples > 1 ? sample : 0, channel);
         const bool follows = V == 1 && args.follow_taps;
-        Pack<int32_t, V> winners = follows ? load_taps<V>(p, args.taps, pack) : splat<int32_t, V>(0);
+        Pack<int32_t, V> winners = splat<int32_t, V>(follows ? tap_at<1>(fetch_taps<1>(p, args.taps, pack), 0) : 0);
         Pack<T, V> result = splat<T, V>(p.of.max && !follows ? -(T)INFINITY : 0);
         int64_t position = -1;
         bool first = true;
         const auto place = [&](int i, C tap) { return spans[i].start + tap * (C)axes[i].dilation; };
         for (C tap_0 = spans[0].first; tap_0 < spans[0].end; tap_0++) {
             for (C tap_1 = spans[1].first; tap_1 < spans[1].end; tap_1++) {
-                ROLLED
-                for (C tap_2 = spans[2].first; tap_2 < spans[2].end; tap_2++) {
-                    const int64_t cell =
-                        (place(0, tap_0) * axes[1].input + place(1, tap_1)) * axes[2].input + place(2, tap_2);
-                    const Terms<T, V> terms =
-                        input.read((sample * skf__window_inputs(&p.of.window) + cell) * p.of.channels + channel);
-                    Pack<T, V> values = pool.fused ? input.compute(terms) : unpack(terms.first, dtype);
-                    if (pool.fused)
-                        FOR_LANES (i, V)
-                            values[i] = rounded(values[i], dtype);
-                    if (!p.of.max) {
-                        FOR_LANES (i, V)
-                            result[i] += values[i];
-                        continue;
-                    }
-                    const auto tap = (int32_t)((tap_0 * (C)axes[1].kernel + tap_1) * (C)axes[2].kernel + tap_2);
-                    FOR_LANES (i, V) {
-                        if (follows ? tap == winners[i] : first || values[i] > result[i] || values[i] != values[i]) {
-                            result[i] = values[i];
-                            winners[i] = tap;
-                            position = cell;
+                const int64_t line = (place(0, tap_0) * axes[1].input + place(1, tap_1)) * axes[2].input;
+                const int64_t origin = (sample * skf__window_inputs(&p.of.window) + line) * p.of.channels + channel;
+                in_flight<TAPS_IN_FLIGHT<V, FIXED>>(
+                    spans[2].first, spans[2].end,
+                    [&](C tap_2) { return input.read(origin + place(2, tap_2) * p.of.channels); },
+                    [&](const Terms<T, V> &terms, C tap_2) {
+                        Pack<T, V> values = pool.fused ? input.compute(terms) : unpack(terms.first, dtype);
+                        if (pool.fused)
+                            FOR_LANES (i, V)
+                                values[i] = rounded(values[i], dtype);
+                        if (!p.of.max) {
+                            FOR_LANES (i, V)
+                                result[i] += values[i];
+                            return;
                         }
-                    }
-                    first = false;
-                }
+                        const auto tap = (int32_t)((tap_0 * (C)axes[1].kernel + tap_1) * (C)axes[2].kernel + tap_2);
+                        FOR_LANES (i, V) {
+                            if (follows ? tap == winners[i]
+                                        : first || values[i] > result[i] || values[i] != values[i]) {
+                                result[i] = values[i];
+                                winners[i] = tap;
+                                position = line + place(2, tap_2);
+                            }
+                        }
+                        first = false;
+                    });
             }
         }
         if (!p.of.max)
@@ -110,7 +113,7 @@ bool skf__cuda_pool(skf__device *device, const skf__pool_args *args)
                       !args->follow_taps && allows_vectors(args->x) && allows_vectors({args->y, args->taps});
     const int64_t packs = of.channels / (wide ? WIDE : 1);
     const Pool pool = {pooling, *args, fused, divisor(packs), of.batch * skf__window_outputs(&of.window) * packs};
-    return launch_each(device, INSTANCE(pool_kernel, of.dtype, wide), pool.count, pool);
+    return launch_each(device, FIXED_INSTANCE(pool_kernel, of.dtype, wide), pool.count, pool);
 }
 
 template <typename T, int V>

@@ -68,8 +68,9 @@ template <int V> DEVICE Span<V> span_of(const Pooling &p, int index, Coordinate<
     }
 }
 
-/* Calls visit(output, tap, divisor) for each window that reads this input, along one axis. */
-template <int V, typename Visit> DEVICE void for_readers(const Pooling &p, int index, Coordinate<V> input, Visit visit)
+/* Calls visit(fetch(output), tap, divisor) for each window that reads this input, along one axis. */
+template <int V, int DEPTH, typename Fetch, typename Visit>
+DEVICE void for_readers(const Pooling &p, int index, Coordinate<V> input, Fetch fetch_one, Visit visit)
 {
     const skf__window_axis &axis = p.of.window.axis[index];
     Coordinate<V> first, end;
@@ -80,34 +81,39 @@ template <int V, typename Visit> DEVICE void for_readers(const Pooling &p, int i
         first = at < kernel ? 0 : (int32_t)short_quotient((uint32_t)(at - kernel), p.strides[index]) + 1;
         end = smaller((int32_t)short_quotient((uint32_t)at, p.strides[index]) + 1, (int32_t)axis.output);
     }
-    ROLLED
-    for (Coordinate<V> output = first; output < end; output++) {
+    in_flight<DEPTH>(first, end, fetch_one, [&](const auto &fetched, Coordinate<V> output) {
         const Span<V> span = span_of<V>(p, index, output);
         Coordinate<V> tap = input - span.start;
         if constexpr (V == 1) {
             const skf__reach general = {span.start, span.first, span.end, span.divisor};
             if ((tap = skf__pool_tap(&general, axis.dilation, input)) < 0)
-                continue;
+                return;
         }
-        visit(output, tap, span.divisor);
-    }
+        visit(fetched, tap, span.divisor);
+    });
 }
 
-template <int V> DEVICE Pack<int32_t, V> load_taps(const Pooling &p, const void *taps, int64_t offset)
+/* A pack of taps as it lies in memory. */
+template <int V> DEVICE uint2 fetch_taps(const Pooling &p, const void *taps, int64_t offset)
 {
-    Pack<int32_t, V> pack;
-    if constexpr (V == 1) {
-        pack[0] = p.small_taps ? ((const uint8_t *)taps)[offset] : ((const int32_t *)taps)[offset];
-    } else {
-        const uint2 bytes = *(const uint2 *)((const uint8_t *)taps + offset);
-        FOR_LANES (i, V)
-            pack[i] = (int32_t)((i < 4 ? bytes.x : bytes.y) >> (i % 4 * 8) & 0xffU);
-    }
-    return pack;
+    if constexpr (V == 1)
+        return uint2{p.small_taps ? ((const uint8_t *)taps)[offset] : ((const uint32_t *)taps)[offset], 0};
+    else
+        return *(const uint2 *)((const uint8_t *)taps + offset);
 }
+
+template <int V> DEVICE int32_t tap_at(uint2 taps, int lane)
+{
+    return (int32_t)(V == 1 ? taps.x : (lane < 4 ? taps.x : taps.y) >> (lane % 4 * 8) & 0xffU);
+}
+
+template <typename T, int V> struct Reader {
+    Raw<T, V> grad;
+    uint2 taps;
+};
 
 /* The gradient of one pack of channels of an input cell, counted through the whole batch. */
-template <typename T, int V>
+template <typename T, int V, int DEPTH = V == 1 ? 1 : 2>
 DEVICE Pack<T, V> pool_gradient(const Pooling &p, skf_dtype dtype, const void *grad, const void *taps, int64_t cell,
                                 int64_t channel)
 {
@@ -116,21 +122,23 @@ DEVICE Pack<T, V> pool_gradient(const Pooling &p, skf_dtype dtype, const void *g
     const C column = (C)split(cell, p.inputs[2]), row = (C)split(cell, p.inputs[1]),
             depth = (C)split(cell, p.inputs[0]);
     Pack<T, V> sum = {};
-    for_readers<V>(p, 0, depth, [&](C output_0, C tap_0, C divisor_0) {
-        for_readers<V>(p, 1, row, [&](C output_1, C tap_1, C divisor_1) {
-            const int64_t line = ((cell * axes[0].output + output_0) * axes[1].output + output_1) * axes[2].output;
-            for_readers<V>(p, 2, column, [&](C output_2, C tap_2, C divisor_2) {
-                const int64_t offset = (line + output_2) * p.of.channels + channel;
-                const Raw<T, V> raw = fetch<T, V>(grad, dtype, offset);
+    const auto plane_of = [&](C output) { return cell * axes[0].output + output; };
+    for_readers<V, 1>(p, 0, depth, plane_of, [&](int64_t plane, C tap_0, C divisor_0) {
+        const auto line_of = [&](C output) { return (plane * axes[1].output + output) * axes[2].output; };
+        for_readers<V, 1>(p, 1, row, line_of, [&](int64_t line, C tap_1, C divisor_1) {
+            const auto reader_of = [&](C output) {
+                const int64_t offset = (line + output) * p.of.channels + channel;
+                return Reader<T, V>{fetch<T, V>(grad, dtype, offset),
+                                    p.of.max ? fetch_taps<V>(p, taps, offset) : uint2{}};
+            };
+            for_readers<V, DEPTH>(p, 2, column, reader_of, [&](const Reader<T, V> &reader, C tap_2, C divisor_2) {
+                const Pack<T, V> values = unpack(reader.grad, dtype);
                 if (p.of.max) {
-                    const Pack<int32_t, V> winners = load_taps<V>(p, taps, offset);
-                    const Pack<T, V> values = unpack(raw, dtype);
                     const C tap = (tap_0 * (C)axes[1].kernel + tap_1) * (C)axes[2].kernel + tap_2;
                     FOR_LANES (i, V)
-                        sum[i] += winners[i] == tap ? values[i] : 0;
+                        sum[i] += tap_at<V>(reader.taps, i) == tap ? values[i] : 0;
                 } else {
                     const T share = 1 / ((T)divisor_0 * (T)divisor_1 * (T)divisor_2);
-                    const Pack<T, V> values = unpack(raw, dtype);
                     FOR_LANES (i, V)
                         sum[i] += values[i] * share;
                 }

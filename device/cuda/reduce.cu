@@ -127,12 +127,13 @@ template <typename T> static bool reduce_lines(skf__device *device, const skf__r
 }
 
 /* Sums down wide columns, as a bias gradient and a global average pool are. */
-static __global__ void column_sum_kernel(ARGUMENT Columns columns, const void *x, skf_dtype dtype, double *partials)
+static __global__ void __launch_bounds__(BLOCK, SUM_BLOCKS)
+    column_sum_kernel(ARGUMENT Columns columns, const void *x, skf_dtype dtype, double *partials)
 {
     FOR_EACH_BLOCK (block, columns.blocks) {
         const Column column = column_of<WIDE>(columns, block);
         Pack<float, WIDE> sums = splat<float, WIDE>(0);
-        for_rows<2>(
+        for_rows<4>(
             columns, column, [&](int64_t offset) { return fetch<float, WIDE>(x, dtype, offset); },
             [&](const Raw<float, WIDE> &raw, int64_t) {
                 const Pack<float, WIDE> row = unpack(raw, dtype);
@@ -153,7 +154,8 @@ static __global__ void column_total_kernel(ARGUMENT Columns columns, const doubl
 
 static bool sum_columns(skf__device *device, const skf__reduce_args *args)
 {
-    const Columns columns = plan_columns(device, args->lines.outer, args->lines.length, args->lines.inner, WIDE);
+    const Columns columns =
+        plan_columns(device, args->lines.outer, args->lines.length, args->lines.inner, WIDE, SUM_BLOCKS);
     SKF__WORKSPACE skf__memory partials = allocate_partials(device, columns, 1);
     return partials.data &&
            launch(device, column_sum_kernel, columns.blocks, BLOCK, columns, args->x, args->dtype,
@@ -173,7 +175,8 @@ bool skf__cuda_reduce(skf__device *device, const skf__reduce_args *args)
 }
 
 /* Each member of a team has a run of the line, and starts from the sum of the runs before it. */
-template <typename T> static __global__ void scan_kernel(ARGUMENT Teams teams, ARGUMENT skf__scan_args args)
+template <typename T>
+static __global__ void __launch_bounds__(LARGEST_BLOCK) scan_kernel(ARGUMENT Teams teams, ARGUMENT skf__scan_args args)
 {
     __shared__ T runs[LARGEST_BLOCK];
     FOR_EACH_LINE (number, teams) {

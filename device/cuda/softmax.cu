@@ -140,7 +140,8 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
 }
 
 template <typename T>
-static __global__ void total_loss_kernel(ARGUMENT skf__cross_entropy_args args, int64_t count, const void *losses)
+static __global__ void __launch_bounds__(LARGEST_BLOCK)
+    total_loss_kernel(ARGUMENT skf__cross_entropy_args args, int64_t count, const void *losses)
 {
     const skf__labelled_logits &input = args.input;
     double loss = 0, weight = 0;

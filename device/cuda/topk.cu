@@ -44,7 +44,8 @@ struct Least {
     }
 };
 
-static __global__ void search_kernel(ARGUMENT Teams teams, ARGUMENT skf__topk_args args)
+static __global__ void __launch_bounds__(LARGEST_BLOCK)
+    search_kernel(ARGUMENT Teams teams, ARGUMENT skf__topk_args args)
 {
     FOR_EACH_LINE (number, teams) {
         const Line line = line_of(teams, number);

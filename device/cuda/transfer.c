@@ -1,4 +1,4 @@
-/* Copies between the host and a GPU, and the report of what kernels have noted.
+/* Copies to and from a GPU, and the report of what kernels have noted.
  *
  * An upload's destination may still be in use by queued kernels, so the copy stream cannot write it. It writes a slot
  * on the GPU instead, while those kernels run, and the compute stream moves the slot into place in its turn. */
@@ -126,13 +126,14 @@ static bool may_wait(const skf__device *device)
                       device->name));
 }
 
-static bool report_notes(const skf__device *device)
+static bool report_notes(skf__device *device)
 {
     skf__cuda_notes *notes = skf__gpu_of(device)->notes;
     if (__atomic_exchange_n(&notes->stuck, 0, __ATOMIC_ACQUIRE))
         skf__cuda_host->warn("scaler_update", SKF__STUCK_WARNING);
     if (!__atomic_exchange_n(&notes->faulted, 0, __ATOMIC_ACQUIRE))
         return true;
+    skf__cuda_tried(cudaMemsetAsync(&notes->state->halted, 0, sizeof(int32_t), skf__gpu_of(device)->stream));
     return skf__fail(SKF_EINVAL, notes->who,
                      notes->is_label ? "label %" PRId64 " is out of range for %" PRId64 " classes (found on %s)"
                                      : "index %" PRId64 " is out of range for an axis of length %" PRId64
@@ -146,6 +147,57 @@ bool skf__cuda_download(skf__device *device, void *host, const void *source, siz
     return may_wait(device) &&
            skf__cuda_check(device, copy_and_wait(gpu, host, source, bytes, cudaMemcpyDeviceToHost), "download") &&
            report_notes(device);
+}
+
+/* Makes what `follower` queues from now on wait for what `leader` has queued, and leaves the follower current. */
+static cudaError_t follow(const skf__device *follower, const skf__device *leader)
+{
+    cudaEvent_t event = NULL;
+    cudaError_t status = cudaSetDevice(leader->index);
+    status = status ? status : cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    status = status ? status : cudaEventRecord(event, skf__gpu_of(leader)->stream);
+    status = status ? status : cudaSetDevice(follower->index);
+    status = status ? status : cudaStreamWaitEvent(skf__gpu_of(follower)->stream, event, 0);
+    if (event)
+        skf__cuda_tried(cudaEventDestroy(event));
+    return status;
+}
+
+/* Where this fails, the driver carries the copies through the host. */
+static void reach(const skf__device *device, const skf__device *other)
+{
+    const uint64_t bit = (uint64_t)1 << other->index;
+    int possible = 0;
+    if (!(__atomic_fetch_or(&skf__gpu_of(device)->peers, bit, __ATOMIC_RELAXED) & bit) &&
+        skf__cuda_tried(cudaDeviceCanAccessPeer(&possible, device->index, other->index)) && possible)
+        skf__cuda_tried(cudaDeviceEnablePeerAccess(other->index, 0));
+}
+
+static bool copy_through_host(skf__device *device, void *destination, skf__device *other, const void *source,
+                              size_t bytes)
+{
+    void *host = skf__cuda_host->try_malloc(bytes);
+    if (!host)
+        return skf__fail(SKF_ENOMEM, device->name, "out of host memory for %zu bytes from %s", bytes, other->name);
+    const bool ok =
+        skf__cuda_download(other, host, source, bytes) && skf__cuda_upload(device, destination, host, bytes);
+    skf__cuda_host->free(host);
+    return ok;
+}
+
+/* The other GPU then waits for the copy, since its next kernel may write the source. */
+bool skf__cuda_copy_from(skf__device *device, void *destination, skf__device *other, const void *source, size_t bytes)
+{
+    if (!skf__cuda_uses(SKF__PATH_PEERS) || skf__cuda_capturing(device) || skf__cuda_capturing(other))
+        return copy_through_host(device, destination, other, source, bytes);
+    if (!skf__cuda_enter(device))
+        return false;
+    reach(device, other);
+    cudaStream_t stream = skf__gpu_of(device)->stream;
+    cudaError_t status = follow(device, other);
+    status = status ? status : cudaMemcpyPeerAsync(destination, device->index, source, other->index, bytes, stream);
+    status = status ? status : follow(other, device);
+    return skf__cuda_check(device, status, "a copy between GPUs") && skf__cuda_enter(device);
 }
 
 bool skf__cuda_synchronize(skf__device *device)

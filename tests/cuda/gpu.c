@@ -1,5 +1,9 @@
-/* Finding a GPU or the emulator, which lies beside the test program. */
+/* Finding a GPU or the emulator, which lies beside the test program, and watching what runs there. */
 #include "tests/cuda/gpu.h"
+
+#include "core/profile.h"
+#include "device/device.h"
+#include "device/queue.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -7,6 +11,9 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+static bool emulated;
+static skf__notes kernels;
 
 /* A process can load only one CUDA library, so a child looks. */
 static bool has_real_gpu(void)
@@ -29,7 +36,49 @@ bool find_gpu(bool emulator_only)
     if (access(path, F_OK) != 0)
         return false;
     setenv("SKIFF_CUDA_LIBRARY", path, 1);
-    return true;
+    return emulated = true;
+}
+
+bool on_emulator(void)
+{
+    return emulated;
+}
+
+void *mark_gpu(void)
+{
+    skf__device *device = skf__find_device("cuda", "test");
+    return device->backend->queue->mark(device);
+}
+
+double milliseconds_since(void *mark)
+{
+    skf__device *device = skf__find_device("cuda", "test");
+    const skf__queue *queue = device->backend->queue;
+    void *end = mark_gpu();
+    const double seconds = queue->seconds_between(device, mark, end);
+    queue->free_mark(device, mark);
+    queue->free_mark(device, end);
+    return seconds * 1000;
+}
+
+void watch_kernels(void)
+{
+    kernels = (skf__notes){0};
+    skf__self()->kernel_notes = &kernels;
+}
+
+const char *watched_kernels(void)
+{
+    skf__self()->kernel_notes = NULL;
+    return kernels.text;
+}
+
+double distance(skf_tensor actual, skf_tensor expected)
+{
+    SKF_SCOPED;
+    expected = skf_to(expected, .device = "cpu", .dtype = SKF_F64);
+    const skf_tensor error = skf_sub(skf_to(actual, .device = "cpu", .dtype = SKF_F64), expected);
+    return skf_item(skf_vector_norm(error)) / skf_item(skf_vector_norm(expected));
 }
 
 skf_tensor on_cpu(skf_tensor t)

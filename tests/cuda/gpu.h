@@ -14,6 +14,18 @@ bool find_gpu(bool emulator_only);
     if (!find_gpu(true))   \
     SKIP("the CUDA backend was not built")
 
+bool on_emulator(void);
+
+/* A point in the first GPU's queue, and the time from it until the GPU has done all that is queued by now. */
+void *mark_gpu(void);
+double milliseconds_since(void *mark);
+
+/* The kernels that this thread runs between these two calls, as the log names them. */
+void watch_kernels(void);
+const char *watched_kernels(void);
+
+/* The size of the difference as a part of the expected tensor's. */
+double distance(skf_tensor actual, skf_tensor expected);
 skf_tensor on_cpu(skf_tensor t);
 skf_tensor on_gpu(skf_tensor t);
 

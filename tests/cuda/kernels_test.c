@@ -39,6 +39,8 @@ TEST_LOOP(every_sample_gives_the_results_of_the_cpu, 4)
 #define LARGE_CASES(X) \
     X(long_map, skf_mul(skf_silu(x[0]), x[1]), REAL(1037), REAL(1037)) \
     X(broadcast_map, skf_atan(skf_add(skf_mul(x[0], x[1]), x[2])), REAL(5, 3, 16), REAL(3, 1), REAL(16)) \
+    X(transposition, skf_contiguous(skf_transpose(x[0], 1, 2)), REAL(3, 70, 41)) \
+    X(padded_stem, skf_conv2d(x[0], x[1], .stride = 2, .padding = 1), REAL(2, 3, 9, 7), REAL(8, 3, 3, 3)) \
     X(dropout, skf_dropout(x[0], 0.3), REAL(40, 24)) \
     X(sum_of_all, skf_mean(x[0]), POSITIVE(150, 131)) \
     X(sum_of_columns, skf_mean(x[0], .axes = SKF_DIMS(1)), POSITIVE(2, 300, 264)) \
@@ -75,6 +77,8 @@ TEST_LOOP(every_sample_gives_the_results_of_the_cpu, 4)
     X(broadcast_matmul, skf_matmul(x[0], x[1]), REAL(3, 1, 17, 18), REAL(2, 18, 19)) \
     X(causal_attention, skf_attention(x[0], x[1], x[2], .causal = true, .dropout = 0.2), \
       HEADS(70, 36), HEADS(45, 36), HEADS(45, 8)) \
+    X(masked_attention, skf_attention(x[0], x[1], x[2], .mask = x[3], .causal = true, .dropout = 0.3), \
+      HEADS(19, 16), HEADS(21, 16), HEADS(21, 8), MASK(19, 21)) \
     X(wide_attention, skf_attention(x[0], x[1], x[2], .mask = x[3]), HEADS(5, 132), HEADS(40, 132), HEADS(40, 130), MASK(5, 40))
 /* clang-format on */
 
@@ -135,8 +139,7 @@ TEST_LOOP(fused_patterns_give_the_results_of_the_cpu, 8)
     const skf_tensor values[] = {skf_randn(SKF_DIMS(2, channels, 15, 13)), skf_uniform(SKF_DIMS(channels), 0.5, 1),
                                  skf_uniform(SKF_DIMS(channels), 0.2, 0.5)};
     const skf_tensor expected = block_gradients(values, "cpu", dtype, index & 1);
-    const skf_tensor error = skf_sub(block_gradients(values, "cuda", dtype, index & 1), expected);
-    ck_assert_double_lt(skf_item(skf_vector_norm(error)) / skf_item(skf_vector_norm(expected)),
+    ck_assert_double_lt(distance(block_gradients(values, "cuda", dtype, index & 1), expected),
                         dtype == SKF_F32 ? 1e-4 : 1e-2);
 }
 
@@ -176,37 +179,4 @@ TEST(hard_values_come_out_as_on_the_cpu)
     ASSERT_VALUES(skf_gradient(skf_sum(pooled), row), 1, 0, 1, 0);
     ASSERT_VALUES(skf_relu(row), 0, 0, NAN, 1);
     ASSERT_VALUES(skf_max(row), NAN);
-}
-
-static skf_tensor optimized(const char *device, int rule)
-{
-    SKF_SCOPED;
-    skf_seed(3);
-    skf_set_device(device);
-    enum { COUNT = 30 };
-    skf_tensor weights[COUNT], flat[COUNT];
-    for (int i = 0; i < COUNT; i++)
-        weights[i] = skf_randn(SKF_DIMS(i == 7 ? 9001 : 1 + 3 * i), .dtype = dtypes[i % 3], .requires_grad = true);
-    skf_optimizer *optimizer =
-        rule == 0   ? skf_sgd(NULL, 0.1, .momentum = 0.9, .tensors = weights, .tensor_count = COUNT)
-        : rule == 1 ? skf_adamw(NULL, 0.1, .amsgrad = true, .tensors = weights, .tensor_count = COUNT)
-                    : skf_rmsprop(NULL, 0.01, .centered = true, .tensors = weights, .tensor_count = COUNT);
-    skf_optimizer_set_clip(optimizer, .norm = 50);
-    for (int step = 0; step < 3; step++) {
-        skf_optimizer_zero_grad(optimizer);
-        for (int i = 0; i < COUNT; i++)
-            skf_backward(weights[i], .grad = skf_randn(skf_shape(weights[i]), .dtype = dtypes[i % 3]));
-        skf_optimizer_step(optimizer);
-    }
-    skf_optimizer_free(optimizer);
-    for (int i = 0; i < COUNT; i++)
-        flat[i] = skf_to(skf_detach(weights[i]), .device = "cpu", .dtype = SKF_F64);
-    return skf_escape(skf_cat(flat, COUNT, 0));
-}
-
-TEST_LOOP(optimizers_take_the_steps_of_the_cpu, 3)
-{
-    REQUIRE_GPU();
-    const skf_tensor expected = optimized("cpu", index), error = skf_sub(optimized("cuda", index), expected);
-    ck_assert_double_lt(skf_item(skf_vector_norm(error)) / skf_item(skf_vector_norm(expected)), 2e-4);
 }

@@ -9,22 +9,12 @@
 
 TEST(every_field_of_a_convolution_is_in_its_key)
 {
-    skf__conv_args args = {0};
-    int64_t alignments[3] = {0}, limit = 0;
+    skf__conv_args args = {.bias = ""};
+    int64_t alignments[4] = {0}, limit = 0;
     const skf__plan_key plain = skf__conv_key(&args, alignments, limit);
-    void *fields[] = {&args.pass,
-                      &args.dtype,
-                      &args.channels_last,
-                      &args.flags,
-                      &args.batch,
-                      &args.groups,
-                      &args.in_channels,
-                      &args.out_channels,
-                      &args.window.rank,
-                      &alignments[0],
-                      &alignments[1],
-                      &alignments[2],
-                      &limit};
+    void *fields[] = {&args.pass,     &args.dtype,       &args.channels_last, &args.flags,       &args.batch,
+                      &args.groups,   &args.in_channels, &args.out_channels,  &args.window.rank, &alignments[0],
+                      &alignments[1], &alignments[2],    &alignments[3],      &args.epilogue,    &limit};
     const size_t named = sizeof fields / sizeof *fields;
     for (size_t i = 0; i < named + sizeof args.window.axis / (sizeof(int64_t)); i++) {
         char *field = i < named ? fields[i] : (char *)args.window.axis + (i - named) * sizeof(int64_t);

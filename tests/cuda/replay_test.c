@@ -2,7 +2,27 @@
 #include "tests/cuda/gpu.h"
 
 typedef enum { F32, BF16, SCALED_F16, ZERO_GRAD_FIRST } style;
-typedef enum { NOTHING, NEW_SHAPES, NEW_RATE, EVALUATES, SNAPSHOTS, OVERWRITES, DRAWS, CHURNS, HAPPENINGS } happening;
+typedef enum {
+    NOTHING,
+    NEW_SHAPES,
+    NEW_RATE,
+    EVALUATES,
+    SNAPSHOTS,
+    OVERWRITES,
+    DRAWS,
+    CHURNS,
+    UNDOES,
+    /* From here on, the step has to be recorded again. */
+    NEW_MODE,
+    ACCUMULATES,
+    FREEZES,
+    THAWS,
+    NEW_SCHEDULE,
+    NEW_CLIPPING,
+    NEW_HOOK,
+    NEW_LAYER,
+    HAPPENINGS
+} happening;
 enum { STEPS = 12 };
 
 typedef struct {
@@ -46,6 +66,36 @@ static skf_tensor append(skf_tensor list, skf_tensor t)
     return skf_cat((skf_tensor[]){list, on_cpu(summary(skf_detach(t)))}, 2, 0);
 }
 
+static skf_tensor halve(skf_tensor grad, void *user)
+{
+    (void)user;
+    return skf_mul(grad, skf_scalar(0.5));
+}
+
+static void change_settings(trainer *t, happening what, skf_tensor x, skf_tensor y)
+{
+    SKF_SCOPED;
+    const skf_tensor weight = skf_module_tensor(t->net, "0.weight");
+    if (what == NEW_MODE)
+        skf_module_train(skf_module_child(t->net, "5"), false);
+    if (what == FREEZES || what == UNDOES)
+        skf_set_requires_grad(weight, false);
+    if (what == THAWS || what == UNDOES)
+        skf_set_requires_grad(weight, true);
+    if (what == NEW_SCHEDULE)
+        skf_schedule_step_decay(t->optimizer, 2, 0.5);
+    if (what == NEW_CLIPPING)
+        skf_optimizer_set_clip(t->optimizer, .value = 0.01);
+    if (what == NEW_HOOK || what == UNDOES)
+        skf_add_hook(weight, halve, NULL);
+    if (what == UNDOES)
+        skf_remove_hook(weight, halve, NULL);
+    if (what == NEW_LAYER)
+        skf_module_replace(t->net, "2", skf_nn_tanh());
+    if (what == ACCUMULATES)
+        skf_backward(loss_of(t, x, y, SKF_F32));
+}
+
 static skf_tensor between_steps(trainer *t, happening what, skf_tensor x, skf_tensor y)
 {
     SKF_SCOPED;
@@ -82,6 +132,7 @@ static skf_tensor train(style how, happening what, bool replayed, int64_t *repla
     t.scaler = skf_scaler_new(.interval = 2, .growth = 8, .disabled = how != SCALED_F16);
     skf_schedule_cosine(t.optimizer, STEPS, .warmup = 2);
     skf_optimizer_set_clip(t.optimizer, .norm = 1);
+    skf_set_requires_grad(skf_module_tensor(t.net, "0.weight"), what != THAWS);
     skf_replay *replay = skf_replay_new(training_step, &t);
     skf_tensor side = skf_zeros(SKF_DIMS(1)), loss = SKF_NONE, previous = side;
     for (int step = 0; step < STEPS; step++) {
@@ -93,7 +144,9 @@ static skf_tensor train(style how, happening what, bool replayed, int64_t *repla
             training_step(inputs, &loss, &t);
         seen = append(append(append(seen, loss), previous), side);
         previous = loss;
-        if (step == 5 || step == 9)
+        if (step == 5)
+            change_settings(&t, what, inputs[0], inputs[1]);
+        if ((step == 5 || step == 9) && what < NEW_MODE)
             side = between_steps(&t, what, inputs[0], inputs[1]);
     }
     static const char *const names[] = {"0.weight", "1.bias", "1.running_var", "1.num_batches_tracked", "6.weight"};
@@ -121,19 +174,43 @@ static int64_t compare_runs(style how, happening what)
     return replays;
 }
 
-TEST_LOOP(replayed_training_gives_the_bits_of_plain_training, 4 * HAPPENINGS)
+TEST_LOOP(replayed_training_gives_the_bits_of_plain_training, 4 * NEW_MODE + HAPPENINGS - NEW_MODE)
 {
     REQUIRE_GPU();
     skf_set_device("cuda");
     const style how = index % 4;
-    const happening what = index / 4;
+    const happening what = index < 4 * NEW_MODE ? index / 4 : index - 3 * NEW_MODE;
     const int64_t replays = compare_runs(how, what);
     if (what == NEW_SHAPES && how != ZERO_GRAD_FIRST)
         ck_assert_int_eq(replays, STEPS - 6);
     else if (what == SNAPSHOTS || what == OVERWRITES)
         ck_assert_int_ge(replays, 3);
+    else if (what >= NEW_MODE)
+        ck_assert_int_eq(replays, STEPS - 5);
     else if (what != NEW_SHAPES)
         ck_assert_int_eq(replays, STEPS - 3);
+}
+
+static void gradient_step(const skf_tensor *inputs, skf_tensor *outputs, void *weight)
+{
+    skf_autocast(.dtype = SKF_BF16);
+    const skf_tensor y = skf_matmul(inputs[0], *(skf_tensor *)weight);
+    outputs[0] = skf_requires_grad(y) ? skf_gradient(skf_sum(y), *(skf_tensor *)weight) : y;
+}
+
+TEST(thawing_is_noticed_without_an_optimizer_and_behind_a_cached_cast)
+{
+    REQUIRE_GPU();
+    skf_set_device("cuda");
+    skf_tensor weight = skf_full(SKF_DIMS(1, 1), 3, .requires_grad = true), x = skf_full(SKF_DIMS(1, 1), 2), output;
+    skf_replay *replay = skf_replay_new(gradient_step, &weight);
+    for (int step = 0; step < 8; step++) {
+        skf_set_requires_grad(weight, step >= 4);
+        skf_replay_run(replay, &x, 1, &output, 1);
+        ASSERT_VALUES(output, step < 4 ? 6 : 2);
+    }
+    ck_assert_int_eq(skf_replay_count(replay), 3);
+    skf_replay_free(replay);
 }
 
 TEST(on_the_cpu_the_step_is_simply_called)

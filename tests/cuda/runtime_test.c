@@ -1,6 +1,5 @@
 /* Loading the CUDA library, moving data, faults, running out of memory, threads, forks and the choice of plans. */
-#include "device/device.h"
-#include "device/queue.h"
+#include "device/plugin.h"
 #include "tests/cuda/gpu.h"
 
 #include <glob.h>
@@ -27,6 +26,30 @@ TEST(tensors_move_between_gpus_and_a_missing_one_is_named)
     ASSERT_VALUES(skf_add(first, first), 6, 6);
     skf_set_device("cuda:2");
     ASSERT_ERROR(SKF_EDEVICE, "there is no cuda:2: the last GPU is cuda:1");
+}
+
+TEST_LOOP(a_copy_between_gpus_keeps_its_place_in_both_queues, 2)
+{
+    setenv("SKIFF_CUDA_DISABLE", index ? "peers" : "", 1);
+    if (!find_gpu(false) || skf__cuda_count() < 2)
+        SKIP("there are neither two GPUs nor the emulator");
+    const skf_tensor source = skf_full(SKF_DIMS(2), 3, .device = "cuda"), first = skf_to(source, .device = "cuda:1");
+    skf_add_(source, skf_scalar(1));
+    ASSERT_VALUES(source, 4, 4);
+    skf_add_(source, skf_scalar(1));
+    ASSERT_VALUES(skf_to(source, .device = "cuda:1"), 5, 5);
+    ASSERT_VALUES(first, 3, 3);
+}
+
+TEST(uploads_that_outrun_the_gpu_do_not_overtake_each_other)
+{
+    REQUIRE_GPU();
+    const skf_tensor total = skf_zeros(SKF_DIMS(1000), .device = "cuda");
+    for (int i = 1; i <= 200; i++) {
+        SKF_SCOPED;
+        skf_add_(total, on_gpu(skf_full(SKF_DIMS(1000), i)));
+    }
+    ASSERT_VALUES(skf_mean(total), 200 * 201 / 2.0);
 }
 
 TEST(uploads_of_every_size_arrive)
@@ -57,6 +80,10 @@ TEST_LOOP(a_bad_index_stops_the_optimizer_and_is_reported_once, 2)
     skf_synchronize();
     ASSERT_ERROR(SKF_EINVAL, index ? "label 7 is out of range for 2 classes" : "index 7 is out of range");
     ASSERT_VALUES(weight, 1, 1, 1, 1);
+    skf_optimizer_zero_grad(optimizer);
+    skf_backward(skf_sum(weight));
+    skf_optimizer_step(optimizer);
+    ASSERT_VALUES(weight, 0, 0, 0, 0);
     skf_optimizer_free(optimizer);
 }
 
@@ -116,11 +143,9 @@ static int first_convolution_ms(void)
     if (child == 0) {
         skf_set_device("cuda");
         skf_set_layout_autotune(false);
-        skf__device *device = skf__find_device("cuda", "test");
-        const skf__queue *queue = device->backend->queue;
-        void *start = queue->mark(device);
+        void *start = mark_gpu();
         const double sum = skf_item(skf_conv2d(skf_ones(SKF_DIMS(1, 2, 3, 3)), skf_ones(SKF_DIMS(1, 2, 3, 3))));
-        _exit(sum == 18 ? (int)lround(queue->seconds_between(device, start, queue->mark(device)) * 1000) : 0);
+        _exit(sum == 18 ? (int)lround(milliseconds_since(start)) : 0);
     }
     int status = 0;
     waitpid(child, &status, 0);

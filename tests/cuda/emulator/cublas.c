@@ -1,10 +1,11 @@
-/* The calls of cuBLASLt that the backend makes: column-major products, checked against their descriptors. */
+/* The calls of cuBLASLt that the backend makes: column-major products, checked against their descriptors.
+ * They take no time, unless they are very deep. */
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cublasLt.h>
 #include <stdlib.h>
 
-enum { ATTRIBUTES = 16, WORKSPACE_BYTES = 1000 };
+enum { ATTRIBUTES = 16, WORKSPACE_BYTES = 1000, SLOW_DEPTH = 1000 };
 
 /* Serves as an operation, a layout and a preference. Attributes are kept by their number. */
 typedef struct {
@@ -154,10 +155,14 @@ static void multiply(const void *state)
         for (int64_t k = 0; k < (flip_a ? a->rows : a->columns); k++)
             sum += skf__load_double(p->data[0], a->dtype, offset_in(a, batch, row, k, flip_a)) *
                    skf__load_double(p->data[1], b->dtype, offset_in(b, batch, k, column, flip_b));
+        if (epilogue & CUBLASLT_EPILOGUE_RELU)
+            sum = sum < 0 || (isnan(sum) && emulated_quirk("relu_loses_nan")) ? 0 : sum;
         if (epilogue & CUBLASLT_EPILOGUE_GELU)
             sum *= (1 + tanh(sqrt(2 / M_PI) * (sum + 0.044715 * sum * sum * sum))) / 2;
         skf__store_double(p->out, out->dtype, offset_in(out, batch, row, column, false), sum);
     }
+    if ((flip_a ? a->rows : a->columns) > SLOW_DEPTH)
+        emulate_delay(10);
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc, const void *alpha,
@@ -168,9 +173,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
 {
     const product p = {
         *(record *)computeDesc, {*(record *)Adesc, *(record *)Bdesc, *(record *)Ddesc}, {A, B}, D, workspace};
-    if (!lightHandle || C != D || Cdesc != Ddesc || workspaceSizeInBytes < WORKSPACE_BYTES ||
-        skf__load_double(alpha, p.operation.dtype, 0) != 1 || skf__load_double(beta, p.operation.dtype, 0) != 0 ||
-        (uintptr_t)A % algo->data[0] || (uintptr_t)B % algo->data[1] || (uintptr_t)D % algo->data[2])
+    const uint64_t *options = p.operation.values;
+    if (options[CUBLASLT_MATMUL_DESC_EPILOGUE] & CUBLASLT_EPILOGUE_BIAS &&
+        options[CUBLASLT_MATMUL_DESC_BIAS_POINTER] % algo->data[2])
+        emulate_fault("a bias is less aligned than the output was promised to be");
+    if (!lightHandle || (uintptr_t)workspace % 256 || C != D || Cdesc != Ddesc ||
+        workspaceSizeInBytes < WORKSPACE_BYTES || skf__load_double(alpha, p.operation.dtype, 0) != 1 ||
+        skf__load_double(beta, p.operation.dtype, 0) != 0 || (uintptr_t)A % algo->data[0] ||
+        (uintptr_t)B % algo->data[1] || (uintptr_t)D % algo->data[2])
         return CUBLAS_STATUS_INVALID_VALUE;
     return emulate_queue(stream, multiply, &p, sizeof p, 0, 0) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
 }

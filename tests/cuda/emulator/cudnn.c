@@ -1,12 +1,13 @@
 /* The calls of cuDNN's backend API that the backend makes, for convolutions.
- * It has three engines, which it offers from the slowest to the fastest, and none for a dilation of 3. */
+ * It has three engines, which it offers from the slowest to the fastest, and none for a dilation of 3. They take
+ * a bias and an activation at no cost, except in a grouped convolution. */
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cudnn.h>
 #include <stdlib.h>
 
 enum { MAX_ATTRIBUTES = 8, MAX_VALUES = 5, ENGINES = 3, ENGINE_KNOB = 7 };
-enum { X, W, Y };
+enum { X, W, Y, BIAS, TENSORS };
 
 static const struct {
     int64_t workspace_bytes, note_count;
@@ -15,18 +16,16 @@ static const struct {
                       {2 << 20, 1, {CUDNN_NUMERICAL_NOTE_WINOGRAD}},
                       {512, 2, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}}};
 
-struct cudnnContext {
-    cudaStream_t stream;
-};
-
 /* Every shape has three spatial axes here. */
 typedef struct {
     cudnnBackendDescriptorType_t pass;
     skf_dtype dtype;
-    int64_t shapes[3][MAX_VALUES], strides[3][MAX_VALUES], ids[3], alignments[3];
+    int64_t shapes[3][MAX_VALUES], strides[3][MAX_VALUES], ids[TENSORS], alignments[TENSORS];
     int64_t before[3], steps[3], dilations[3];
     int64_t engine;
-    void *data[3], *workspace;
+    cudnnPointwiseMode_t activation; /* CUDNN_POINTWISE_ADD for none */
+    double ceiling;
+    void *data[TENSORS], *workspace;
 } convolution;
 
 typedef struct {
@@ -42,12 +41,19 @@ typedef struct {
     convolution problem; /* passed on from an operation to all that is built on it */
 } object;
 
-static const attribute *find(const object *owner, cudnnBackendAttributeName_t name)
+static const attribute *seek(const object *owner, cudnnBackendAttributeName_t name)
 {
     for (int32_t i = 0; i < owner->count; i++)
         if (owner->attributes[i].name == name)
             return &owner->attributes[i];
-    emulate_fault("a cuDNN descriptor lacks an attribute");
+    return NULL;
+}
+
+static const attribute *find(const object *owner, cudnnBackendAttributeName_t name)
+{
+    if (!seek(owner, name))
+        emulate_fault("a cuDNN descriptor lacks an attribute");
+    return seek(owner, name);
 }
 
 static void *pointer_at(const attribute *list, int64_t index)
@@ -67,7 +73,7 @@ static const object *part(const object *owner, cudnnBackendAttributeName_t name)
 
 size_t cudnnGetVersion(void)
 {
-    return CUDNN_VERSION;
+    return emulated_quirk("cudnn_9.14") ? 91400 : CUDNN_VERSION;
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t status)
@@ -118,7 +124,10 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudn
                          attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR;
     attribute *added = &self->attributes[self->count++];
     *added = (attribute){attributeName, elementCount, {0}};
-    memcpy(added->values, arrayOfElements, (size_t)elementCount * (is_long ? 8 : 4));
+    memcpy(added->values, arrayOfElements,
+           (size_t)elementCount * (is_long                               ? 8
+                                   : attributeType == CUDNN_TYPE_BOOLEAN ? 1
+                                                                         : 4));
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -144,7 +153,8 @@ static bool finalize_operation(object *self)
         const object *tensor = part(self, own[i]);
         const int64_t type = find(tensor, CUDNN_ATTR_TENSOR_DATA_TYPE)->values[0];
         const skf_dtype low = type == CUDNN_DATA_HALF ? SKF_F16 : SKF_BF16;
-        c->dtype = type == CUDNN_DATA_FLOAT ? SKF_F32 : type == CUDNN_DATA_DOUBLE ? SKF_F64 : low;
+        if (i == X)
+            c->dtype = type == CUDNN_DATA_FLOAT ? SKF_F32 : type == CUDNN_DATA_DOUBLE ? SKF_F64 : low;
         widen(c->shapes[i], MAX_VALUES, find(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS), 2, 1);
         widen(c->strides[i], MAX_VALUES, find(tensor, CUDNN_ATTR_TENSOR_STRIDES), 2, 0);
         c->ids[i] = find(tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID)->values[0];
@@ -164,6 +174,34 @@ static bool finalize_operation(object *self)
     return c->dilations[2] != 3;
 }
 
+/* A convolution, then perhaps the addition of a bias, and then perhaps an activation, joined by virtual tensors. */
+static void finalize_graph(object *self)
+{
+    const attribute *operations = find(self, CUDNN_ATTR_OPERATIONGRAPH_OPS);
+    convolution *c = &self->problem;
+    *c = part(self, CUDNN_ATTR_OPERATIONGRAPH_OPS)->problem;
+    for (int64_t i = 1; i < operations->count; i++) {
+        const object *operation = pointer_at(operations, i);
+        const object *settings = part(operation, CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+        const object *from = part(operation, CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
+        const object *to = part(operation, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+        const attribute *ceiling = seek(settings, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP);
+        c->activation = (cudnnPointwiseMode_t)find(settings, CUDNN_ATTR_POINTWISE_MODE)->values[0];
+        c->ceiling = ceiling ? skf__load_double(ceiling->values, SKF_F64, 0) : INFINITY;
+        if (find(from, CUDNN_ATTR_TENSOR_UNIQUE_ID)->values[0] != c->ids[Y] ||
+            !seek(from, CUDNN_ATTR_TENSOR_IS_VIRTUAL) || (i == 1) != (c->activation == CUDNN_POINTWISE_ADD) ||
+            c->strides[Y][1] != 1 || (i + 1 == operations->count && seek(to, CUDNN_ATTR_TENSOR_IS_VIRTUAL)))
+            emulate_fault("a graph's operations do not form a chain that cuDNN fuses");
+        c->ids[Y] = find(to, CUDNN_ATTR_TENSOR_UNIQUE_ID)->values[0];
+        c->alignments[Y] = find(to, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)->values[0];
+        if (i == 1) {
+            const object *bias = part(operation, CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+            c->ids[BIAS] = find(bias, CUDNN_ATTR_TENSOR_UNIQUE_ID)->values[0];
+            c->alignments[BIAS] = find(bias, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)->values[0];
+        }
+    }
+}
+
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
 {
     object *self = descriptor;
@@ -172,7 +210,7 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
         self->type <= CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR) {
         ok = finalize_operation(self);
     } else if (self->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) {
-        self->problem = part(self, CUDNN_ATTR_OPERATIONGRAPH_OPS)->problem;
+        finalize_graph(self);
     } else if (self->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
         self->problem = part(self, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)->problem;
     } else if (self->type == CUDNN_BACKEND_ENGINE_DESCRIPTOR) {
@@ -245,6 +283,22 @@ static int64_t offset_of(const convolution *c, int tensor, const int64_t *place)
     return offset;
 }
 
+static double activate(const convolution *c, double x)
+{
+    switch (c->activation) {
+    case CUDNN_POINTWISE_RELU_FWD:
+        return x < 0 || (isnan(x) && emulated_quirk("relu_loses_nan")) ? 0 : x > c->ceiling ? c->ceiling : x;
+    case CUDNN_POINTWISE_SWISH_FWD:
+        return x / (1 + exp(-x));
+    case CUDNN_POINTWISE_GELU_FWD:
+        return x * erfc(-x / M_SQRT2) / 2;
+    case CUDNN_POINTWISE_GELU_APPROX_TANH_FWD:
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    default:
+        return x;
+    }
+}
+
 /* Each pass sums the same products of x, w and y, into a different one of them. */
 static void convolve(const void *state)
 {
@@ -278,12 +332,15 @@ static void convolve(const void *state)
             }
         }
     }
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
+        if (c->data[BIAS])
+            sums[i] = activate(c, sums[i] + skf__load_double(c->data[BIAS], c->dtype, i % c->shapes[Y][1]));
         skf__store_double(c->data[written], c->dtype, i, sums[i]);
+    }
     free(sums);
     if (engines[c->engine].workspace_bytes)
         ((char *)c->workspace)[engines[c->engine].workspace_bytes - 1] = -1;
-    emulate_delay((double)(ENGINES - c->engine));
+    emulate_delay((double)(ENGINES - c->engine + (c->data[BIAS] && per_group < c->shapes[X][1])));
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
@@ -291,7 +348,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
 {
     convolution c = ((const object *)executionPlan)->problem;
     const attribute *ids = find(variantPack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
-    for (int i = X; i <= Y; i++) {
+    for (int i = X; i <= (c.ids[BIAS] ? BIAS : Y); i++) {
         for (int64_t k = 0; k < ids->count; k++)
             if (ids->values[k] == c.ids[i])
                 c.data[i] = pointer_at(find(variantPack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS), k);

@@ -28,6 +28,7 @@
 #define blockDim (emulated_place.threads)
 #define gridDim (emulated_place.blocks)
 #define __syncthreads emulate_barrier
+#define __threadfence() ((void)0)
 #define __threadfence_system() ((void)0)
 #define __uint_as_float skf__bits_float
 
@@ -60,6 +61,13 @@ template <typename T> static T __shfl_xor_sync(unsigned, T value, int distance)
 template <typename T> static void atomicAdd(T *address, T value)
 {
     *address += value;
+}
+
+static inline uint32_t atomicInc(uint32_t *address, uint32_t last)
+{
+    const uint32_t old = *address;
+    *address = old >= last ? 0 : old + 1;
+    return old;
 }
 
 static inline uint32_t __umulhi(uint32_t a, uint32_t b)
