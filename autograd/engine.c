@@ -159,7 +159,9 @@ static bool run_hooks(const engine *e, const skf__port *port, skf__tensor **sum)
         if (skf_error() != SKF_OK)
             return false;
         skf__release(*sum);
-        *sum = skf_is_none(result) ? skf__retain(grad) : conformed(e, result, port, "a hook");
+        *sum = skf_is_none(result)
+                   ? skf__retain(grad)
+                   : conformed(e, skf__frozen_copy(skf__resolve(result, e->request->who)), port, "a hook");
         if (!*sum)
             return false;
         hook = port->hooks;

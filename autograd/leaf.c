@@ -1,6 +1,7 @@
 /* Leaves, accumulated gradients and hooks. */
 #include "autograd/leaf.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -64,12 +65,14 @@ bool skf_requires_grad(skf_tensor t)
 
 skf_status skf_set_requires_grad(skf_tensor leaf, bool on)
 {
+    SKF__BLAME("set_requires_grad");
     skf__tensor *t = skf__resolve(leaf, "set_requires_grad");
     return skf__status(t && skf__set_requires_grad(t, on, "set_requires_grad"));
 }
 
 skf_tensor skf_grad(skf_tensor leaf)
 {
+    SKF__BLAME("grad");
     const skf__tensor *t = skf__resolve(leaf, "grad");
     if (!t)
         return SKF__POISON;
@@ -85,6 +88,7 @@ void skf_clear_grad(skf_tensor leaf)
 
 skf_tensor skf_detach(skf_tensor t)
 {
+    SKF__BLAME("detach");
     const skf__tensor *tensor = skf__resolve(t, "detach");
     return skf__handle(!tensor ? NULL : tensor->is_scalar ? skf__snapshot(tensor) : skf__tensor_alias(tensor));
 }
@@ -115,6 +119,7 @@ static void note_hook(skf_tensor t, const skf__hook *hook, bool added)
 
 skf_status skf_add_hook(skf_tensor t, skf_hook hook, void *user)
 {
+    SKF__BLAME("add_hook");
     skf__port *port = hook || skf__fail(SKF_EINVAL, "add_hook", "the hook is NULL") ? port_of(t, "add_hook") : NULL;
     skf__hook *added = port ? skf__malloc(sizeof *added) : NULL;
     if (!added)

@@ -4,6 +4,7 @@
 #include "autograd/segment.h"
 #include "core/handle.h"
 #include "core/pool.h"
+#include "device/data.h"
 
 #include <inttypes.h>
 
@@ -188,6 +189,14 @@ void skf__share_history(skf__tensor *t, const skf__tensor *source)
     t->trace = source->trace;
     if (source->requires_grad)
         skf__attach(t, (skf__edge){source->node, source->slot});
+}
+
+skf_tensor skf__frozen_copy(const skf__tensor *t)
+{
+    skf__tensor *copy = t ? skf__snapshot(t) : NULL;
+    if (copy)
+        skf__share_history(copy, t);
+    return skf__handle(copy);
 }
 
 void skf__drop_history(skf__tensor *t)

@@ -93,6 +93,9 @@ void skf__node_release(skf__node *node); /* accepts NULL */
 void skf__attach(skf__tensor *t, skf__edge edge);
 /* Puts `t`, which has no history, at `source`'s place in the graph: for a copy that has the same value. */
 void skf__share_history(skf__tensor *t, const skf__tensor *source);
+/* A handle to t's present value at t's place in the graph, which later writes to t do not reach. NULL gives
+ * poison. Every gradient that a caller hands to a pass goes through it, since it may wait there while others run. */
+skf_tensor skf__frozen_copy(const skf__tensor *t);
 /* Takes a tensor out of the graph. */
 void skf__drop_history(skf__tensor *t);
 /* Sets the shape, dtype, order and device of a port. */

@@ -2,6 +2,7 @@
 #include "autograd/segment.h"
 
 #include "autograd/user_state.h"
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/profile.h"
@@ -284,6 +285,7 @@ static bool run_first(segment *s, const skf_tensor *inputs, skf_tensor *results)
 skf_status skf_recompute_with(skf_function function, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                               size_t output_count, const skf_recompute_options *options)
 {
+    SKF__BLAME(WHO);
     options = SKF__READ_OPTIONS(options, WHO);
     skf__user_state state = {options ? options->state : NULL, options ? options->free_state : NULL, false};
     const bool has_outputs = skf__check_operands(outputs, output_count, 1, WHO, "outputs");

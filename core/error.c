@@ -1,6 +1,7 @@
 /* The sticky error, its handler, and the check of options structs. */
 #include "core/error.h"
 
+#include "core/blame.h"
 #include "core/thread.h"
 
 #include <pthread.h>
@@ -58,10 +59,11 @@ void skf__raise(skf_status status, const char *who, const char *format, ...)
     if (self->error != SKF_OK)
         return;
     char message[SKF__MESSAGE_BYTES]; /* an argument may be the last message */
-    const int length = snprintf(message, sizeof message, "%.200s: ", who);
+    /* Whoever reports a quiet error names the calls around it. */
+    const size_t length = skf__write_blame(self->quiet ? NULL : skf__innermost_blame, who, message, sizeof message / 2);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message + length, sizeof message - (size_t)length, format, arguments);
+    vsnprintf(message + length, sizeof message - length, format, arguments);
     va_end(arguments);
     memcpy(self->message, message, strlen(message) + 1);
     self->error = status;

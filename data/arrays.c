@@ -1,4 +1,5 @@
 /* Datasets that lie in memory: tensors, and the .npy, IDX and CIFAR files that are read into tensors. */
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "data/dataset.h"
@@ -85,6 +86,7 @@ static skf_dataset *dataset_of(skf__tensor *const *tensors, const char *who)
 skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_dataset_tensors_options *options)
 {
     const char *who = "dataset_tensors";
+    SKF__BLAME(who);
     if (!(options = SKF__READ_OPTIONS(options, who)))
         return NULL;
     skf__tensor *snapshots[SKF__FIELDS] = {0};
@@ -104,6 +106,7 @@ skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_data
 
 skf_dataset *skf_dataset_npy(const char *x, const char *y)
 {
+    SKF__BLAME("dataset_npy");
     SKF__OWNED skf__tensor *inputs = skf__npy_read(x, "dataset_npy");
     SKF__OWNED skf__tensor *targets = inputs && y ? skf__npy_read(y, "dataset_npy") : NULL;
     if (!inputs || (y && !targets))
@@ -126,6 +129,7 @@ static skf__tensor *read_idx_labels(const char *path, const skf__tensor *images,
 skf_dataset *skf_dataset_idx(const char *images, const char *labels)
 {
     const char *who = "dataset_idx";
+    SKF__BLAME(who);
     SKF__OWNED skf__tensor *x = skf__idx_read(images, who);
     if (!x)
         return NULL;
@@ -186,6 +190,7 @@ static size_t find_cifar_files(const char *folder, bool test, char paths[CIFAR_P
 skf_dataset *skf_dataset_cifar_with(const char *path, const skf_dataset_cifar_options *options)
 {
     const char *who = "dataset_cifar";
+    SKF__BLAME(who);
     if (!(options = SKF__READ_OPTIONS(options, who)) || !skf__given(path, who, "path"))
         return NULL;
     struct stat status;

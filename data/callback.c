@@ -1,4 +1,5 @@
 /* A dataset whose samples the user's function makes. */
+#include "core/blame.h"
 #include "core/thread.h"
 #include "data/dataset.h"
 
@@ -59,6 +60,7 @@ skf_dataset *skf_dataset_callback_with(int64_t count, skf_status (*fetch)(const 
                                        const skf_dataset_callback_options *options)
 {
     const char *who = "dataset_callback";
+    SKF__BLAME(who);
     if (!(options = SKF__READ_OPTIONS(options, who)))
         return NULL;
     skf_dataset *dataset = skf__dataset_new(sizeof(callback_source), release_user);

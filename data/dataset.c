@@ -1,6 +1,7 @@
 /* What all datasets share: their life, splits and class names. */
 #include "data/dataset.h"
 
+#include "core/blame.h"
 #include "core/memory.h"
 #include "data/chance.h"
 
@@ -82,6 +83,7 @@ static bool check_split(const skf_dataset *dataset, double fraction, const char 
 
 skf_dataset *skf_dataset_split(skf_dataset *dataset, double fraction, uint64_t seed)
 {
+    SKF__BLAME("dataset_split");
     skf_dataset *part = check_split(dataset, fraction, "dataset_split") ? skf__malloc(sizeof *part) : NULL;
     if (!part)
         return NULL;
@@ -103,11 +105,13 @@ int64_t skf_dataset_length(const skf_dataset *dataset)
 
 int64_t skf_dataset_classes(const skf_dataset *dataset)
 {
+    SKF__BLAME("dataset_classes");
     return skf__given(dataset, "dataset_classes", "dataset") ? dataset->source->classes : INT64_MIN;
 }
 
 const char *skf_dataset_class_name(const skf_dataset *dataset, int64_t label)
 {
+    SKF__BLAME("dataset_class_name");
     if (!skf__given(dataset, "dataset_class_name", "dataset"))
         return NULL;
     if (label >= 0 && label < dataset->source->classes)

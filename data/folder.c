@@ -1,4 +1,5 @@
 /* Datasets of image files: a list of them, or a folder with a subfolder per class. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
 #include "data/dataset.h"
@@ -111,6 +112,7 @@ static bool complete(image_source *source, bool labelled, const char *who)
 skf_dataset *skf_dataset_images(const char *const *paths, const int64_t *labels, size_t count)
 {
     const char *who = "dataset_images";
+    SKF__BLAME(who);
     skf_dataset *dataset =
         count == 0 || skf__given(paths, who, "paths") ? skf__dataset_new(sizeof(image_source), release_images) : NULL;
     if (!dataset)
@@ -276,6 +278,7 @@ static bool add_classes(image_source *source, const char *root, const char *who)
 skf_dataset *skf_dataset_folder(const char *root)
 {
     const char *who = "dataset_folder";
+    SKF__BLAME(who);
     skf_dataset *dataset =
         skf__given(root, who, "root") ? skf__dataset_new(sizeof(image_source), release_images) : NULL;
     if (!dataset)

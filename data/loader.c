@@ -1,6 +1,7 @@
 /* The loader's public face: its options, its position, and handing batches to the caller. */
 #include "data/loader.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "data/queue.h"
@@ -83,6 +84,7 @@ static bool make_plan(skf__batch_plan *plan, const skf_loader_options *given, co
 skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *options)
 {
     const char *who = "loader_new";
+    SKF__BLAME(who);
     skf_loader *loader = skf__given(owned, who, "dataset") ? skf__calloc(1, sizeof *loader) : NULL;
     if (!loader) {
         skf_dataset_free(owned);
@@ -190,6 +192,7 @@ static bool advance(skf_loader *loader)
 
 bool skf_loader_next(skf_loader *loader, skf_batch *batch)
 {
+    SKF__BLAME("loader_next");
     if (batch)
         *batch = (skf_batch){0};
     if (!check_loader(loader, "loader_next") || !skf__given(batch, "loader_next", "batch"))

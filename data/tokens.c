@@ -1,4 +1,5 @@
 /* A dataset of windows on a memory-mapped file of tokens. */
+#include "core/blame.h"
 #include "data/dataset.h"
 #include "formats/input_file.h"
 
@@ -67,6 +68,7 @@ static bool map_tokens(token_source *source, const char *path, const char *who)
 
 skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_dataset_tokens_options *options)
 {
+    SKF__BLAME("dataset_tokens");
     options = SKF__READ_OPTIONS(options, "dataset_tokens");
     skf_dataset *dataset = options ? skf__dataset_new(sizeof(token_source), unmap) : NULL;
     if (!dataset)

@@ -3,6 +3,7 @@
  * It is evaluation-mode batch norm with the statistics of the whole batch. That op's gradient for x leaves out what
  * flows through the statistics, which depends only on the gradients of the weight and the bias. So those two pass
  * through the op that finds the statistics, whose backward rule supplies the missing term. */
+#include "core/blame.h"
 #include "dist/world.h"
 #include "ops/norm.h"
 
@@ -110,6 +111,7 @@ static bool check_arguments(skf_tensor x, const skf_norm_options *options)
 
 skf_tensor skf_sync_batch_norm_with(skf_tensor x, const skf_norm_options *options)
 {
+    SKF__BLAME(WHO);
     settings s = {0};
     if (!skf__read_norm_options(options, WHO, &s.options, &s.attrs))
         return SKF__POISON;

@@ -1,6 +1,7 @@
 /* The public collectives. Tensors travel in row-major order, since ranks may have chosen different layouts. */
 #include "dist/collectives.h"
 
+#include "core/blame.h"
 #include "device/formulas.h"
 #include "ops/dispatch.h"
 
@@ -50,6 +51,7 @@ static bool all_reduce(skf__world *world, skf__tensor *t, skf_rank_reduction red
 skf_status skf_all_reduce_(skf_tensor t, skf_rank_reduction reduction)
 {
     const char *who = "all_reduce_";
+    SKF__BLAME(who);
     skf__tensor *tensor = skf__resolve(t, who);
     skf__world *world = skf__enter_collective(who);
     return skf__status(skf__leave_collective(world && tensor && all_reduce(world, tensor, reduction, who)));
@@ -66,6 +68,7 @@ bool skf__broadcast_tensor(skf__world *world, skf__tensor *t, int32_t root, cons
 skf_status skf_broadcast_(skf_tensor t, int32_t root)
 {
     const char *who = "broadcast_";
+    SKF__BLAME(who);
     skf__tensor *tensor = skf__resolve(t, who);
     skf__world *world = skf__enter_collective(who);
     const bool valid = world && tensor && check_target(tensor, who) &&
@@ -124,6 +127,7 @@ static const skf__op gather_op = {
 
 skf_tensor skf_all_gather(skf_tensor t)
 {
+    SKF__BLAME("all_gather");
     const skf_tensor all = skf__enter_collective(gather_op.name) ? skf__apply(&gather_op, &t, 1, NULL) : SKF__POISON;
     skf__leave_collective(!skf__is_poison(all));
     return all;

@@ -2,6 +2,7 @@
 #include "dist/replica.h"
 
 #include "autograd/leaf.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "device/data.h"
 #include "dist/collectives.h"
@@ -138,6 +139,7 @@ static bool broadcast_tensors(skf__world *world, const skf__tensor_list *list, c
 skf_status skf_module_broadcast(skf_module *m)
 {
     const char *who = "module_broadcast";
+    SKF__BLAME(who);
     SKF__LISTED skf__tensor_list list = {0};
     const bool listed = skf__list_tensors(m, who, &list);
     skf__world *world = skf__enter_collective(who);
@@ -202,6 +204,7 @@ static bool distribute(skf__world *world, skf_module *m, const skf_distribute_op
 skf_status skf_distribute_with(skf_module *m, const skf_distribute_options *options)
 {
     const char *who = "distribute";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     skf__world *world = skf__enter_collective(who);
     return skf__status(skf__leave_collective(world && options && distribute(world, m, options, who)));

@@ -1,4 +1,5 @@
 /* Shares tensors' bytes with other frameworks through DLPack. */
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -38,6 +39,7 @@ static void delete_versioned(struct DLManagedTensorVersioned *managed)
 
 static loan *lend(skf_tensor handle, const char *who)
 {
+    SKF__BLAME(who);
     skf__tensor *t = skf__resolve(handle, who);
     loan *lent = t && skf__expose(t) && t->device->backend->synchronize(t->device) ? skf__malloc(sizeof *lent) : NULL;
     skf__tensor *alias = lent ? skf__tensor_alias(t) : NULL;
@@ -180,6 +182,7 @@ static void return_versioned(void *owner)
 skf_tensor skf_dlpack_import(struct DLManagedTensor *managed)
 {
     const char *who = "dlpack_import";
+    SKF__BLAME(who);
     if (!skf__given(managed, who, "managed"))
         return SKF__POISON;
     return skf__handle(borrow(&managed->dl_tensor, return_plain, managed, who));
@@ -188,6 +191,7 @@ skf_tensor skf_dlpack_import(struct DLManagedTensor *managed)
 skf_tensor skf_dlpack_import_versioned(struct DLManagedTensorVersioned *managed)
 {
     const char *who = "dlpack_import_versioned";
+    SKF__BLAME(who);
     if (!skf__given(managed, who, "managed"))
         return SKF__POISON;
     if (managed->version.major != 1) {

@@ -1,5 +1,6 @@
 /* Writes the tape as a Graphviz file. */
 #include "autograd/plan.h"
+#include "core/blame.h"
 #include "core/handle.h"
 #include "formats/text_file.h"
 #include "skiff/debug.h"
@@ -46,6 +47,7 @@ static void print_graph(FILE *out, const void *subject)
 skf_status skf_graph_write(const char *path, skf_tensor output)
 {
     const char *who = "graph_write";
+    SKF__BLAME(who);
     const skf__tensor *t = skf__given(path, who, "the path") ? skf__resolve(output, who) : NULL;
     if (t && !t->requires_grad)
         skf__raise(SKF_EGRAD, who, "the tensor does not require grad, so it has no graph");

@@ -1,6 +1,7 @@
 /* What JPEG and PNG share: telling them apart, the limits, and EXIF orientation. */
 #include "formats/image.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -153,6 +154,7 @@ static skf__tensor *read_planes(skf__image_reader *reader, const char *path)
 
 skf_tensor skf_image_read(const char *path)
 {
+    SKF__BLAME("image_read");
     skf__image_reader reader = {0};
     skf__device *device = skf__find_device(NULL, "image_read");
     SKF__OWNED skf__tensor *t = device ? read_planes(&reader, path) : NULL;

@@ -1,6 +1,7 @@
 /* NumPy's .npy: a magic string, a Python dictionary that describes one array, and the array's bytes. */
 #include "formats/npy.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "device/data.h"
 #include "formats/atomic_file.h"
@@ -150,6 +151,7 @@ skf__tensor *skf__npy_read(const char *path, const char *who)
 
 skf_tensor skf_npy_read(const char *path)
 {
+    SKF__BLAME("npy_read");
     skf__device *device = skf__find_device(NULL, "npy_read");
     SKF__OWNED skf__tensor *t = device ? skf__npy_read(path, "npy_read") : NULL;
     if (!t)
@@ -178,6 +180,7 @@ static bool write_header(skf__atomic_file *file, const skf__tensor *t)
 
 skf_status skf_npy_write(const char *path, skf_tensor t)
 {
+    SKF__BLAME("npy_write");
     skf__tensor *given = skf__resolve(t, "npy_write");
     if (!given)
         return skf_error();

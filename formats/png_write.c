@@ -1,6 +1,7 @@
 /* Lays tensors out as pictures, and encodes them with libpng. */
 #include "formats/png_write.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -89,6 +90,7 @@ bool skf__png_encode(const skf__tensor *image, skf__png *png, const char *who)
 
 skf_status skf_png_write(const char *path, skf_tensor image)
 {
+    SKF__BLAME("png_write");
     const skf__tensor *t = skf__resolve(image, "png_write");
     skf__png png = {0};
     const bool ok =

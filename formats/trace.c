@@ -1,4 +1,5 @@
 /* Starts and ends a profile, and writes it as a Chrome trace and as a table. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/recording.h"
 #include "core/shape.h"
@@ -137,6 +138,7 @@ static void print_table(FILE *out, const void *subject)
 
 skf_status skf_profile_begin_with(const skf_profile_options *options)
 {
+    SKF__BLAME("profile_begin");
     options = SKF__READ_OPTIONS(options, "profile_begin");
     if (options && options->max_events < 0)
         return skf__status(skf__fail(SKF_EINVAL, "profile_begin", "max_events is negative"));
@@ -147,6 +149,7 @@ skf_status skf_profile_begin_with(const skf_profile_options *options)
 skf_status skf_profile_end_with(const skf_profile_end_options *options)
 {
     const char *who = "profile_end";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     skf__recording *r = skf__stop_recording();
     if (!r)

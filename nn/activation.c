@@ -9,6 +9,7 @@
     }                                                                \
     skf_module *skf_nn_##name(void)                                  \
     {                                                                \
+        SKF__BLAME("nn_" #name);                                     \
         return skf__layer(#name, name##_forward, NULL, 0);           \
     }
 PLAIN_LAYER(relu)
@@ -30,6 +31,7 @@ PLAIN_LAYER(log_sigmoid)
     }                                                                         \
     skf_module *skf_nn_##name(type argument)                                  \
     {                                                                         \
+        SKF__BLAME("nn_" #name);                                              \
         return skf__layer(#name, name##_forward, &argument, sizeof argument); \
     }
 LAYER_WITH_ARGUMENT(leaky_relu, double, slope)
@@ -44,6 +46,7 @@ static skf_tensor prelu_forward(skf_module *self, skf_tensor x)
 
 skf_module *skf_nn_prelu(int64_t slopes)
 {
+    SKF__BLAME("nn_prelu");
     if (!skf__check_count(slopes, "nn_prelu", "slopes"))
         return NULL;
     skf_module *m = skf__layer("prelu", prelu_forward, NULL, 0);
@@ -66,6 +69,7 @@ static skf_tensor dropout_forward(skf_module *self, skf_tensor x)
 skf_module *skf_nn_dropout_with(double p, const skf_nn_dropout_options *options)
 {
     const char *who = "nn_dropout";
+    SKF__BLAME(who);
     const size_t oldest_size = 12; /* without `axes`, and so without its alignment */
     dropout layer = {.p = p};
     if (!skf__copy_options(&layer.options, sizeof layer.options, options, oldest_size, who) ||

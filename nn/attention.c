@@ -75,6 +75,7 @@ static skf_tensor self_attention_forward(skf_module *self, skf_tensor x)
 
 skf_tensor skf_nn_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask)
 {
+    SKF__BLAME("nn_attention_forward");
     if (!skf__check_layer(m, self_attention_forward, "nn_attention_forward", "multihead_attention"))
         return SKF__POISON;
     const skf_scope scope = skf__enter_module(m);
@@ -96,6 +97,7 @@ bool skf__check_heads(int64_t width, int64_t heads, const char *who)
 skf_module *skf_nn_multihead_attention_with(int64_t width, int64_t heads, const skf_nn_attention_options *options)
 {
     const char *who = "nn_multihead_attention";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options)
         return NULL;

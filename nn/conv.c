@@ -1,6 +1,8 @@
 /* The convolution layers, plain and transposed. */
 #include "nn/build.h"
 #include "nn/quantizer.h"
+#include "ops/dispatch.h"
+#include "ops/window.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -34,42 +36,26 @@ bool skf__describe_conv_layer(const skf_module *m, skf__product_layer *layer, sk
     return true;
 }
 
-/* Checks a singular option and its plural, which has `per_axis` entries for each of three axes. */
-static bool check_per_axis(const variant *v, const char *name, int32_t all, const void *plural, int32_t per_axis)
-{
-    int32_t each[6] = {0};
-    memcpy(each, plural, 3 * (size_t)per_axis * sizeof *each);
-    for (int32_t i = 0; i < 6; i++) {
-        if (all < 0 || each[i] < 0)
-            return skf__fail(SKF_EINVAL, v->who, "%s %d is negative", name, all < 0 ? all : each[i]);
-        if (all && each[i])
-            return skf__fail(SKF_EINVAL, v->who, "both %s and %ss are set", name, name);
-        if (each[i] && i >= v->axes * per_axis)
-            return skf__fail(SKF_EINVAL, v->who, "%ss has an entry past its %d axes", name, v->axes);
-    }
-    return true;
-}
-
 static bool weight_shape(const variant *v, int64_t in, int64_t out, const skf_nn_conv_options *o, skf_dims *shape)
 {
     const int64_t groups = o->groups ? o->groups : 1;
     if (!skf__check_count(in, v->who, "in") || !skf__check_count(out, v->who, "out") ||
-        !skf__check_count(groups, v->who, "groups") || !check_per_axis(v, "kernel", o->kernel, o->kernels, 1) ||
-        !check_per_axis(v, "stride", o->stride, o->strides, 1) ||
-        !check_per_axis(v, "padding", o->padding, o->paddings, 2) ||
-        !check_per_axis(v, "dilation", o->dilation, o->dilations, 1) ||
-        !check_per_axis(v, "output_padding", o->output_padding, o->output_paddings, 1))
+        !skf__check_count(groups, v->who, "groups"))
         return false;
     if (in % groups || out % groups)
         return skf__fail(SKF_EINVAL, v->who, "groups=%" PRId64 " must divide in=%" PRId64 " and out=%" PRId64, groups,
                          in, out);
     *shape = v->transposed ? SKF_DIMS(in, out / groups) : SKF_DIMS(out, in / groups);
-    for (int32_t axis = 0; axis < v->axes; axis++) {
-        if (!o->kernel && !o->kernels[axis])
-            return skf__fail(SKF_EINVAL, v->who, "set kernel, or all %d of kernels", v->axes);
-        shape->dim[shape->rank++] = o->kernel ? o->kernel : o->kernels[axis];
-    }
-    return skf__check_shape(shape, v->who);
+    shape->rank += v->axes;
+    return skf__resolve_kernel((skf__per_axis){o->kernel, o->kernels}, v->axes, v->who, shape->dim + 2) &&
+           skf__check_shape(shape, v->who);
+}
+
+static bool check_options(const variant *v, const skf_nn_conv_options *o)
+{
+    const skf__window_options window = {SKF__WINDOW_OPTIONS(o), .transposed = v->transposed,
+                                        .output_padding = {o->output_padding, o->output_paddings}};
+    return skf__check_window_options(&window, v->axes, v->who) && skf__check_format(o->data_format, v->who);
 }
 
 static skf_conv_options op_options(const skf_nn_conv_options *o)
@@ -86,9 +72,10 @@ static skf_conv_options op_options(const skf_nn_conv_options *o)
 
 static skf_module *conv_layer(const variant *v, int64_t in, int64_t out, const skf_nn_conv_options *options)
 {
+    SKF__BLAME(v->who);
     skf_dims shape;
     options = SKF__READ_OPTIONS(options, v->who);
-    if (!options || !weight_shape(v, in, out, options, &shape))
+    if (!options || !weight_shape(v, in, out, options, &shape) || !check_options(v, options))
         return NULL;
     const conv initial = {v, .options = op_options(options)};
     skf_module *m = skf__layer(skf__kind_of(v->who), conv_forward, &initial, sizeof initial);

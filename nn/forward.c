@@ -64,8 +64,14 @@ skf_tensor skf__leave_module(skf_module *m, skf_scope scope, skf_tensor output)
     return output;
 }
 
+static const char *describe_module(const void *m, char *text, size_t size)
+{
+    return skf__module_path(m, text, size);
+}
+
 skf_tensor skf_forward(skf_module *m, skf_tensor x)
 {
+    SKF__BLAME("forward", m ? describe_module : NULL, m);
     if (!skf__given(m, "forward", "the module"))
         return SKF__POISON;
     if (!m->forward) {

@@ -118,6 +118,7 @@ static skf_tensor gpt2_forward(skf_module *self, skf_tensor ids)
 skf_module *skf_nn_gpt2_with(const skf_nn_gpt2_options *options)
 {
     const char *who = "nn_gpt2";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options)
         return NULL;

@@ -21,18 +21,21 @@ static const skf__tensor *begin(skf_tensor t, const char *who)
 
 skf_status skf_init_constant_(skf_tensor t, double value)
 {
+    SKF__BLAME("init_constant_");
     SKF_SCOPED;
     return begin(t, "init_constant_") ? skf_fill_(t, value) : skf_error();
 }
 
 skf_status skf_init_uniform_(skf_tensor t, double low, double high)
 {
+    SKF__BLAME("init_uniform_");
     SKF_SCOPED;
     return begin(t, "init_uniform_") ? skf_uniform_(t, low, high) : skf_error();
 }
 
 skf_status skf_init_normal_(skf_tensor t, double mean, double std)
 {
+    SKF__BLAME("init_normal_");
     SKF_SCOPED;
     return begin(t, "init_normal_") ? skf_normal_(t, mean, std) : skf_error();
 }
@@ -81,6 +84,7 @@ static double normal_quantile(double p)
 skf_status skf_init_truncated_normal_(skf_tensor t, double mean, double std, double low, double high)
 {
     const char *who = "init_truncated_normal_";
+    SKF__BLAME(who);
     SKF_SCOPED;
     const skf__tensor *target = begin(t, who);
     if (target && !(isfinite(mean) && isfinite(std) && std > 0 && low < high))
@@ -123,6 +127,7 @@ static bool begin_scaled(skf_tensor t, const skf_init_options *options, double d
 static skf_status init_by_fan(skf_tensor t, const skf_init_options *options, bool kaiming, bool uniform,
                               const char *who)
 {
+    SKF__BLAME(who);
     SKF_SCOPED;
     scaling s;
     if (!begin_scaled(t, options, kaiming ? M_SQRT2 : 1, who, &s))
@@ -179,6 +184,7 @@ static void orthonormalize(double *rows, int64_t count, int64_t length)
 
 skf_status skf_init_orthogonal_with(skf_tensor t, const skf_init_options *options)
 {
+    SKF__BLAME("init_orthogonal_");
     SKF_SCOPED;
     scaling s;
     double *values =

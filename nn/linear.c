@@ -26,6 +26,7 @@ bool skf__describe_linear_layer(const skf_module *m, skf__product_layer *layer)
 skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_options *options)
 {
     const char *who = "nn_linear";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__check_count(in, who, "in") || !skf__check_count(out, who, "out"))
         return NULL;
@@ -64,6 +65,7 @@ static skf_tensor initial_rows(int64_t rows, int64_t width, const skf_embedding_
 skf_module *skf_nn_embedding_with(int64_t rows, int64_t width, const skf_embedding_options *options)
 {
     const char *who = "nn_embedding";
+    SKF__BLAME(who);
     skf_embedding_options copy;
     if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, who) || !skf__check_count(rows, who, "rows") ||
         !skf__check_count(width, who, "width"))

@@ -131,6 +131,7 @@ static skf_tensor forward_from_zeros(skf_module *self, skf_tensor x)
 
 skf_tensor skf_nn_lstm_forward(skf_module *m, skf_tensor x, skf_nn_lstm_state *state)
 {
+    SKF__BLAME("nn_lstm_forward");
     skf_nn_lstm_state now = state ? *state : (skf_nn_lstm_state){0};
     if (state)
         state->h = state->c = SKF__POISON;
@@ -153,6 +154,7 @@ static skf_tensor add_gates(skf_module *m, const char *stem, int32_t index, skf_
 
 static skf_module *lstm_layer(const char *who, const lstm *settings, bool no_bias)
 {
+    SKF__BLAME(who);
     if (!skf__check_count(settings->in, who, "in") || !skf__check_count(settings->hidden, who, "hidden"))
         return NULL;
     const int32_t cells = settings->layers * settings->directions;

@@ -4,14 +4,15 @@
 #include "device/data.h"
 #include "nn/build.h"
 
-static skf_tensor enrol(skf_module *m, const char *name, skf__tensor *tensor, bool is_buffer)
+/* Adds a member with the tensor and the kind of `like`. */
+static skf_tensor enrol(skf_module *m, const char *name, skf__member like)
 {
     char *copy = SKF__RESERVE(m->members, m->member_capacity, m->member_count + 1) ? skf__strdup(name) : NULL;
-    const skf_tensor handle = copy ? skf__borrowed_handle(skf__retain(tensor)) : SKF__POISON;
+    const skf_tensor handle = copy ? skf__borrowed_handle(skf__retain(like.tensor)) : SKF__POISON;
     if (skf__is_poison(handle))
         skf__free(copy);
     else
-        m->members[m->member_count++] = (skf__member){copy, tensor, handle, .is_buffer = is_buffer};
+        m->members[m->member_count++] = (skf__member){copy, like.tensor, handle, like.is_buffer, like.is_counter};
     return handle;
 }
 
@@ -20,7 +21,7 @@ skf_tensor skf__add_member(skf_module *m, const char *name, skf__tensor *value, 
     skf_tensor handle = SKF__POISON;
     if (value && skf__check_new_name(m, name, who) && (is_buffer || skf__set_requires_grad(value, true, who))) {
         value->storage->parameter = !is_buffer;
-        handle = enrol(m, name, value, is_buffer);
+        handle = enrol(m, name, (skf__member){.tensor = value, .is_buffer = is_buffer});
     }
     skf__release(value);
     if (m && skf__is_poison(handle))
@@ -30,6 +31,7 @@ skf_tensor skf__add_member(skf_module *m, const char *name, skf__tensor *value, 
 
 static skf_tensor add_copy(skf_module *m, const char *name, skf_tensor initial, bool is_buffer, const char *who)
 {
+    SKF__BLAME(who);
     const skf__tensor *source = skf__check_new_name(m, name, who) ? skf__resolve(initial, who) : NULL;
     skf__tensor *copy = NULL;
     if (source && !is_buffer && !skf__is_float(source->dtype))
@@ -105,6 +107,7 @@ static bool retie(skf__member *target, const skf__member *source, const char *na
 skf_tensor skf_module_tie(skf_module *m, const char *dotted_name, const char *dotted_source)
 {
     const char *who = "module_tie";
+    SKF__BLAME(who);
     const skf__member *source = member_named(m, dotted_source, who);
     if (!source || !skf__given(dotted_name, who, "the name"))
         return SKF__POISON;
@@ -118,5 +121,5 @@ skf_tensor skf_module_tie(skf_module *m, const char *dotted_name, const char *do
         skf__raise(SKF_EINVAL, who, "the %s has no child to hold \"%s\"", m->kind, dotted_name);
         return SKF__POISON;
     }
-    return skf__check_new_name(owner, name, who) ? enrol(owner, name, source->tensor, source->is_buffer) : SKF__POISON;
+    return skf__check_new_name(owner, name, who) ? enrol(owner, name, *source) : SKF__POISON;
 }

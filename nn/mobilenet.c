@@ -72,6 +72,7 @@ static skf_tensor mobilenet_forward(skf_module *self, skf_tensor x)
 skf_module *skf_nn_mobilenet_v2_with(const skf_nn_mobilenet_options *options)
 {
     const char *who = "nn_mobilenet_v2";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options)
         return NULL;

@@ -7,6 +7,7 @@
 
 skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x), size_t state_bytes)
 {
+    SKF__BLAME("module_new");
     skf_module *m = skf__calloc(1, sizeof *m);
     void *state = m && state_bytes ? skf__calloc(1, state_bytes) : NULL;
     if (!m || (state_bytes && !state)) {
@@ -65,6 +66,7 @@ skf_status skf_module_on_free(skf_module *m, void (*destroy_state)(void *state))
 skf_status skf_module_set_kind(skf_module *m, const char *kind)
 {
     const char *who = "module_set_kind";
+    SKF__BLAME(who);
     char *copy = skf__given(m, who, "the module") && skf__given(kind, who, "the kind") ? skf__strdup(kind) : NULL;
     if (!copy)
         return skf_error();
@@ -213,6 +215,7 @@ static bool attach(skf_module *parent, const char *name, skf_module *child, cons
 skf_module *skf_module_add(skf_module *parent, const char *name, skf_module *child)
 {
     const char *who = "module_add";
+    SKF__BLAME(who);
     if (check_free_standing(parent, child, who)) {
         if (skf__check_new_name(parent, name, who) && attach(parent, name, child, who))
             return child;
@@ -265,6 +268,7 @@ static void destroy_strays(skf_module *const *layers, size_t count)
 skf_module *skf_nn_sequential_of(skf_module *const *layers, size_t count)
 {
     const char *who = "nn_sequential";
+    SKF__BLAME(who);
     if (count && !skf__given(layers, who, "the list of layers"))
         return NULL;
     skf_module *m = skf__layer("sequential", skf__sequential_forward, NULL, 0);

@@ -2,6 +2,7 @@
 #ifndef SKF_NN_MODULE_H
 #define SKF_NN_MODULE_H
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "skiff/module.h"
 #include "skiff/norm.h"

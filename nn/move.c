@@ -28,6 +28,7 @@ static bool convert(const skf__named_tensor *item, const destination *to, skf__t
 
 static skf_status move(skf_module *m, const destination *to, const char *who)
 {
+    SKF__BLAME(who);
     SKF__LISTED skf__tensor_list list = {0};
     if (!skf__list_tensors(m, who, &list) || skf_error() != SKF_OK)
         return skf_error();

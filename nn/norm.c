@@ -1,6 +1,6 @@
 /* The five normalization layers. */
-#include "device/data.h"
 #include "nn/build.h"
+#include "ops/dispatch.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -97,11 +97,12 @@ static bool check_norm(const char *who, const skf_dims *shape, const skf_nn_norm
             return false;
     if (!(options->eps >= 0 && isfinite(options->eps)))
         return skf__fail(SKF_EINVAL, who, "eps is %g, but must be finite and not negative", options->eps);
-    return skf__check_probability(options->momentum, who, "momentum");
+    return skf__check_probability(options->momentum, who, "momentum") && skf__check_format(options->data_format, who);
 }
 
 static skf_module *norm_layer(const char *who, skf__forward forward, skf_dims shape, const skf_nn_norm_options *given)
 {
+    SKF__BLAME(who);
     skf_nn_norm_options copy;
     const skf_nn_norm_options *options = &copy;
     if (!skf__copy_options(&copy, sizeof copy, given, offsetof(skf_nn_norm_options, no_bias), who) ||

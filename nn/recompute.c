@@ -45,6 +45,7 @@ skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x)
 
 skf_status skf_module_set_recompute(skf_module *m, bool on)
 {
+    SKF__BLAME("module_set_recompute");
     if (!skf__given(m, "module_set_recompute", "the module"))
         return skf_error();
     if (on && !m->forward)

@@ -1,5 +1,6 @@
 /* The layers that only change a tensor's shape or size. */
 #include "nn/build.h"
+#include "ops/shape.h"
 
 static skf_tensor identity_forward(skf_module *self, skf_tensor x)
 {
@@ -9,6 +10,7 @@ static skf_tensor identity_forward(skf_module *self, skf_tensor x)
 
 skf_module *skf_nn_identity(void)
 {
+    SKF__BLAME("nn_identity");
     return skf__layer("identity", identity_forward, NULL, 0);
 }
 
@@ -20,6 +22,7 @@ static skf_tensor flatten_forward(skf_module *self, skf_tensor x)
 
 skf_module *skf_nn_flatten(void)
 {
+    SKF__BLAME("nn_flatten");
     return skf__layer("flatten", flatten_forward, NULL, 0);
 }
 
@@ -55,6 +58,7 @@ static skf_tensor unflatten_forward(skf_module *self, skf_tensor x)
 
 skf_module *skf_nn_unflatten(int axis, skf_dims shape)
 {
+    SKF__BLAME("nn_unflatten");
     if (!skf__check_dims(&shape, "nn_unflatten"))
         return NULL;
     return skf__layer("unflatten", unflatten_forward, &(unflatten){axis, shape}, sizeof(unflatten));
@@ -67,29 +71,27 @@ static skf_tensor upsample_forward(skf_module *self, skf_tensor x)
 
 skf_module *skf_nn_upsample_with(const skf_upsample_options *options)
 {
+    SKF__BLAME("nn_upsample");
     skf_upsample_options copy;
-    if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, "nn_upsample"))
+    if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, "nn_upsample") ||
+        !skf__check_upsample_options(&copy, "nn_upsample"))
         return NULL;
     return skf__layer("upsample", upsample_forward, &copy, sizeof copy);
 }
 
-typedef struct {
-    skf_dims before, after;
-    skf_border border;
-    double value;
-} pad;
-
 static skf_tensor pad_forward(skf_module *self, skf_tensor x)
 {
-    const pad *layer = self->state;
+    const skf__pad_attrs *layer = self->state;
     return skf_pad(x, layer->before, layer->after, .border = layer->border, .value = layer->value);
 }
 
 skf_module *skf_nn_pad_with(skf_dims before, skf_dims after, const skf_pad_options *options)
 {
     const char *who = "nn_pad";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
-    if (!options || !skf__check_dims(&before, who) || !skf__check_dims(&after, who))
+    if (!options)
         return NULL;
-    return skf__layer("pad", pad_forward, &(pad){before, after, options->border, options->value}, sizeof(pad));
+    const skf__pad_attrs layer = {before, after, options->border, options->value};
+    return skf__check_padding(&layer, who) ? skf__layer("pad", pad_forward, &layer, sizeof layer) : NULL;
 }

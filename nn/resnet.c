@@ -82,6 +82,7 @@ static const plan *find_plan(int depth, const char *who)
 skf_module *skf_nn_resnet_with(int depth, const skf_nn_resnet_options *options)
 {
     const char *who = "nn_resnet";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     const plan *chosen = options ? find_plan(depth, who) : NULL;
     if (!chosen || (options->classes && !skf__check_count(options->classes, who, "classes")))

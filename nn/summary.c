@@ -1,7 +1,8 @@
 /* The table that describes a tree: a row for each module, with its output shape and parameter count. */
 #include "core/memory.h"
 #include "core/thread.h"
-#include "nn/module.h"
+#include "formats/text_file.h"
+#include "nn/evaluation.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -12,7 +13,7 @@ static const char who[] = "module_summary";
 typedef struct {
     skf_module *module;
     int32_t depth;
-    bool was_training, ran;
+    bool ran;
     skf_dims output;
     int64_t parameters;
 } row;
@@ -23,6 +24,7 @@ typedef struct {
     size_t count, capacity;
     size_t cursor; /* near the row that will run next */
     int32_t depth;
+    bool has_outputs;
     int64_t total, trainable, buffers, bytes;
 } table;
 
@@ -31,7 +33,7 @@ static bool add_rows(table *t, skf_module *m, int32_t depth)
     if (!SKF__RESERVE(t->rows, t->capacity, t->count + 1))
         return false;
     const int64_t parameters = depth <= t->depth ? skf_module_numel(m) : 0;
-    t->rows[t->count++] = (row){m, depth, m->training, .parameters = parameters};
+    t->rows[t->count++] = (row){m, depth, .parameters = parameters};
     bool ok = parameters >= 0;
     for (size_t i = 0; ok && i < m->child_count; i++)
         ok = add_rows(t, m->children[i], depth + 1);
@@ -77,13 +79,12 @@ static bool run_example(table *t, skf_module *m, skf_tensor example)
 {
     SKF_SCOPED;
     skf_set_grad(false);
-    skf_module_train(m, false);
+    skf__evaluation evaluation;
     skf__module_observer *before = skf__observe_modules(&t->observer);
-    skf_forward(m, example);
+    if (skf__begin_evaluation(m, &evaluation))
+        skf_forward(m, example);
     skf__observe_modules(before);
-    for (size_t i = 0; i < t->count; i++)
-        if (t->rows[i].was_training)
-            t->rows[i].module->training = true;
+    skf__end_evaluation(&evaluation);
     return skf_error() == SKF_OK;
 }
 
@@ -109,9 +110,10 @@ static const char *name_of(const row *r)
     return r->depth ? r->module->name : "(root)";
 }
 
-static void print_table(const table *t, FILE *file, bool outputs)
+static void print_table(FILE *file, const void *subject)
 {
-    int name_width = 6, kind_width = 4, output_width = outputs ? 8 : 0;
+    const table *t = subject;
+    int name_width = 6, kind_width = 4, output_width = t->has_outputs ? 8 : 0;
     for (const row *r = t->rows; r < t->rows + t->count; r++) {
         if (r->depth > t->depth)
             continue;
@@ -121,7 +123,7 @@ static void print_table(const table *t, FILE *file, bool outputs)
             output_width = (int)skf__max(output_width, 2 + (int64_t)strlen(SKF__DIMS_TEXT(&r->output)));
     }
     fprintf(file, "%-*s  %-*s  %-*s%13s\n", name_width, "module", kind_width, "kind", output_width,
-            outputs ? "output" : "", "parameters");
+            t->has_outputs ? "output" : "", "parameters");
     for (const row *r = t->rows; r < t->rows + t->count; r++) {
         if (r->depth > t->depth)
             continue;
@@ -139,29 +141,28 @@ static void print_table(const table *t, FILE *file, bool outputs)
             with_commas(t->trainable).text, with_commas(t->buffers).text, with_commas(t->bytes).text);
 }
 
-static bool write_table(const table *t, const char *path, bool outputs)
+static bool write_table(const table *t, const char *path)
 {
-    FILE *file = path ? fopen(path, "we") : stdout;
-    if (file) {
-        print_table(t, file, outputs);
-        const bool written = fflush(file) == 0 && !ferror(file);
-        if ((!path || fclose(file) == 0) && written)
-            return true;
-    }
-    return skf__fail(SKF_EIO, who, "cannot write %s: %s", path ? path : "standard output", strerror(errno));
+    if (path)
+        return skf__write_text(path, print_table, t, who);
+    print_table(stdout, t);
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           skf__fail(SKF_EIO, who, "cannot write standard output: %s", strerror(errno));
 }
 
 skf_status skf_module_summary_with(skf_module *m, const skf_module_summary_options *options)
 {
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(m, who, "the module") || skf_error() != SKF_OK)
         return skf_error();
     if (options->depth < 0)
         return skf__status(skf__fail(SKF_EINVAL, who, "depth is %d, but must not be negative", options->depth));
-    const bool outputs = !skf_is_none(options->example);
-    table t = {{on_enter, on_leave}, .depth = options->depth ? options->depth : SKF_MAX_MODULE_DEPTH};
-    const bool ok = add_rows(&t, m, 0) && add_totals(&t, m) && (!outputs || run_example(&t, m, options->example)) &&
-                    write_table(&t, options->path, outputs);
+    table t = {{on_enter, on_leave},
+               .depth = options->depth ? options->depth : SKF_MAX_MODULE_DEPTH,
+               .has_outputs = !skf_is_none(options->example)};
+    const bool ok = add_rows(&t, m, 0) && add_totals(&t, m) &&
+                    (!t.has_outputs || run_example(&t, m, options->example)) && write_table(&t, options->path);
     skf__free(t.rows);
     return skf__status(ok);
 }

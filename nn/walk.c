@@ -63,6 +63,7 @@ static bool find_ties(skf__tensor_list *list)
 
 bool skf__list_tensors(skf_module *m, const char *who, skf__tensor_list *list)
 {
+    SKF__BLAME(who);
     if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list))
         return true;
     skf__tensor_list_free(list);
@@ -86,6 +87,7 @@ static bool is_distinct_parameter(const skf__tensor_list *list, size_t i)
 
 skf_status skf_module_visit(skf_module *m, bool (*visit)(const skf_named_tensor *entry, void *user), void *user)
 {
+    SKF__BLAME("module_visit");
     SKF__LISTED skf__tensor_list list = {0};
     if (!visit)
         return skf__status(skf__fail(SKF_EINVAL, "module_visit", "the function is NULL"));

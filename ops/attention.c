@@ -294,6 +294,7 @@ static const skf__op attention_op = {
 
 skf_tensor skf_attention_with(skf_tensor q, skf_tensor k, skf_tensor v, const skf_attention_options *options)
 {
+    SKF__BLAME("attention");
     options = SKF__READ_OPTIONS(options, "attention");
     const skf__tensor *queries = options ? skf__resolve(q, "attention") : NULL;
     if (!queries)

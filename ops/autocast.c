@@ -1,10 +1,11 @@
 /* Turns autocast on, and reads its lists of op names. */
 #include "amp/policy.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "device/device.h"
 #include "ops/table.h"
 
-enum { MOST_NAMES = 512 };
+enum { MOST_NAMES = 512, MOST_LISTS = 4096 };
 
 typedef struct {
     const skf__op *ops[MOST_NAMES];
@@ -38,10 +39,15 @@ static const skf__amp_lists *intern(const op_list *list, size_t allowed)
 {
     static skf__amp_lists *known;
     const size_t bytes = list->count * sizeof(skf__op *);
-    for (const skf__amp_lists *lists = __atomic_load_n(&known, __ATOMIC_ACQUIRE); lists; lists = lists->next)
+    size_t count = 0;
+    for (const skf__amp_lists *lists = __atomic_load_n(&known, __ATOMIC_ACQUIRE); lists; lists = lists->next, count++)
         if (lists->allowed == allowed && lists->blocked == list->count - allowed &&
             memcmp(lists->ops, list->ops, bytes) == 0)
             return lists;
+    if (count >= MOST_LISTS) {
+        skf__raise(SKF_ELIMIT, "autocast", "the process has already used %d distinct pairs of lists", MOST_LISTS);
+        return NULL;
+    }
     skf__amp_lists *lists = skf__malloc(sizeof *lists + bytes);
     if (!lists)
         return NULL;
@@ -94,6 +100,7 @@ static bool autocast(const skf_autocast_options *options)
 
 skf_status skf_autocast_with(const skf_autocast_options *options)
 {
+    SKF__BLAME("autocast");
     options = SKF__READ_OPTIONS(options, "autocast");
     return skf__status(options && autocast(options));
 }

@@ -57,6 +57,25 @@ skf__tensor *skf__dense_as(skf__tensor *t, skf_dtype dtype, skf__order order)
     return t->dtype == dtype ? skf__in_order(t, order) : skf__convert(t, dtype, t->device, order);
 }
 
+skf__tensor *skf__room_for(skf__tensor *t, skf__order order)
+{
+    return skf__is_in_order(t, order) ? skf__retain(t) : skf__empty(&t->shape, t->dtype, t->device, order);
+}
+
+skf__tensor *skf__packed(skf__tensor *t, skf__order order)
+{
+    SKF__OWNED skf__tensor *packed = t ? skf__room_for(t, order) : NULL;
+    return packed && (packed == t || skf__copy(packed, t)) ? skf__retain(packed) : NULL;
+}
+
+void skf__remove_axis(skf__tensor *t, int32_t axis)
+{
+    t->shape = skf__reduced_shape(&t->shape, 0, 1U << axis);
+    memmove(t->strides + axis, t->strides + axis + 1, (size_t)(SKF_MAX_RANK - 1 - axis) * sizeof *t->strides);
+    t->strides[SKF_MAX_RANK - 1] = 0;
+    skf__tensor_update(t);
+}
+
 skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length)
 {
     skf__tensor part = {.dtype = t->dtype, .storage = t->storage, .device = t->device, .shape = t->shape};

@@ -35,6 +35,13 @@ static inline int64_t skf__length(const skf_dims *shape, int32_t axis)
 skf__lines skf__lines_along(const skf_dims *shape, skf__order order, int32_t axis);
 /* A new reference to t's values, dense in this dtype and order. NULL after an error. */
 skf__tensor *skf__dense_as(skf__tensor *t, skf_dtype dtype, skf__order order);
+/* A new reference to t if it is dense in that order, and otherwise to a private copy that is, which does not count as a
+ * relayout. NULL gives NULL, and so does an error. */
+skf__tensor *skf__packed(skf__tensor *t, skf__order order);
+/* The same for an output: without the values, which the caller copies to t if it is given another tensor. */
+skf__tensor *skf__room_for(skf__tensor *t, skf__order order);
+/* Removes an axis of length 1 from a tensor that nobody else has seen. */
+void skf__remove_axis(skf__tensor *t, int32_t axis);
 /* A part of t for a kernel to read or write. It holds no reference, and none may be taken to it. */
 skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length);
 

@@ -42,7 +42,7 @@ static skf_tensor seed_for(skf__edge root, skf_tensor grad, const char *who)
     if (t && !skf__same_dims(&t->shape, &port->shape))
         skf__raise(SKF_ESHAPE, who, "the gradient has shape %s, but the output has shape %s", SKF__DIMS_TEXT(&t->shape),
                    SKF__DIMS_TEXT(&port->shape));
-    return grad;
+    return skf__frozen_copy(t);
 }
 
 /* `block` has room for the roots, inputs, seeds and results, and is zeroed. */
@@ -82,9 +82,10 @@ static bool run(const skf_tensor *outputs, size_t count, const skf_backward_many
     return ok && skf_error() == SKF_OK;
 }
 
-/* NULL options have failed their check. */
+/* `options` is NULL if the caller's were refused. Any failure of a pass that accumulates is counted, for optimizers. */
 static bool backward(const skf_tensor *outputs, size_t count, const skf_backward_many_options *options, const char *who)
 {
+    SKF__BLAME(who);
     const size_t most = 1 << 24, inputs = options ? options->input_count : 0;
     bool ok = options && skf__given(outputs, who, "the list of outputs");
     if (ok && (count == 0 || count > most || inputs > most))
@@ -117,7 +118,7 @@ static bool backward_one(skf_tensor output, const skf_tensor *input, skf_tensor 
         many.retain_graph = options->retain_graph;
         many.create_graph = options->create_graph;
     }
-    return backward(&output, 1, &many, who); /* which does nothing but count the failure once an error is pending */
+    return backward(&output, 1, &many, who);
 }
 
 skf_status skf_backward_with(skf_tensor output, const skf_backward_options *options)

@@ -1,5 +1,6 @@
 /* Batch, instance and group norm: one kernel, with statistics over different sets. */
 #include "fusion/patterns.h"
+#include "ops/axes.h"
 #include "ops/norm.h"
 #include "ops/table.h"
 
@@ -61,22 +62,15 @@ static bool find_statistics(const skf__call *call, const skf__tensor *x, skf__te
     return ok;
 }
 
-/* The kernels are channels-last. With autotune off, an output in another order is written by way of a copy. */
+/* The kernels are channels-last. With autotune off, another order is read and written by way of private copies. */
 static skf__tensor *channels_last_output(skf__tensor *output)
 {
-    const skf__order order = skf__channels_last(output->shape.rank);
-    return skf__is_in_order(output, order) ? skf__retain(output)
-                                           : skf__empty(&output->shape, output->dtype, output->device, order);
+    return skf__room_for(output, skf__channels_last(output->shape.rank));
 }
 
-/* Like a backend's packing, these copies are private, and are not counted as relayouts. */
 static skf__tensor *channels_last_input(skf__tensor *input)
 {
-    skf__tensor *t = channels_last_output(input);
-    if (!t || t == input || skf__copy(t, input))
-        return t;
-    skf__release(t);
-    return NULL;
+    return skf__packed(input, skf__channels_last(input->shape.rank));
 }
 
 static bool channel_kernel(skf__call *call)
@@ -185,6 +179,7 @@ static bool check_statistics(const skf__op *op, const skf_norm_options *options)
 
 static skf_tensor channel_norm(const skf__op *op, skf_tensor x, int64_t groups, const skf_norm_options *given)
 {
+    SKF__BLAME(op->name);
     skf_norm_options options;
     skf__norm_attrs attrs = {.groups = groups};
     if (!skf__read_norm_options(given, op->name, &options, &attrs) || !check_statistics(op, &options))

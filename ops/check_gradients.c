@@ -203,6 +203,7 @@ static bool complete_options(skf_check_gradients_options *options)
 skf_status skf_check_gradients_with(skf_function function, const skf_tensor *inputs, size_t input_count,
                                     const skf_check_gradients_options *options)
 {
+    SKF__BLAME(WHO);
     options = SKF__READ_OPTIONS(options, WHO);
     if (!options || !(function || skf__fail(SKF_EINVAL, WHO, "the function is NULL")) ||
         !skf__check_operands(inputs, input_count, 1, WHO, "inputs") || skf_error() != SKF_OK)

@@ -219,6 +219,7 @@ static const skf__op op_soft_cross_entropy = {
 skf_tensor skf_cross_entropy_with(skf_tensor logits, skf_tensor target, const skf_loss_options *options)
 {
     const char *who = op_cross_entropy.name;
+    SKF__BLAME(who);
     const skf__tensor *resolved = skf__resolve(logits, who) ? skf__resolve(target, who) : NULL;
     if (!resolved || !(options = SKF__READ_OPTIONS(options, who)))
         return SKF__POISON;

@@ -103,9 +103,7 @@ static bool weight_gradient_kernel(skf__call *call)
     skf__tensor *x = call->inputs[0], *y = call->inputs[1], *out = call->outputs[0];
     if (x->numel == 0)
         return skf__fill(out, 0);
-    const skf__order order = order_of_call(call);
-    SKF__OWNED skf__tensor *w =
-        skf__is_in_order(out, order) ? skf__retain(out) : skf__empty(&out->shape, out->dtype, out->device, order);
+    SKF__OWNED skf__tensor *w = skf__room_for(out, order_of_call(call));
     return w && run(call, SKF__CONV_WEIGHT_GRADIENT, x, w, y, NULL) && (w == out || skf__copy(out, w));
 }
 
@@ -209,6 +207,7 @@ static skf_tensor convolve(const skf__op *op, int32_t rank, skf_tensor x, skf_te
                            const skf_conv_options *options)
 {
     const char *who = op->name;
+    SKF__BLAME(who);
     const bool transposed = op->kernel == transposed_kernel;
     options = SKF__READ_OPTIONS(options, who);
     const skf__tensor *given = options ? skf__resolve(x, who) : NULL, *w = given ? skf__resolve(weight, who) : NULL;

@@ -71,6 +71,7 @@ skf_tensor skf__autocast(skf_tensor t, skf_dtype dtype)
 
 skf_tensor skf_to_with(skf_tensor t, const skf_tensor_options *options)
 {
+    SKF__BLAME("to");
     const skf__tensor *tensor = skf__resolve(t, "to");
     skf__placement place;
     if (!tensor || !skf__read_placement(options, tensor->dtype, "to", &place))

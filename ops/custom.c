@@ -116,6 +116,7 @@ static void custom_backward(const skf__backward *pass, skf_tensor grad, skf_tens
     (void)grad;
     skf__custom_attrs attrs = *(const skf__custom_attrs *)skf__attrs(pass);
     skf_context *context = attrs.context;
+    SKF__BLAME(context->name);
     if (pass->create_graph && !context->options.higher_order) {
         skf__raise(SKF_EGRAD, context->name,
                    "create_graph needs a backward function that is written with ops; if this one is, give the op "
@@ -136,6 +137,9 @@ static void custom_backward(const skf__backward *pass, skf_tensor grad, skf_tens
     if (skf_error() == SKF_OK)
         context->options.backward(context, grads, input_grads);
     context->pass = outer;
+    for (int32_t i = 0; i < pass->node->input_count; i++)
+        if (skf__wants(pass, i) && !skf_is_none(input_grads[i]))
+            input_grads[i] = skf__frozen_copy(skf__resolve(input_grads[i], context->name));
     release_context(&attrs);
     skf__free(grads);
 }
@@ -198,6 +202,7 @@ static const skf__op *read_op(const skf_custom_options *options)
 skf_status skf_custom_with(const skf_tensor *inputs, size_t input_count, skf_tensor *outputs, size_t output_count,
                            const skf_custom_options *options)
 {
+    SKF__BLAME("custom");
     options = SKF__READ_OPTIONS(options, "custom");
     skf__user_state state = {options ? options->state : NULL, options ? options->free_state : NULL, false};
     const bool has_outputs = skf__check_operands(outputs, output_count, 1, "custom", "outputs");
@@ -224,10 +229,11 @@ void *skf_context_state(skf_context *context)
 
 skf_status skf_context_save(skf_context *context, skf_tensor t)
 {
+    SKF__BLAME("context_save");
     if (!skf__given(context, "context_save", "the context"))
         return skf_error();
     if (!context->call)
-        return skf__status(skf__fail(SKF_EINVAL, context->name, "only forward can save a tensor"));
+        return skf__status(skf__fail(SKF_EINVAL, "context_save", "only forward can save a tensor"));
     skf__tensor *tensor = skf_is_none(t) ? NULL : skf__resolve(t, "context_save");
     if ((!tensor && !skf_is_none(t)) ||
         !SKF__RESERVE(context->saved, context->saved_capacity, context->saved_count + 1))
@@ -240,10 +246,10 @@ skf_status skf_context_save(skf_context *context, skf_tensor t)
 static bool check_saved(const skf_context *context, size_t index)
 {
     if (!context->pass)
-        return skf__fail(SKF_EINVAL, context->name, "only backward can read a saved tensor");
+        return skf__fail(SKF_EINVAL, "context_saved", "only backward can read a saved tensor");
     if (index >= context->saved_count)
-        return skf__fail(SKF_EINVAL, context->name, "backward asks for saved tensor %zu, but forward saved %zu", index,
-                         context->saved_count);
+        return skf__fail(SKF_EINVAL, "context_saved", "backward asks for saved tensor %zu, but forward saved %zu",
+                         index, context->saved_count);
     const saved_tensor *saved = &context->saved[index];
     const skf__tensor *t = saved->value;
     if (t && t->storage->version != saved->version)
@@ -262,6 +268,7 @@ static bool check_saved(const skf_context *context, size_t index)
 
 skf_tensor skf_context_saved(skf_context *context, size_t index)
 {
+    SKF__BLAME("context_saved");
     if (!skf__given(context, "context_saved", "the context") || !check_saved(context, index))
         return SKF__POISON;
     const saved_tensor *saved = &context->saved[index];
@@ -281,7 +288,7 @@ bool skf_context_wants(skf_context *context, size_t input)
     const skf__call *call = context->call;
     const int32_t count = call ? call->input_count : context->pass ? context->pass->node->input_count : 0;
     if (input >= (size_t)count)
-        return skf__fail(SKF_EINVAL, context->name, "there is no input %zu among %d", input, count);
+        return skf__fail(SKF_EINVAL, "context_wants", "there is no input %zu among %d", input, count);
     return call ? call->recorded && call->inputs[input] && call->inputs[input]->requires_grad
                 : skf__wants(context->pass, (int32_t)input);
 }

@@ -201,9 +201,10 @@ static bool compose_stage(dispatch *d)
     if (!open_scope(d))
         return false;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
+    const skf_status before = d->thread->error; /* a part that fails need not poison the result */
     skf__tensor *result = skf__resolve(call->op->compose(d->handles, call->attrs), call->op->name);
     call->outputs[0] = result ? skf__retain(result) : NULL;
-    return result != NULL;
+    return result && d->thread->error == before;
 }
 
 /* Evaluates a stage inside a span of its own, if `timed`. */
@@ -251,6 +252,7 @@ static __attribute__((noinline)) bool run_watched(dispatch *d, const skf_tensor 
 static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs,
                           skf_tensor *outputs, int32_t output_count, bool in_place)
 {
+    SKF__BLAME(op->name);
     struct {
         skf__spec specs[FEW_OUTPUTS];
         skf__tensor *outputs[FEW_OUTPUTS], *inputs[FEW_INPUTS];

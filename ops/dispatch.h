@@ -3,6 +3,7 @@
 #define SKF_OPS_DISPATCH_H
 
 #include "autograd/node.h"
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/op.h"
 #include "device/data.h"
@@ -58,6 +59,7 @@ skf_tensor skf__full_port(const skf__port *port, double value);
 /* Sums the axes along which `shape` was broadcast to t's. */
 skf_tensor skf__sum_to(skf_tensor t, const skf_dims *shape);
 
+bool skf__check_format(skf_data_format format, const char *who);
 /* Ops take axes as NCHW. These permute a caller's SKF_NHWC tensor to that, for free, and an op's result back. */
 skf_tensor skf__from_format(skf_tensor x, skf_data_format format, const char *who);
 skf_tensor skf__to_format(skf_tensor y, skf_data_format format);

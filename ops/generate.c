@@ -24,6 +24,7 @@ bool skf__generate_kernel(skf__call *call)
 
 skf_tensor skf__generate(const skf__op *op, skf__generate_attrs *attrs)
 {
+    SKF__BLAME(op->name);
     return skf__placed(skf__apply(op, NULL, 0, attrs), &attrs->place, op->name);
 }
 
@@ -159,6 +160,7 @@ static void end_loan(void *owner)
 skf_tensor skf_wrap_with(void *data, skf_dims shape, const skf_wrap_options *options)
 {
     const char *who = "wrap";
+    SKF__BLAME(who);
     if (!(options = SKF__READ_OPTIONS(options, who)))
         return SKF__POISON;
     const skf_tensor_options *where =

@@ -38,13 +38,7 @@ static bool write_by_replacing(const skf__op *op, const char *who, skf__tensor *
     skf_tensor operands[MOST_INPUTS];
     for (int32_t i = 0; i < count; i++) {
         const skf__tensor *t = skf__resolve(inputs[i], who);
-        operands[i] = inputs[i];
-        if (t && t->storage == target->storage) {
-            skf__tensor *old = skf__snapshot(t);
-            if (old)
-                skf__share_history(old, t);
-            operands[i] = skf__handle(old);
-        }
+        operands[i] = t && t->storage == target->storage ? skf__frozen_copy(t) : inputs[i];
     }
     const skf_tensor output = skf__apply(op, operands, count, attrs);
     const skf__tensor *result = skf__resolve(output, who);
@@ -65,6 +59,7 @@ static bool write_by_replacing(const skf__op *op, const char *who, skf__tensor *
 
 skf_status skf__in_place(const skf__op *op, const char *who, const skf_tensor *inputs, int32_t count, void *attrs)
 {
+    SKF__BLAME(who);
     skf__tensor *target = skf__resolve(inputs[0], who);
     bool tracked = false, traced = false;
     for (int32_t i = 0; i < count; i++) {
@@ -119,6 +114,7 @@ static const skf__op copy_op = {
 
 skf_status skf_copy_(skf_tensor target, skf_tensor source)
 {
+    SKF__BLAME("copy_");
     SKF_SCOPED;
     const skf__tensor *to = skf__resolve(target, "copy_"), *from = skf__resolve(source, "copy_");
     if (to && from && !from->is_scalar)
@@ -128,12 +124,14 @@ skf_status skf_copy_(skf_tensor target, skf_tensor source)
 
 skf_status skf_fill_(skf_tensor target, double value)
 {
+    SKF__BLAME("fill_");
     SKF_SCOPED;
     return skf__in_place(&copy_op, "fill_", (skf_tensor[]){target, skf_scalar(value)}, 2, NULL);
 }
 
 skf_tensor skf_full_like(skf_tensor t, double value)
 {
+    SKF__BLAME("full_like");
     if (!skf__resolve(t, "full_like"))
         return SKF__POISON;
     const skf_scope scope = skf_scope_begin();

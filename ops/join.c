@@ -124,21 +124,12 @@ static bool infer_stack(skf__call *call)
     return skf__check_shape(&shape, who) && skf__set_output(call, 0, &shape, dtype) && skf__set_order(call, 0, order);
 }
 
-/* Removes an axis of length 1 from a tensor that nobody else has seen. */
-static void remove_axis(skf__tensor *t, int32_t axis)
-{
-    t->shape = skf__reduced_shape(&t->shape, 0, 1U << axis);
-    memmove(t->strides + axis, t->strides + axis + 1, (size_t)(SKF_MAX_RANK - 1 - axis) * sizeof *t->strides);
-    t->strides[SKF_MAX_RANK - 1] = 0;
-    skf__tensor_update(t);
-}
-
 static bool stack_kernel(skf__call *call)
 {
     const skf__parts_attrs *attrs = call->attrs;
     for (int32_t i = 0; i < call->input_count; i++) {
         skf__tensor place = skf__part_of(call->outputs[0], attrs->axis, i, 1);
-        remove_axis(&place, attrs->axis);
+        skf__remove_axis(&place, attrs->axis);
         if (!skf__copy(&place, call->inputs[i]))
             return false;
     }
@@ -213,7 +204,7 @@ static bool split_kernel(skf__call *call)
         skf__tensor_update(part);
         part->offset += part->numel > 0 ? start * part->strides[axis] : 0;
         if (call->op == &op_unbind)
-            remove_axis(part, axis);
+            skf__remove_axis(part, axis);
     }
     return true;
 }

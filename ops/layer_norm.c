@@ -1,6 +1,7 @@
 /* Layer and RMS norm. */
 #include "autograd/engine.h"
 #include "fusion/patterns.h"
+#include "ops/axes.h"
 #include "ops/norm.h"
 #include "ops/table.h"
 
@@ -82,7 +83,8 @@ static bool backward_kernel(skf__call *call)
         return (!outputs[1] || skf__fill(outputs[1], 0)) && (!outputs[2] || skf__fill(outputs[2], 0));
     SKF__OWNED skf__tensor *grad = skf__in_order(inputs[GRAD], skf__row_major());
     SKF__OWNED skf__tensor *x = skf__in_order(inputs[X], skf__row_major());
-    SKF__OWNED skf__tensor *addend = inputs[ADDEND] ? skf__in_order(inputs[ADDEND], skf__row_major()) : NULL;
+    SKF__OWNED skf__tensor *addend =
+        inputs[ADDEND] ? skf__dense_as(inputs[ADDEND], inputs[X]->dtype, skf__row_major()) : NULL;
     SKF__OWNED skf__tensor *weight = NULL;
     if (!grad || !x || (inputs[ADDEND] && !addend) || !skf__dense_parameter(inputs[WEIGHT], x, &weight))
         return false;

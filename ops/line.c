@@ -76,7 +76,9 @@ static void softmax_backward(const skf__backward *pass, skf_tensor grad, skf_ten
     const bool is_log = pass->node->op == &op_log_softmax;
     const skf_tensor y = skf__saved_output(pass, 0);
     if (!pass->create_graph) {
-        softmax_backward_attrs attrs = {axis, skf__input_port(pass, 0)->dtype};
+        /* The kernel rounds to the input's dtype, unless that is a parameter's that has been converted since. */
+        const skf_dtype own = pass->node->ports[0].dtype, wanted = skf__input_port(pass, 0)->dtype;
+        softmax_backward_attrs attrs = {axis, skf__compute_dtype(wanted) == own ? wanted : own};
         input_grads[0] = SKF__APPLY(is_log ? &op_log_softmax_backward : &op_softmax_backward, &attrs, y, grad);
         return;
     }

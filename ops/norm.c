@@ -1,6 +1,8 @@
 /* The options, checks and differentiable backward rule that all norms share. */
 #include "ops/norm.h"
 
+#include "ops/axes.h"
+
 #include <math.h>
 
 bool skf__read_norm_options(const skf_norm_options *given, const char *who, skf_norm_options *options,
@@ -33,10 +35,8 @@ bool skf__check_norm_parameters(const skf__call *call, const skf_dims *shape)
 
 bool skf__dense_parameter(skf__tensor *parameter, const skf__tensor *x, skf__tensor **dense)
 {
-    const skf_dtype dtype = skf__compute_dtype(x->dtype);
     if (parameter)
-        *dense = parameter->dtype == dtype ? skf__in_order(parameter, skf__row_major())
-                                           : skf__convert(parameter, dtype, x->device, skf__row_major());
+        *dense = skf__dense_as(parameter, skf__compute_dtype(x->dtype), skf__row_major());
     return !parameter || *dense;
 }
 

@@ -31,17 +31,23 @@ static bool check_amounts(const skf__pad_attrs *attrs, const skf_dims *shape, in
                                (long long)before, (long long)after, axis, SKF__DIMS_TEXT(shape), fault);
 }
 
+bool skf__check_padding(const skf__pad_attrs *attrs, const char *who)
+{
+    if (!skf__check_dims(&attrs->before, who) || !skf__check_dims(&attrs->after, who))
+        return false;
+    if ((uint32_t)attrs->border > SKF_BORDER_CIRCULAR)
+        return skf__fail(SKF_EINVAL, who, "%d is not a skf_border", (int)attrs->border);
+    return attrs->border == SKF_BORDER_CONSTANT || attrs->value == 0 ||
+           skf__fail(SKF_EINVAL, who, "only a constant border takes a value");
+}
+
 static bool infer_pad(skf__call *call)
 {
     skf__pad_attrs *attrs = call->attrs;
     const char *who = call->op->name;
     const skf__tensor *x = call->inputs[0];
-    if (!skf__check_dims(&attrs->before, who) || !skf__check_dims(&attrs->after, who))
+    if (!skf__check_padding(attrs, who))
         return false;
-    if ((uint32_t)attrs->border > SKF_BORDER_CIRCULAR)
-        return skf__fail(SKF_EINVAL, who, "%d is not a skf_border", (int)attrs->border);
-    if (attrs->border != SKF_BORDER_CONSTANT && attrs->value != 0)
-        return skf__fail(SKF_EINVAL, who, "only a constant border takes a value");
     if (attrs->before.rank != attrs->after.rank || attrs->before.rank > x->shape.rank)
         return skf__fail(SKF_ESHAPE, who,
                          "before %s and after %s need equally many entries, at most one per axis of input %s",

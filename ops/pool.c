@@ -29,19 +29,15 @@ static bool resolve_window(const skf__call *call, int32_t rank, skf__pool_attrs 
 {
     const char *who = call->op->name;
     const skf_pool_options *options = &attrs->options;
-    const bool adaptive = attrs->pooling.adaptive;
+    const skf__per_axis given = {options->kernel, options->kernels};
     int64_t kernel[SKF__WINDOW_AXES];
-    if (!skf__resolve_per_axis((skf__per_axis){options->kernel, options->kernels}, rank, adaptive, who,
-                               adaptive ? "size" : "kernel", kernel))
-        return false;
-    if (adaptive)
-        return adaptive_window(call, kernel, rank, &attrs->pooling.window);
-    for (int32_t i = 0; i < rank; i++)
-        if (kernel[i] == 0)
-            return skf__fail(SKF_EINVAL, who, "give the window's size, as .kernel or as all of .kernels");
+    if (attrs->pooling.adaptive)
+        return skf__resolve_per_axis(given, rank, 1, who, "size", kernel) &&
+               adaptive_window(call, kernel, rank, &attrs->pooling.window);
     const skf__window_options window = {SKF__WINDOW_OPTIONS(options), .ceil_mode = options->ceil_mode,
                                         .stride_is_kernel = true};
-    return skf__resolve_window(&window, &call->inputs[0]->shape, kernel, who, &attrs->pooling.window);
+    return skf__resolve_kernel(given, rank, who, kernel) &&
+           skf__resolve_window(&window, &call->inputs[0]->shape, kernel, who, &attrs->pooling.window);
 }
 
 static bool pool_infer(skf__call *call)
@@ -160,6 +156,7 @@ static void pool_backward(const skf__backward *pass, skf_tensor grad, skf_tensor
 
 static skf_tensor pool(const skf__op *op, skf_tensor x, skf__pool_attrs *attrs)
 {
+    SKF__BLAME(op->name);
     skf_tensor *indices = attrs->options.indices, outputs[OUTPUTS];
     const skf_data_format format = attrs->options.data_format;
     attrs->options.indices = NULL;
@@ -186,16 +183,18 @@ static skf_tensor plain_pool(const skf__op *op, int32_t rank, bool max, skf_tens
     return pool(op, x, &attrs);
 }
 
+bool skf__check_no_size(const skf_adaptive_pool_options *options, const char *who)
+{
+    return !(options->size || options->sizes[0] || options->sizes[1] || options->sizes[2]) ||
+           skf__fail(SKF_EINVAL, who, "a global pool takes no size; use an adaptive one");
+}
+
 static skf_tensor adaptive_pool(const skf__op *op, int32_t rank, bool max, skf_tensor x,
                                 const skf_adaptive_pool_options *options)
 {
     options = SKF__READ_OPTIONS(options, op->name);
-    if (!options)
+    if (!options || (rank == 0 && !skf__check_no_size(options, op->name)))
         return SKF__POISON;
-    if (rank == 0 && (options->size || options->sizes[0] || options->sizes[1] || options->sizes[2])) {
-        skf__raise(SKF_EINVAL, op->name, "a global pool takes no size; use an adaptive one");
-        return SKF__POISON;
-    }
     skf__pool_attrs attrs = {
         .pooling = {.adaptive = true, .max = max},
         .rank = rank,

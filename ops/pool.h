@@ -13,4 +13,7 @@ typedef struct {
     skf_pool_options options; /* in an adaptive pool, the kernel fields hold the output's size */
 } skf__pool_attrs;
 
+/* For a global pool. */
+bool skf__check_no_size(const skf_adaptive_pool_options *options, const char *who);
+
 #endif

@@ -44,6 +44,7 @@ static void print_axis(const skf__tensor *t, const void *data, int32_t axis, int
 
 void skf_print(skf_tensor t)
 {
+    SKF__BLAME("print");
     if (skf_is_none(t)) {
         puts("none");
         return;

@@ -35,11 +35,3 @@ bool skf__fill_empty_product(const skf__call *call, const skf__tensor *bias, int
     return (column ? skf__copy(out, column) : skf__fill(out, 0)) &&
            (!call->epilogue || skf__map(call->epilogue, out->dtype, out, &out, NULL));
 }
-
-skf__tensor *skf__packed(skf__tensor *t, skf__order order)
-{
-    if (!t || skf__is_in_order(t, order))
-        return t ? skf__retain(t) : NULL;
-    SKF__OWNED skf__tensor *copy = skf__empty(&t->shape, t->dtype, t->device, order);
-    return copy && skf__copy(copy, t) ? skf__retain(copy) : NULL;
-}

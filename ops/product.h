@@ -2,7 +2,7 @@
 #ifndef SKF_OPS_PRODUCT_H
 #define SKF_OPS_PRODUCT_H
 
-#include "ops/dispatch.h"
+#include "ops/axes.h"
 
 /* For `infer`: SKF_EDTYPE unless the first `count` inputs, which have these names, are absent or have input 0's dtype.
  */
@@ -12,9 +12,5 @@ bool skf__check_bias(const skf__call *call, int64_t length);
 
 /* The kernel of a product that sums nothing: zeros, the bias, if any, along `axis`, and the epilogue. */
 bool skf__fill_empty_product(const skf__call *call, const skf__tensor *bias, int32_t axis);
-
-/* t itself if it is dense in that order, and otherwise a copy that is, which does not count as a relayout. NULL gives
- * NULL, and so does an error. */
-skf__tensor *skf__packed(skf__tensor *t, skf__order order);
 
 #endif

@@ -122,6 +122,7 @@ skf_tensor skf_normal_with(skf_dims shape, double mean, double std, const skf_te
 static skf_status overwrite(skf_tensor target, skf_tensor (*make)(skf_dims, double, double, const skf_tensor_options *),
                             double first, double second, const char *who)
 {
+    SKF__BLAME(who);
     const skf__tensor *t = skf__resolve(target, who);
     if (!t)
         return skf_error();
@@ -318,6 +319,7 @@ static bool check_dropout(const skf__tensor *x, skf__dropout_attrs *attrs)
 
 skf_tensor skf_dropout_with(skf_tensor x, double p, const skf_dropout_options *options)
 {
+    SKF__BLAME(op_dropout.name);
     skf__tensor *input = skf__resolve(x, op_dropout.name);
     if (!input || !(options = SKF__READ_OPTIONS(options, op_dropout.name)))
         return SKF__POISON;

@@ -47,4 +47,8 @@ typedef struct {
     skf__resample_axis axes[3]; /* from `infer`; the spatial axes are the last ones */
 } skf__upsample_attrs;
 
+/* The checks of pad and upsample that need no input, which their layers make too. */
+bool skf__check_padding(const skf__pad_attrs *attrs, const char *who);
+bool skf__check_upsample_options(const skf_upsample_options *options, const char *who);
+
 #endif

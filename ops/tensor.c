@@ -41,6 +41,7 @@ static skf_tensor filled(const skf_dims *shape, skf_dtype dtype, skf__device *de
 
 static skf_tensor full(const skf_dims *shape, double value, const skf_tensor_options *options, const char *who)
 {
+    SKF__BLAME(who);
     skf__placement place;
     if (!skf__check_shape(shape, who) || !skf__read_placement(options, SKF_F32, who, &place))
         return SKF__POISON;
@@ -69,6 +70,7 @@ skf_tensor skf__full_port(const skf__port *port, double value)
 
 skf_tensor skf_from_with(const void *row_major, skf_dims shape, const skf_tensor_options *options)
 {
+    SKF__BLAME("from");
     skf__placement place;
     if (!skf__check_shape(&shape, "from") || !skf__read_placement(options, SKF_F32, "from", &place) ||
         (skf__product(&shape, 0, shape.rank) > 0 && !skf__given(row_major, "from", "the data")))
@@ -82,6 +84,7 @@ skf_tensor skf_from_with(const void *row_major, skf_dims shape, const skf_tensor
 
 skf_tensor skf_scalar(double value)
 {
+    SKF__BLAME("scalar");
     skf__tensor *t = skf__empty(&(skf_dims){.rank = 0}, SKF_F32, skf__cpu(), skf__row_major());
     if (t) {
         t->is_scalar = true;
@@ -137,6 +140,7 @@ const char *skf_device_of(skf_tensor t)
 
 static bool read_out(const skf__tensor *t, void *row_major, const char *who)
 {
+    SKF__BLAME(who);
     skf__tracer *tracer = skf__self()->modes.tracer;
     if (tracer && t->trace)
         tracer->host_read(tracer, who);

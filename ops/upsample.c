@@ -108,10 +108,10 @@ static const skf__op op_upsample_backward = {
     .backward = upsample_backward,
 };
 
-static bool check_options(const skf_upsample_options *options, const char *who)
+bool skf__check_upsample_options(const skf_upsample_options *options, const char *who)
 {
     const bool has_scales = options->scales[0] != 0 || options->scales[1] != 0 || options->scales[2] != 0;
-    if (!skf__check_dims(&options->size, who))
+    if (!skf__check_dims(&options->size, who) || !skf__check_format(options->data_format, who))
         return false;
     if ((options->size.rank > 0) + (options->scale != 0) + has_scales != 1)
         return skf__fail(SKF_EINVAL, who, "needs exactly one of size, scale and scales");
@@ -124,8 +124,9 @@ static bool check_options(const skf_upsample_options *options, const char *who)
 skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options)
 {
     const char *who = op_upsample.name;
+    SKF__BLAME(who);
     const skf__tensor *input = skf__resolve(x, who);
-    if (!input || !(options = SKF__READ_OPTIONS(options, who)) || !check_options(options, who))
+    if (!input || !(options = SKF__READ_OPTIONS(options, who)) || !skf__check_upsample_options(options, who))
         return SKF__POISON;
     skf__upsample_attrs attrs = {.size = options->size, .mode = options->mode, .align_corners = options->align_corners};
     for (int32_t i = 0; i < 3; i++)

@@ -1,7 +1,7 @@
 /* Views: ops whose output is another window on the input's storage. */
 #include "ops/view.h"
 
-#include "ops/dispatch.h"
+#include "ops/axes.h"
 #include "ops/reshape.h"
 #include "ops/table.h"
 
@@ -19,15 +19,6 @@ static bool close_view(skf__tensor *view)
         view->shape.dim[i] = view->strides[i] = 0;
     skf__tensor_update(view);
     return true;
-}
-
-static void remove_axis(skf__tensor *view, int32_t axis)
-{
-    view->shape.rank--;
-    for (int32_t i = axis; i < view->shape.rank; i++) {
-        view->shape.dim[i] = view->shape.dim[i + 1];
-        view->strides[i] = view->strides[i + 1];
-    }
 }
 
 static bool transpose_infer(skf__call *call)
@@ -70,7 +61,7 @@ static bool squeeze_kernel(skf__call *call)
     int32_t *axis = &((skf__axes_attrs *)call->attrs)->first;
     skf__tensor *view = skf__resolve_axis(*axis, call->inputs[0]->shape.rank, "squeeze", axis) ? open_view(call) : NULL;
     if (view && view->shape.dim[*axis] == 1)
-        remove_axis(view, *axis);
+        skf__remove_axis(view, *axis);
     return view && close_view(view);
 }
 
@@ -171,7 +162,7 @@ static bool select_kernel(skf__call *call)
 {
     if (!slice_kernel(call))
         return false;
-    remove_axis(call->outputs[0], ((const skf__slice_attrs *)call->attrs)->axis);
+    skf__remove_axis(call->outputs[0], ((const skf__slice_attrs *)call->attrs)->axis);
     return close_view(call->outputs[0]);
 }
 
@@ -289,12 +280,15 @@ static skf_tensor move_channels(skf_tensor x, int from, const char *who)
     return skf_permute(x, axes);
 }
 
+bool skf__check_format(skf_data_format format, const char *who)
+{
+    return (uint32_t)format <= SKF_NHWC || skf__fail(SKF_EINVAL, who, "%d is not a data format", (int)format);
+}
+
 skf_tensor skf__from_format(skf_tensor x, skf_data_format format, const char *who)
 {
-    if ((uint32_t)format > SKF_NHWC) {
-        skf__raise(SKF_EINVAL, who, "%d is not a data format", (int)format);
+    if (!skf__check_format(format, who))
         return SKF__POISON;
-    }
     return format == SKF_NHWC ? move_channels(x, -1, who) : x;
 }
 

@@ -105,16 +105,45 @@ static bool size_transposed(const skf__window_options *options, const skf_dims *
                                         SKF__DIMS_TEXT(input), whole, i, axis->before, axis->after);
 }
 
+typedef struct {
+    int64_t strides[SKF__WINDOW_AXES], dilations[SKF__WINDOW_AXES], appended[SKF__WINDOW_AXES];
+    int64_t pads[2][SKF__WINDOW_AXES];
+} per_axis_options;
+
+static bool resolve_options(const skf__window_options *options, int32_t rank, const char *who, per_axis_options *each)
+{
+    if (!skf__resolve_per_axis(options->stride, rank, 0, who, "stride", each->strides) ||
+        !skf__resolve_per_axis(options->dilation, rank, 1, who, "dilation", each->dilations) ||
+        !skf__resolve_per_axis(options->output_padding, rank, 0, who, "output_padding", each->appended))
+        return false;
+    for (int32_t i = 0; i < rank && i < SKF__WINDOW_AXES; i++)
+        if (each->appended[i] && !options->transposed)
+            return skf__fail(SKF_EINVAL, who, "output_padding is only for transposed convolutions");
+    return resolve_padding(options, rank, who, each->pads);
+}
+
+bool skf__check_window_options(const skf__window_options *options, int32_t rank, const char *who)
+{
+    per_axis_options unused;
+    return resolve_options(options, rank, who, &unused);
+}
+
+bool skf__resolve_kernel(skf__per_axis option, int32_t rank, const char *who, int64_t *lengths)
+{
+    if (!skf__resolve_per_axis(option, rank, 0, who, "kernel", lengths))
+        return false;
+    for (int32_t i = 0; i < rank && i < SKF__WINDOW_AXES; i++)
+        if (lengths[i] == 0)
+            return skf__fail(SKF_EINVAL, who, "give the window's size, as .kernel or as all %d of .kernels", rank);
+    return true;
+}
+
 bool skf__resolve_window(const skf__window_options *options, const skf_dims *input, const int64_t *kernel,
                          const char *who, skf__window *window)
 {
     const int32_t rank = input->rank - 2;
-    int64_t strides[SKF__WINDOW_AXES], dilations[SKF__WINDOW_AXES], appended[SKF__WINDOW_AXES];
-    int64_t pads[2][SKF__WINDOW_AXES];
-    if (!skf__resolve_per_axis(options->stride, rank, 0, who, "stride", strides) ||
-        !skf__resolve_per_axis(options->dilation, rank, 1, who, "dilation", dilations) ||
-        !skf__resolve_per_axis(options->output_padding, rank, 0, who, "output_padding", appended) ||
-        !resolve_padding(options, rank, who, pads))
+    per_axis_options each;
+    if (!resolve_options(options, rank, who, &each))
         return false;
     memset(window, 0, sizeof *window);
     window->rank = rank;
@@ -125,17 +154,15 @@ bool skf__resolve_window(const skf__window_options *options, const skf_dims *inp
             return skf__fail(SKF_EINVAL, who, "the kernel has length %" PRId64 " along spatial axis %d", kernel[i], i);
         if (input->dim[2 + i] == 0)
             return skf__fail(SKF_ESHAPE, who, "input %s is empty along spatial axis %d", SKF__DIMS_TEXT(input), i);
-        if (kernel[i] > LONGEST / dilations[i] || input->dim[2 + i] > LONGEST)
+        if (kernel[i] > LONGEST / each.dilations[i] || input->dim[2 + i] > LONGEST)
             return skf__fail(SKF_ELIMIT, who, "the kernel or the input is too long along spatial axis %d", i);
-        if (appended[i] && !options->transposed)
-            return skf__fail(SKF_EINVAL, who, "output_padding is only for transposed convolutions");
         skf__window_axis *axis = &window->axis[SKF__WINDOW_AXES - rank + i];
         axis->kernel = kernel[i];
-        axis->stride = strides[i] ? strides[i] : options->stride_is_kernel ? kernel[i] : 1;
-        axis->dilation = dilations[i];
-        axis->before = pads[0][i];
-        axis->after = pads[1][i];
-        if (options->transposed ? !size_transposed(options, input, i, appended[i], who, axis)
+        axis->stride = each.strides[i] ? each.strides[i] : options->stride_is_kernel ? kernel[i] : 1;
+        axis->dilation = each.dilations[i];
+        axis->before = each.pads[0][i];
+        axis->after = each.pads[1][i];
+        if (options->transposed ? !size_transposed(options, input, i, each.appended[i], who, axis)
                                 : !size_plain(options, input, i, who, axis))
             return false;
     }

@@ -31,6 +31,11 @@ typedef struct {
 bool skf__resolve_per_axis(skf__per_axis option, int32_t rank, int64_t fallback, const char *who, const char *name,
                            int64_t *values);
 
+/* The same for a kernel's size, which has no default. */
+bool skf__resolve_kernel(skf__per_axis option, int32_t rank, const char *who, int64_t *lengths);
+/* The checks of skf__resolve_window() that need no input. */
+bool skf__check_window_options(const skf__window_options *options, int32_t rank, const char *who);
+
 /* The geometry of `kernel`, one length per spatial axis, over an input [batch, channels, ...] of rank 3 to 5.
  * If `transposed`, it is that of the plain convolution that has the given shape as its output. */
 bool skf__resolve_window(const skf__window_options *options, const skf_dims *input, const int64_t *kernel,

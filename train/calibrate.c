@@ -1,5 +1,6 @@
 /* Calibration for int8. A traced pass finds what to quantize, and further passes measure its ranges. For that while,
  * every module of the tree has a watcher in place of its wrapper. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
 #include "nn/evaluation.h"
@@ -302,10 +303,12 @@ static skf_status calibrate(skf_module *m, skf_loader *loader, skf_tensor exampl
 skf_status skf_int8_calibrate_with(skf_module *m, skf_loader *loader, const skf_int8_options *options)
 {
     const char *who = "int8_calibrate";
+    SKF__BLAME(who);
     return skf__given(loader, who, "the loader") ? calibrate(m, loader, SKF_NONE, options, who) : skf_error();
 }
 
 skf_status skf_int8_prepare_with(skf_module *m, skf_tensor example, const skf_int8_options *options)
 {
+    SKF__BLAME("int8_prepare");
     return calibrate(m, NULL, example, options, "int8_prepare");
 }

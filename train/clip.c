@@ -1,5 +1,6 @@
 /* Clipping gradients, during a step or in place. */
 #include "autograd/leaf.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "nn/module.h"
 #include "train/optimizer.h"
@@ -28,6 +29,7 @@ skf_status skf_optimizer_set_clip_with(skf_optimizer *o, const skf_clip_options 
 
 skf_tensor skf_optimizer_grad_norm(const skf_optimizer *o)
 {
+    SKF__BLAME("optimizer_grad_norm");
     if (!skf__given(o, "optimizer_grad_norm", "the optimizer"))
         return SKF__POISON;
     return skf__handle(skf__element_copy(o->counters.status, NORM_INDEX, SKF_F64));
@@ -71,6 +73,7 @@ static skf_tensor clip_listed(const skf__tensor_list *list, skf__update_tensor *
 
 skf_tensor skf_clip_grad_with(skf_module *m, const skf_clip_options *options)
 {
+    SKF__BLAME("clip_grad_");
     const char *who = "clip_grad";
     SKF__LISTED skf__tensor_list list = {0};
     skf__optimizer_args args = {.phase = SKF__PHASE_PREVIEW, .measured = true};

@@ -1,6 +1,7 @@
 /* Moving averages of weights, updated by the optimizer kernel. */
 #include "train/ema.h"
 
+#include "core/blame.h"
 #include "core/memory.h"
 #include "nn/module.h"
 
@@ -60,6 +61,7 @@ static bool fill_ema(skf_ema *ema, const skf__tensor_list *list, double decay, b
 skf_ema *skf_ema_new_with(skf_module *m, double decay, const skf_ema_options *options)
 {
     const char *who = "ema_new";
+    SKF__BLAME(who);
     SKF__LISTED skf__tensor_list list = {0};
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__check_range(decay, 0, 1, who, "decay") || !skf__list_tensors(m, who, &list))
@@ -87,6 +89,7 @@ static uint64_t digest_ema(const void *ema)
 skf_status skf_ema_update(skf_ema *ema)
 {
     const char *who = "ema_update";
+    SKF__BLAME(who);
     if (!skf__check_ema_idle(ema, who))
         return skf_error();
     skf__note_premise(ema, digest_ema);
@@ -127,6 +130,7 @@ static bool overwrite_sources(skf_ema *ema, bool with_averages, const char *who)
 skf_status skf_ema_apply(skf_ema *ema)
 {
     const char *who = "ema_apply";
+    SKF__BLAME(who);
     if (!skf__check_ema_idle(ema, who))
         return skf_error();
     for (size_t i = 0; i < ema->count && skf_error() == SKF_OK; i++)
@@ -139,6 +143,7 @@ skf_status skf_ema_apply(skf_ema *ema)
 skf_status skf_ema_restore(skf_ema *ema)
 {
     const char *who = "ema_restore";
+    SKF__BLAME(who);
     if (!skf__given(ema, who, "the average"))
         return skf_error();
     if (!ema->applied)

@@ -1,4 +1,5 @@
 /* Parameter groups and their learning rates. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "train/optimizer.h"
 #include "train/patterns.h"
@@ -84,6 +85,7 @@ static void join_last_group(const skf_optimizer *o, skf__parameter_slot *slot, b
 int skf_optimizer_add_group_with(skf_optimizer *o, const skf_optimizer_group_options *options)
 {
     const char *who = "optimizer_add_group";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(o, who, "the optimizer") || !check_settings_apply(o, options, who) ||
         !check_members(o, options, who))
@@ -114,6 +116,7 @@ static bool check_group_number(const skf_optimizer *o, int group, const char *wh
 skf_status skf_optimizer_set_lr(skf_optimizer *o, int group, double lr)
 {
     const char *who = "optimizer_set_lr";
+    SKF__BLAME(who);
     if (!skf__given(o, who, "the optimizer") || (group != SKF_ALL_GROUPS && !check_group_number(o, group, who)) ||
         !skf__check_range(lr, 0, INFINITY, who, "lr") || !skf__begin_write(o->counters.groups, who))
         return skf_error();
@@ -132,11 +135,13 @@ static int64_t steps_of(const skf_optimizer *o, const char *who)
 
 int64_t skf_optimizer_steps(const skf_optimizer *o)
 {
+    SKF__BLAME("optimizer_steps");
     return steps_of(o, "optimizer_steps");
 }
 
 double skf_optimizer_lr(const skf_optimizer *o, int group)
 {
+    SKF__BLAME("optimizer_lr");
     const int64_t steps = steps_of(o, "optimizer_lr");
     if (steps < 0 || !check_group_number(o, group, "optimizer_lr"))
         return NAN;

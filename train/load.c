@@ -1,4 +1,5 @@
 /* Loading a file, all or nothing: every value is read and checked before the first is written. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "train/checkpoint.h"
 
@@ -64,6 +65,7 @@ static bool check_version(const skf__loading *loading)
 
 bool skf__load(const char *path, skf_module *m, const skf_checkpoint_options *options, const char *who)
 {
+    SKF__BLAME(who);
     skf__loading loading = {0};
     if (!skf__checkpoint_begin(&loading.checkpoint, path, m, options, who))
         return false;

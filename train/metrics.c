@@ -1,6 +1,7 @@
 /* Logging scalars and images to a folder. */
 #include "train/metrics.h"
 
+#include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/world.h"
@@ -33,6 +34,7 @@ void skf_metrics_free(skf_metrics *metrics)
 skf_metrics *skf_metrics_new_with(const char *folder, const skf_metrics_options *options)
 {
     const char *who = "metrics_new";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(folder, who, "the folder") || skf_error() != SKF_OK)
         return NULL;
@@ -77,12 +79,14 @@ static bool add(const skf_metrics *metrics, const skf__metric *metric, const cha
 
 skf_status skf_metrics_scalar(skf_metrics *metrics, const char *tag, int64_t step, double value)
 {
+    SKF__BLAME("metrics_scalar");
     return skf__status(add(metrics, &(skf__metric){tag, step, wall_time(), value, NULL}, "metrics_scalar"));
 }
 
 skf_status skf_metrics_image(skf_metrics *metrics, const char *tag, int64_t step, skf_tensor image)
 {
     const char *who = "metrics_image";
+    SKF__BLAME(who);
     const skf__tensor *t = skf__resolve(image, who);
     skf__png png;
     if (!t || !skf__png_encode(t, &png, who))

@@ -2,6 +2,7 @@
 #include "train/optimizer.h"
 
 #include "autograd/leaf.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "nn/module.h"
 
@@ -127,6 +128,7 @@ static skf_optimizer *new_optimizer(const skf_optimizer *rule, const skf__update
 
 skf_optimizer *skf_sgd_with(skf_module *m, double lr, const skf_sgd_options *options)
 {
+    SKF__BLAME("sgd");
     skf_sgd_options sgd;
     if (!skf__copy_options(&sgd, sizeof sgd, options, offsetof(skf_sgd_options, dampening), "sgd") ||
         !skf__check_range(sgd.dampening, 0, 1, "sgd", "dampening"))
@@ -161,16 +163,19 @@ static skf_optimizer *new_adam(skf__optimizer_kind kind, skf_module *m, double l
 
 skf_optimizer *skf_adam_with(skf_module *m, double lr, const skf_adam_options *options)
 {
+    SKF__BLAME("adam");
     return new_adam(SKF__ADAM, m, lr, options);
 }
 
 skf_optimizer *skf_adamw_with(skf_module *m, double lr, const skf_adam_options *options)
 {
+    SKF__BLAME("adamw");
     return new_adam(SKF__ADAMW, m, lr, options);
 }
 
 skf_optimizer *skf_rmsprop_with(skf_module *m, double lr, const skf_rmsprop_options *options)
 {
+    SKF__BLAME("rmsprop");
     options = SKF__READ_OPTIONS(options, "rmsprop");
     if (!options)
         return NULL;
@@ -187,6 +192,7 @@ skf_optimizer *skf_rmsprop_with(skf_module *m, double lr, const skf_rmsprop_opti
 
 skf_optimizer *skf_muon_with(skf_module *m, double lr, const skf_muon_options *options)
 {
+    SKF__BLAME("muon");
     options = SKF__READ_OPTIONS(options, "muon");
     if (!options || !skf__check_range(options->iterations, 0, 99, "muon", "iterations"))
         return NULL;

@@ -1,5 +1,6 @@
 /* The progress bar. Losses are summed on their device, and read only when a line is due. */
 #include "skiff/progress.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/world.h"
 #include "device/formulas.h"
@@ -34,6 +35,7 @@ static double now(void)
 skf_progress *skf_progress_new_with(int64_t steps, const skf_progress_options *options)
 {
     const char *who = "progress_new";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__check_range((double)steps, 0, INFINITY, who, "steps") ||
         !skf__check_range((double)options->done, 0, INFINITY, who, "done") ||
@@ -159,6 +161,7 @@ static void show(skf_progress *progress, bool last)
 skf_status skf_progress_step(skf_progress *progress, skf_tensor loss)
 {
     const char *who = "progress_step";
+    SKF__BLAME(who);
     if (!skf__given(progress, who, "the progress bar"))
         return skf_error();
     if (!skf_is_none(loss)) {

@@ -3,6 +3,7 @@
  * Recording runs nothing, so every graph is launched at least once. Whatever makes it unfit to run again only costs
  * time: the step is then called, or recorded anew. */
 #include "skiff/replay.h"
+#include "core/blame.h"
 
 #include "core/handle.h"
 #include "core/memory.h"
@@ -287,6 +288,7 @@ static bool check_call(const skf_replay *replay, const skf_tensor *inputs, const
 skf_status skf_replay_run(skf_replay *replay, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                           size_t output_count)
 {
+    SKF__BLAME(who);
     operands call = {.input_count = input_count, .output_count = output_count};
     if (check_call(replay, inputs, outputs, &call)) {
         replay->running = true;
@@ -303,6 +305,7 @@ skf_status skf_replay_run(skf_replay *replay, const skf_tensor *inputs, size_t i
 
 skf_replay *skf_replay_new_with(skf_step_function step, void *user, const skf_replay_options *options)
 {
+    SKF__BLAME("replay_new");
     options = SKF__READ_OPTIONS(options, "replay_new");
     if (!options || (!step && !skf__given(NULL, "replay_new", "step")))
         return NULL;

@@ -1,4 +1,5 @@
 /* Writing a module, and the state of its training, to one safetensors file. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/world.h"
 #include "data/loader.h"
@@ -146,6 +147,7 @@ static bool is_left_to_first_rank(const skf__tensor_list *model)
 
 skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options)
 {
+    SKF__BLAME("save");
     skf__checkpoint checkpoint;
     if (!skf__checkpoint_begin(&checkpoint, path, m, options, "save"))
         return skf_error();

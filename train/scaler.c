@@ -1,5 +1,6 @@
 /* The dynamic loss scaler, whose state stays on the device. */
 #include "autograd/leaf.h"
+#include "core/blame.h"
 #include "core/memory.h"
 #include "skiff/elementwise.h"
 #include "train/optimizer.h"
@@ -7,6 +8,7 @@
 skf_scaler *skf_scaler_new_with(const skf_scaler_options *options)
 {
     const char *who = "scaler_new";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options)
         return NULL;
@@ -49,6 +51,7 @@ bool skf__scaler_bind(skf_scaler *scaler, skf__device *device, skf__optimizer_ar
 skf_tensor skf_scaler_scale(skf_scaler *scaler, skf_tensor loss)
 {
     const char *who = "scaler_scale";
+    SKF__BLAME(who);
     skf__tensor *t = skf__given(scaler, who, "the scaler") ? skf__resolve(loss, who) : NULL;
     if (t && !skf__is_float(t->dtype))
         skf__raise(SKF_EDTYPE, who, "the loss is %s, not floating-point", skf__dtype_name(t->dtype));
@@ -90,6 +93,7 @@ static bool unscale(skf_scaler *scaler, skf_optimizer *o, const char *who)
 
 skf_status skf_scaler_unscale(skf_scaler *scaler, skf_optimizer *o)
 {
+    SKF__BLAME("scaler_unscale");
     return skf__status(unscale(scaler, o, "scaler_unscale"));
 }
 
@@ -102,6 +106,7 @@ skf_status skf_scaler_step(skf_scaler *scaler, skf_optimizer *o)
 skf_status skf_scaler_update(skf_scaler *scaler)
 {
     const char *who = "scaler_update";
+    SKF__BLAME(who);
     if (!skf__given(scaler, who, "the scaler") || !skf__begin_write(scaler->state, who))
         return skf_error();
     skf__loss_scale_args args = scaler->settings;
@@ -111,6 +116,7 @@ skf_status skf_scaler_update(skf_scaler *scaler)
 
 double skf_scaler_value(const skf_scaler *scaler)
 {
+    SKF__BLAME("scaler_value");
     skf__loss_scale state;
     if (!skf__given(scaler, "scaler_value", "the scaler") || !skf__read_host(scaler->state, &state))
         return NAN;

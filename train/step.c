@@ -1,5 +1,6 @@
 /* An optimizer's step. All that can fail comes first, and changes no value; then one kernel updates every tensor. */
 #include "autograd/leaf.h"
+#include "core/blame.h"
 #include "train/optimizer.h"
 
 skf__update_rule skf__rule_of(const skf_optimizer *o, const skf__parameter_slot *slot)
@@ -172,6 +173,7 @@ static bool run_update(skf_optimizer *o, skf__device *device, const skf__optimiz
 
 bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
 {
+    SKF__BLAME(who);
     skf__device *device = skf__step_device(o, who);
     if (!device)
         return false;

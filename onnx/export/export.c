@@ -1,4 +1,5 @@
 /* The export calls: their options, and the order of the stages. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
 #include "nn/evaluation.h"
@@ -158,9 +159,8 @@ static bool run_stages(skf_onnx_graph graphs[SKF__BATCH_TRACES], skf__export *jo
     return (!job->options.fold_batch_norm || skf__fold_batch_norms(graphs)) && skf__write_model(graphs, path);
 }
 
-skf_status skf_onnx_export_many_with(const char *path, skf_module *m, skf_onnx_forward forward,
-                                     const skf_tensor *examples, size_t input_count, size_t output_count,
-                                     const skf_onnx_options *options)
+static skf_status export_module(const char *path, skf_module *m, skf_onnx_forward forward, const skf_tensor *examples,
+                                size_t input_count, size_t output_count, const skf_onnx_options *options)
 {
     skf__export job = {.module = m, .forward = forward, .input_count = input_count, .output_count = output_count};
     if (!forward)
@@ -196,5 +196,14 @@ static void forward_one(skf_module *m, const skf_tensor *inputs, skf_tensor *out
 
 skf_status skf_onnx_export_with(const char *path, skf_module *m, skf_tensor example, const skf_onnx_options *options)
 {
-    return skf_onnx_export_many_with(path, m, forward_one, &example, 1, 1, options);
+    SKF__BLAME(SKF__EXPORT);
+    return export_module(path, m, forward_one, &example, 1, 1, options);
+}
+
+skf_status skf_onnx_export_many_with(const char *path, skf_module *m, skf_onnx_forward forward,
+                                     const skf_tensor *examples, size_t input_count, size_t output_count,
+                                     const skf_onnx_options *options)
+{
+    SKF__BLAME("onnx_export_many");
+    return export_module(path, m, forward, examples, input_count, output_count, options);
 }

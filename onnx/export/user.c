@@ -1,4 +1,5 @@
 /* What a user's lowering can call. */
+#include "core/blame.h"
 #include "onnx/export/emit.h"
 
 enum { MOST_OPERANDS = 65536 };
@@ -48,6 +49,7 @@ skf_onnx_value skf_onnx_node_with(skf_onnx_graph *g, const char *type, const skf
                                   const skf_onnx_node_options *options)
 {
     const char *who = "onnx_node";
+    SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !check_lowering(g, who) || !check_node(g, type, inputs, input_count, options, who))
         return 0;
@@ -73,6 +75,7 @@ skf_onnx_value skf_onnx_node_with(skf_onnx_graph *g, const char *type, const skf
 
 skf_onnx_value skf_onnx_constant(skf_onnx_graph *g, skf_tensor t)
 {
+    SKF__BLAME("onnx_constant");
     const skf__tensor *tensor = check_lowering(g, "onnx_constant") ? skf__resolve(t, "onnx_constant") : NULL;
     return tensor ? skf__capture(g, tensor) : 0;
 }
@@ -80,6 +83,7 @@ skf_onnx_value skf_onnx_constant(skf_onnx_graph *g, skf_tensor t)
 skf_dims skf_onnx_input_shape(skf_onnx_graph *g, size_t input)
 {
     const char *who = "onnx_input_shape";
+    SKF__BLAME(who);
     if (!check_lowering(g, who))
         return (skf_dims){0};
     if (input < (size_t)g->call->input_count && g->call->inputs[input])
@@ -90,5 +94,6 @@ skf_dims skf_onnx_input_shape(skf_onnx_graph *g, size_t input)
 
 int32_t skf_onnx_opset(skf_onnx_graph *g)
 {
+    SKF__BLAME("onnx_opset");
     return check_lowering(g, "onnx_opset") ? g->opset : 0;
 }

@@ -1,4 +1,5 @@
 /* Builds a module from an ONNX file: its initializers become parameters, buffers and constants. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
 #include "nn/module.h"
@@ -130,6 +131,7 @@ static bool build(skf_module *m, const char *path)
 
 skf_module *skf_onnx_import(const char *path)
 {
+    SKF__BLAME("onnx_import");
     skf_module *m = skf__given(path, SKF__IMPORT, "the path") && skf_error() == SKF_OK
                         ? skf_module_new(skf__onnx_forward, sizeof(skf__onnx_graph))
                         : NULL;

@@ -1,4 +1,5 @@
 /* Runs an imported graph with skiff's ops, so that it is recorded, cast and fused like any other forward. */
+#include "core/blame.h"
 #include "core/memory.h"
 #include "nn/module.h"
 #include "onnx/import/graph.h"
@@ -113,6 +114,7 @@ skf_tensor skf__onnx_forward(skf_module *m, skf_tensor x)
 skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                         size_t output_count)
 {
+    SKF__BLAME(WHO);
     bool ok = skf__given(outputs, WHO, "the list of outputs") && graph_of(m, WHO) &&
               (input_count == 0 || skf__given(inputs, WHO, "the list of inputs"));
     if (ok) {

@@ -1,6 +1,8 @@
 /* Autocast's lists, nesting and cache of cast weights. */
 #include "tests/test.h"
 
+#include <stdio.h>
+
 static skf_tensor product(skf_tensor weight)
 {
     return skf_linear(skf_from(SKF_FLOATS(1, 2), SKF_DIMS(1, 2), .dtype = SKF_F32), weight, SKF_NONE);
@@ -67,4 +69,19 @@ TEST(a_blocked_op_reads_low_precision_without_a_cast)
     const int64_t before = skf_counter(SKF_CASTS);
     ASSERT_NEAR(skf_exp(x), 1e-6, exp(12));
     ck_assert_int_eq(skf_counter(SKF_CASTS), before);
+}
+
+TEST(the_lists_that_a_process_remembers_are_bounded)
+{
+    const char *ops[] = {"exp", "log", "sin", "cos", "add", "sub", "mul", "div", "abs", "neg", "erf", "tan", "sum"};
+    int accepted = 0;
+    for (int chosen = 1; chosen <= 4097; chosen++) {
+        char names[64] = "";
+        for (int i = 0, used = 0; i < 13; i++)
+            used += chosen >> i & 1 ? snprintf(names + used, sizeof names - (size_t)used, "%s,", ops[i]) : 0;
+        accepted += skf_autocast(.allow = names) == SKF_OK;
+    }
+    ASSERT_ERROR(SKF_ELIMIT, "4096 distinct");
+    ck_assert_int_eq(accepted, 4096);
+    ck_assert_int_eq(skf_autocast(.allow = "exp"), SKF_OK);
 }

@@ -222,10 +222,10 @@ TEST_LOOP(a_faulty_op_is_named_and_writes_no_gradient, 7)
     } faults[] = {{SKF_EINVAL, "faulty: forward did not set output 0"},
                   {SKF_EGRAD, "faulty: forward wrote to input 0"},
                   {SKF_ESHAPE, "faulty: too wide"},
-                  {SKF_EINVAL, "faulty: only backward can read"},
+                  {SKF_EINVAL, "faulty: context_saved: only backward can read"},
                   {SKF_ESHAPE, "faulty gave a gradient of shape [3]"},
-                  {SKF_EINVAL, "faulty: backward asks for saved tensor 0, but forward saved 0"},
-                  {SKF_EINVAL, "faulty: only forward can save"}};
+                  {SKF_EINVAL, "faulty: context_saved: backward asks for saved tensor 0, but forward saved 0"},
+                  {SKF_EINVAL, "faulty: context_save: only forward can save"}};
     skf_tensor x = leaf(SKF_FLOATS(1, 2), 2), y;
     skf_custom(&x, 1, &y, 1, .name = "faulty", .forward = faulty_forward, .backward = faulty_backward, .state = &index);
     skf_backward(skf_sum(y));

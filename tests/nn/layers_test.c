@@ -35,7 +35,7 @@ TEST(weights_start_uniform_within_the_root_of_the_fan_in)
     skf_module_free(m);
 }
 
-TEST(constructors_refuse_bad_sizes)
+TEST(constructors_refuse_bad_sizes_and_options)
 {
 #define REFUSED(layer, status, text) \
     ck_assert_ptr_null(layer);       \
@@ -43,14 +43,23 @@ TEST(constructors_refuse_bad_sizes)
     REFUSED(skf_nn_linear(0, 3), SKF_EINVAL, "nn_linear: in is 0");
     REFUSED(skf_nn_linear(2, INT64_MAX), SKF_ELIMIT, "out is");
     REFUSED(skf_nn_linear_with(2, 3, &(skf_nn_linear_options){.struct_size = 1}), SKF_EINVAL, "struct_size is 1");
-    REFUSED(skf_nn_conv2d(3, 4), SKF_EINVAL, "set kernel");
-    REFUSED(skf_nn_conv2d(3, 4, .kernels = {3}), SKF_EINVAL, "all 2 of kernels");
-    REFUSED(skf_nn_conv1d(3, 4, .kernels = {3, 3}), SKF_EINVAL, "past its 1 axes");
+    REFUSED(skf_nn_conv2d(3, 4), SKF_EINVAL, "nn_conv2d: give the window's size");
+    REFUSED(skf_nn_conv2d(3, 4, .kernels = {3}), SKF_EINVAL, "all 2 of .kernels");
+    REFUSED(skf_nn_conv1d(3, 4, .kernels = {3, 3}), SKF_EINVAL, "kernels[1] is set");
     REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .kernels = {3, 3}), SKF_EINVAL, "both kernel and kernels");
-    REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .stride = -1), SKF_EINVAL, "stride -1");
+    REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .stride = -1), SKF_EINVAL, "stride is -1");
     REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .groups = 2), SKF_EINVAL, "groups=2 must divide in=3");
     REFUSED(skf_nn_max_pool2d(), SKF_EINVAL, "kernel");
     REFUSED(skf_nn_max_pool2d(.kernel = 2, .indices = &(skf_tensor){0}), SKF_EINVAL, "indices");
+    REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .output_padding = 1), SKF_EINVAL, "nn_conv2d: output_padding is only");
+    REFUSED(skf_nn_conv2d(3, 4, .kernel = 3, .pad_mode = 7), SKF_EINVAL, "nn_conv2d: pad_mode 7");
+    REFUSED(skf_nn_avg_pool2d(.kernel = 2, .stride = -1), SKF_EINVAL, "nn_avg_pool2d: stride is -1");
+    REFUSED(skf_nn_adaptive_avg_pool1d(.size = -1), SKF_EINVAL, "nn_adaptive_avg_pool1d: size is -1");
+    REFUSED(skf_nn_global_avg_pool(.size = 2), SKF_EINVAL, "nn_global_avg_pool: a global pool takes no size");
+    REFUSED(skf_nn_batch_norm(4, .data_format = 7), SKF_EINVAL, "nn_batch_norm: 7 is not a data format");
+    REFUSED(skf_nn_upsample(), SKF_EINVAL, "nn_upsample: needs exactly one of");
+    REFUSED(skf_nn_pad(SKF_DIMS(1), SKF_DIMS(1), .border = 7), SKF_EINVAL, "nn_pad: 7 is not a skf_border");
+    REFUSED(skf_nn_linear(1 << 30, 1 << 29), SKF_ENOMEM, "nn_linear: uniform: allocate: ");
     REFUSED(skf_nn_group_norm(3, 4), SKF_EINVAL, "groups=3 must divide channels=4");
     REFUSED(skf_nn_batch_norm(4, .eps = NAN), SKF_EINVAL, "eps");
     REFUSED(skf_nn_batch_norm(4, .momentum = 2), SKF_EINVAL, "momentum");

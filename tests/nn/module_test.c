@@ -1,4 +1,5 @@
 /* Trees of modules: ownership, names, ties, modes and moves. */
+#include "nn/module.h"
 #include "tests/nn/state.h"
 
 #include <pthread.h>
@@ -370,5 +371,27 @@ TEST(a_move_without_memory_changes_nothing)
     }
     skf_set_allocator(NULL, NULL);
     ck_assert(attempt > 0 && skf_dtype_of(first) == SKF_F64 && skf_dtype_of(last) == SKF_F64);
+    skf_module_free(m);
+}
+
+TEST(an_error_in_a_forward_names_the_module)
+{
+    skf_module *m = skf_module_new(NULL, 0);
+    skf_module *body = skf_module_add(m, "body", skf_nn_sequential(skf_nn_relu(), skf_nn_linear(3, 2)));
+    skf_forward(body, skf_ones(SKF_DIMS(4)));
+    ck_assert_str_eq(skf_error_message(),
+                     "forward of body.1: linear: input [4] has 4 features, but weight [2, 3] needs 3");
+    skf_error_clear();
+    skf_neg(SKF_NONE);
+    ck_assert_str_eq(skf_error_message(), "neg: a tensor argument is SKF_NONE");
+    skf_error_clear();
+    skf_module_free(m);
+}
+
+TEST(a_second_name_for_a_batch_counter_is_a_counter_too)
+{
+    skf_module *m = skf_nn_sequential(skf_nn_batch_norm(2));
+    skf_module_tie(m, "batches", "0.num_batches_tracked");
+    ck_assert(skf__find_member(m, "batches")->is_counter);
     skf_module_free(m);
 }

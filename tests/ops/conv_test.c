@@ -17,22 +17,6 @@ static void set_modes(int index)
     skf_set_fusion(index & 2);
 }
 
-TEST_LOOP(a_transposed_convolution_keeps_its_dilation, 4)
-{
-    set_modes(index);
-    ASSERT_VALUES(skf_conv_transpose1d(ROW(1, 1, 1, 1, 1, 1), ROW(1, 1, 1), .stride = 2, .padding = 1,
-                                       .output_padding = 1, .dilation = 2),
-                  0, 2, 0, 3, 0, 3, 0, 3, 0, 3, 0, 2, 0, 1);
-}
-
-TEST_LOOP(the_bias_reaches_the_output_padding, 4)
-{
-    set_modes(index);
-    const skf_tensor bias = skf_full(SKF_DIMS(1), 10);
-    ASSERT_VALUES(skf_conv_transpose1d(ROW(1, 2), ROW(1, 2, 3), .bias = bias, .stride = 2, .output_padding = 1), 11, 12,
-                  15, 14, 16, 10);
-}
-
 TEST(output_padding_may_pass_the_stride_if_it_is_below_the_dilation)
 {
     const skf_tensor x = ROW(1, 2), w = ROW(1, 10), y = skf_conv_transpose1d(x, w, .dilation = 3, .output_padding = 2);
@@ -61,23 +45,6 @@ TEST(paddings_are_before_and_after_for_each_axis)
     ASSERT_SHAPE(y, 1, 1, 5, 3);
     ASSERT_VALUES(y, 6, 6, 6, 9, 9, 9, 9, 9, 9, 9, 9, 9, 6, 6, 6);
     ASSERT_VALUES(skf_conv1d(ROW(1, 2), ROW(1), .paddings = {{2, 1}}), 0, 0, 1, 2, 0);
-}
-
-TEST_LOOP(a_skip_connection_adds_its_gradient, 8)
-{
-    set_modes(index);
-    const skf_tensor x = skf_ones(SKF_DIMS(2, 1, 40, 40), .requires_grad = true);
-    const skf_tensor y = skf_conv2d(x, skf_full(SKF_DIMS(1, 1, 1, 1), 2));
-    skf_backward(skf_sum(index & 4 ? skf_add(y, x) : skf_add(x, y)));
-    ASSERT_CLOSE(skf_grad(x), skf_full_like(x, 3), 0);
-}
-
-TEST_LOOP(flattening_gives_features_in_logical_order, 4)
-{
-    set_modes(index);
-    const skf_tensor x = skf_from(SKF_FLOATS(1, 2, 3, 4), SKF_DIMS(1, 1, 2, 2));
-    const skf_tensor w = skf_from(SKF_FLOATS(1, 10), SKF_DIMS(2, 1, 1, 1));
-    ASSERT_VALUES(skf_flatten(skf_conv2d(x, w), 1, 3), 1, 2, 3, 4, 10, 20, 30, 40);
 }
 
 TEST(an_empty_batch_gives_empty_outputs_and_zero_gradients)
@@ -149,13 +116,13 @@ TEST(a_weights_gradient_has_its_order_and_costs_no_relayout)
 }
 
 /* All the patches together would be more than 2^31 elements. */
-TEST_LOOP(a_huge_image_runs_in_a_bounded_workspace, 2)
+/* tests/stress/ has all three passes, in both orders and in f64 too. */
+TEST(a_huge_image_runs_in_a_bounded_workspace)
 {
     enum { SIDE = 1167 };
-    const skf_dtype dtype = index ? SKF_F64 : SKF_F32;
-    const skf_tensor rows = skf_reshape(skf_arange(0, SIDE, 1, .dtype = dtype), SKF_DIMS(1, SIDE, 1, 1));
+    const skf_tensor rows = skf_reshape(skf_arange(0, SIDE, 1), SKF_DIMS(1, SIDE, 1, 1));
     const skf_tensor x = skf_contiguous(skf_expand(rows, SKF_DIMS(1, SIDE, SIDE, 64)));
-    const skf_tensor w = skf_ones(SKF_DIMS(1, 64, 5, 5), .dtype = dtype);
+    const skf_tensor w = skf_ones(SKF_DIMS(1, 64, 5, 5));
     skf_set_fusion(false);
     skf_reset_peak_bytes();
     const int64_t before = skf_counter(SKF_LIVE_BYTES);

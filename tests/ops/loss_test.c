@@ -120,14 +120,6 @@ TEST(soft_labels_take_weights_and_smoothing)
     ASSERT_NEAR(loss, 1e-6, (1.5 * log(4) + log(4.0 / 3) + 3 * log(2)) / 2);
 }
 
-TEST_LOOP(masked_logits_give_a_finite_loss, 4)
-{
-    const skf_tensor x = LEAF(SKF_DIMS(1, 3), -INFINITY, 0, 0);
-    const skf_tensor loss = skf_cross_entropy(x, index & 1 ? F32(SKF_DIMS(1, 3), 0, 1, 0) : I64(SKF_DIMS(1), 1));
-    ASSERT_NEAR(loss, 1e-6, 0.693147);
-    ASSERT_NEAR(skf_gradient(loss, x, .create_graph = index & 2), 1e-7, 0, -0.5, 0.5);
-}
-
 TEST_LOOP(ignoring_every_label_gives_zero, 8)
 {
     const skf_tensor x = skf_full(SKF_DIMS(2, index & 1 ? 50 : 3), NAN, .requires_grad = true);

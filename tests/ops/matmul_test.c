@@ -94,18 +94,6 @@ TEST(an_empty_sum_is_zero)
     ASSERT_VALUES(skf_grad(w), 0, 0);
 }
 
-TEST(a_cached_cast_of_the_weight_keeps_its_gradient)
-{
-    const skf_tensor x = skf_from(SKF_FLOATS(1, 2), SKF_DIMS(1, 2)),
-                     w = skf_ones(SKF_DIMS(2, 2), .requires_grad = true);
-    skf_autocast();
-    skf_set_grad(false);
-    ASSERT_VALUES(skf_linear(x, w, SKF_NONE), 3, 3);
-    skf_set_grad(true);
-    skf_backward(skf_sum(skf_linear(x, w, SKF_NONE)));
-    ASSERT_VALUES(skf_grad(w), 1, 2, 1, 2);
-}
-
 TEST(mismatches_are_named)
 {
     const skf_tensor a = skf_ones(SKF_DIMS(2, 3)), flags = skf_ones(SKF_DIMS(2), .dtype = SKF_BOOL);

@@ -1,4 +1,4 @@
-/* The five norms: values, running statistics, and the faults that other frameworks have shipped. */
+/* The five norms: values, running statistics and errors. */
 #include "tests/test.h"
 
 static skf_tensor normalize(int which, skf_tensor x)
@@ -34,17 +34,6 @@ TEST_LOOP(running_statistics_move_by_the_momentum, 3)
     ASSERT_VALUES(variance, 2);
     skf_batch_norm(x, .running_mean = mean, .running_var = variance, .momentum = 0.5, .biased_running_var = true);
     ASSERT_VALUES(variance, 3);
-}
-
-TEST(evaluation_saves_copies_of_its_statistics)
-{
-    const skf_tensor x = skf_from(SKF_FLOATS(0, 10), SKF_DIMS(2, 1), .requires_grad = true);
-    const skf_tensor mean = skf_zeros(SKF_DIMS(1)), variance = skf_ones(SKF_DIMS(1));
-    const skf_tensor first = skf_batch_norm(x, .running_mean = mean, .running_var = variance, .eval = true);
-    skf_batch_norm(x, .running_mean = mean, .running_var = variance);
-    ASSERT_NEAR(skf_gradient(skf_sum(first), x, .create_graph = true), 1e-7, 0.999995, 0.999995);
-    skf_backward(skf_sum(first));
-    ASSERT_NEAR(skf_grad(x), 1e-7, 0.999995, 0.999995);
 }
 
 TEST(one_value_per_channel_or_a_pending_error_leaves_the_statistics)

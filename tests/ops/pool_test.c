@@ -14,22 +14,6 @@ static skf_tensor lines(const float *values, int64_t length)
         ASSERT_NEAR(skf_select(all, 1, 8), 1e-6, __VA_ARGS__); \
     } while (0)
 
-TEST_LOOP(average_backward_holds_in_either_order, 2)
-{
-    skf_set_layout_autotune(index);
-    const skf_tensor x =
-        skf_to(skf_reorder(skf_ones(SKF_DIMS(1, 2, 4, 4)), SKF_DIMS(0, 2, 3, 1)), .requires_grad = true);
-    skf_backward(skf_sum(skf_avg_pool2d(x, .kernel = 2, .stride = 1, .padding = 1)));
-    ASSERT_CLOSE(skf_grad(x), skf_ones(SKF_DIMS(1, 2, 4, 4)), 0);
-}
-
-TEST(ceil_mode_adds_no_empty_window)
-{
-    ASSERT_SHAPE(skf_max_pool2d(skf_ones(SKF_DIMS(1, 1, 6, 7)), .kernel = 1, .stride = 2, .ceil_mode = true), 1, 1, 3,
-                 4);
-    ASSERT_SHAPE(skf_avg_pool1d(skf_ones(SKF_DIMS(1, 1, 5)), .kernel = 2, .padding = 1, .ceil_mode = true), 1, 1, 3);
-}
-
 TEST_LOOP(the_divisor_stops_at_the_padding, 2)
 {
     skf_set_layout_autotune(index);

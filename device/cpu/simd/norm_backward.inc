@@ -98,7 +98,7 @@ static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(r
             sum_a[i] += gradient;
             sum_b[i] += gradient * centred;
         } else {
-            dx[i] = scale[i] * gradient - slope_a[i] - centred * slope_b[i];
+            dx[i] = scale[i] * gradient - slope_a[i] - (slope_b[i] == 0 ? 0 : centred * slope_b[i]);
         }
     }
 }

@@ -1,0 +1,95 @@
+/* Misuse of datasets, transforms and loaders. */
+#include "tests/misuse/misuse.h"
+
+MISUSE_CALL(dataset_idx, input_path(IDX_IMAGES), MAYBE(input_path(IDX_LABELS)))
+MISUSE_CALL(dataset_folder, input_path(FOLDER))
+MISUSE_CALL(dataset_cifar_with, input_path(CIFAR), OPTIONS(skf_dataset_cifar_options, .test = wild(), .coarse = wild()))
+MISUSE_CALL(dataset_npy, input_path(NPY), MAYBE(input_path(NPY)))
+MISUSE_CALL(dataset_tensors_with, tensor(), optional(SKF_DIMS(length(0))),
+            OPTIONS(skf_dataset_tensors_options, .extra = {[5] = optional(now.shape)}))
+MISUSE_CALL(dataset_tokens_with, input_path(CIFAR), number(4),
+            OPTIONS(skf_dataset_tokens_options, .stride = number(0), .header_bytes = number(MAYBE(2)),
+                    .token_bytes = small(below(3))))
+
+MISUSE(dataset_images)
+{
+    const char *paths[] = {input_path(PNG), NULL};
+    paths[1] = input_path(JPEG);
+    const int64_t labels[] = {0, number(1)};
+    TRY(dataset_images, OR_NULL(paths), MAYBE(labels), up_to(2));
+}
+
+/* It leaves the sample as it finds it, since any size may have been claimed for it. */
+static skf_status fetch(const skf_sample *sample, void *fails)
+{
+    (void)sample;
+    return fails ? SKF_EIO : SKF_OK;
+}
+
+MISUSE_CALL(dataset_callback_with, number(3), OR_NULL(fetch),
+            OPTIONS(skf_dataset_callback_options, .x = {dims(now.shape), dtype(now.dtype)},
+                    .y = {dims((skf_dims){.rank = 0}), dtype(MAYBE(SKF_I64))}, .extra[2].dtype = dtype(0),
+                    .user = wild() ? &now : NULL))
+
+MISUSE_CALL(dataset_split, dataset(), real(0.4), (uint64_t)number(1))
+MISUSE_CALL(dataset_length, dataset())
+MISUSE_CALL(dataset_classes, dataset())
+MISUSE_CALL(dataset_class_name, dataset(), number(0))
+MISUSE_VOID(dataset_free, disown(dataset()))
+
+/* RGB images, which may have a transform already. */
+static skf_dataset *images(void)
+{
+    skf_dataset *made = rarely(3) ? dataset() : skf_dataset_tensors(skf_rand(SKF_DIMS(3, 3, 5, 4)), SKF_NONE);
+    own(DATASET, made);
+    if (rarely(4))
+        skf_transform_grayscale(made);
+    if (rarely(4))
+        skf_transform_random_crop(made, small(2), small(7));
+    return made;
+}
+
+MISUSE(transform_resize_with)
+{
+    const bool by_shorter = flag();
+    TRY(transform_resize_with, images(),
+        OPTIONS(skf_resize_options, .shorter = small(by_shorter ? 3 : 0), .height = small(by_shorter ? 0 : 2),
+                .width = small(by_shorter ? 0 : 6), .bicubic = flag()));
+}
+
+MISUSE_CALL(transform_center_crop, images(), small(2), small(6))
+MISUSE_CALL(transform_random_crop_with, images(), small(2), small(6),
+            OPTIONS(skf_random_crop_options, .padding = small(below(3)), .reflect = flag()))
+MISUSE_CALL(transform_random_resized_crop_with, images(), small(2), small(6),
+            OPTIONS(skf_random_resized_crop_options, .scale = {real(0.5), real(1)}, .ratio = {real(0.5), real(2)},
+                    .bicubic = flag()))
+MISUSE_CALL(transform_random_flip_with, images(),
+            OPTIONS(skf_random_flip_options, .probability = real(0), .vertical = flag()))
+MISUSE_CALL(transform_color_jitter_with, images(),
+            OPTIONS(skf_color_jitter_options, .brightness = real(0.5), .contrast = real(0.5), .saturation = real(0.5),
+                    .hue = real(0.1)))
+MISUSE_CALL(transform_grayscale, images())
+MISUSE_CALL(transform_normalize_with, images(),
+            OPTIONS(skf_normalize_options, .mean = {real(0.5), real(0)}, .std = {real(0.5), 0, 0, real(0)}))
+
+MISUSE_CALL(loader_new_with, disown(dataset()),
+            OPTIONS(skf_loader_options, .batch_size = number(2), .shuffle = flag(), .drop_last = flag(),
+                    .seed = (uint64_t)number(0), .mixup = real(MAYBE(1)), .cutmix = real(MAYBE(1)),
+                    .classes = number(2), .workers = small(one_in(4) ? below(3) : SKF_NO_WORKERS), .prefetch = small(0),
+                    .rank = small(0), .world_size = small(below(3)), .skip_broken = flag()))
+
+MISUSE(loader_next)
+{
+    skf_batch batch = {0};
+    if (TRY(loader_next, loader(), OR_NULL(&batch)))
+        follow(batch.x);
+}
+
+MISUSE_VOID(loader_reset, loader())
+MISUSE_VOID(loader_free, disown(loader()))
+MISUSE_CALL(loader_batches, loader())
+MISUSE_CALL(loader_samples, loader())
+MISUSE_CALL(loader_epoch, loader())
+MISUSE_CALL(loader_position, loader())
+MISUSE_CALL(loader_skipped, loader())
+MISUSE_CALL(loader_dataset, loader())
