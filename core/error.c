@@ -2,9 +2,10 @@
 #include "core/error.h"
 
 #include "core/blame.h"
+#include "core/lock.h"
+#include "core/text.h"
 #include "core/thread.h"
 
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,7 +23,6 @@ typedef struct {
 } error_handler;
 
 static error_handler installed = {print_error, NULL};
-static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
 
 const char *skf_version(void)
 {
@@ -48,9 +48,9 @@ void skf_error_clear(void)
 
 void skf_on_error(void (*handler)(skf_status status, const char *message, void *user), void *user)
 {
-    pthread_mutex_lock(&handler_lock);
+    skf__lock(SKF__LOCK_ERROR_HANDLER);
     installed = (error_handler){handler, user};
-    pthread_mutex_unlock(&handler_lock);
+    skf__unlock(SKF__LOCK_ERROR_HANDLER);
 }
 
 void skf__raise(skf_status status, const char *who, const char *format, ...)
@@ -63,16 +63,16 @@ void skf__raise(skf_status status, const char *who, const char *format, ...)
     const size_t length = skf__write_blame(self->quiet ? NULL : skf__innermost_blame, who, message, sizeof message / 2);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message + length, sizeof message - length, format, arguments);
+    skf__format_text(message + length, sizeof message - length, format, arguments);
     va_end(arguments);
     memcpy(self->message, message, strlen(message) + 1);
     self->error = status;
     if (self->quiet)
         return;
 
-    pthread_mutex_lock(&handler_lock);
+    skf__lock(SKF__LOCK_ERROR_HANDLER);
     const error_handler handler = installed;
-    pthread_mutex_unlock(&handler_lock);
+    skf__unlock(SKF__LOCK_ERROR_HANDLER);
     if (handler.run)
         handler.run(status, message, handler.user);
     if (skf__switch("SKIFF_ABORT", false))
@@ -84,7 +84,7 @@ void skf__warn(const char *who, const char *format, ...)
     char text[SKF__MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    skf__format_text(text, sizeof text, format, arguments);
     va_end(arguments);
     fprintf(stderr, "skiff: %s: %s\n", who, text);
 }

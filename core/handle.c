@@ -4,9 +4,8 @@
  * safely. Each thread keeps some free slots, and trades batches of them with a shared list. */
 #include "core/handle.h"
 
+#include "core/lock.h"
 #include "core/pool.h"
-
-#include <pthread.h>
 
 enum { CHUNK_SLOTS = 4096, MAX_CHUNKS = 65536, BATCH = 256, MOST_FREE_SLOTS = 16384 };
 /* An owner is one of these, or the id of the thread whose scope holds the handle. */
@@ -23,25 +22,12 @@ typedef struct skf__slot {
 static slot *chunks[MAX_CHUNKS];
 static uint32_t chunk_count;
 static slot *shared_slots;
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_table(void)
-{
-    pthread_mutex_lock(&table_lock);
-}
-
-static void unlock_table(void)
-{
-    pthread_mutex_unlock(&table_lock);
-}
 
 static void add_chunk(void)
 {
     slot *chunk = chunk_count < MAX_CHUNKS ? skf__try_malloc(CHUNK_SLOTS * sizeof(slot)) : NULL;
     if (!chunk)
         return;
-    if (chunk_count == 0)
-        pthread_atfork(lock_table, unlock_table, unlock_table);
     for (uint32_t i = CHUNK_SLOTS; i-- > 0;) {
         chunk[i] = (slot){.next = shared_slots, .id = UINT64_C(1) << 32 | (chunk_count * CHUNK_SLOTS + i)};
         shared_slots = &chunk[i];
@@ -63,19 +49,19 @@ static int32_t move_slots(slot **from, slot **to, int32_t most)
 
 static __attribute__((cold)) bool refill(skf__thread *self)
 {
-    lock_table();
+    skf__lock(SKF__LOCK_HANDLES);
     if (!shared_slots)
         add_chunk();
     self->free_slot_count += move_slots(&shared_slots, &self->free_slots, BATCH);
-    unlock_table();
+    skf__unlock(SKF__LOCK_HANDLES);
     return self->free_slots || skf__fail(SKF_ENOMEM, "allocate", "out of host memory for tensor handles");
 }
 
 static __attribute__((cold)) void share_slots(skf__thread *self, int32_t count)
 {
-    lock_table();
+    skf__lock(SKF__LOCK_HANDLES);
     self->free_slot_count -= move_slots(&self->free_slots, &shared_slots, count);
-    unlock_table();
+    skf__unlock(SKF__LOCK_HANDLES);
 }
 
 /* A handle in `frame`, or without one a handle that belongs to `owner`. Takes over the reference. */

@@ -1,9 +1,9 @@
 /* Bounded sets of strings, each kept once. */
 #include "core/names.h"
 
+#include "core/lock.h"
 #include "core/memory.h"
 
-#include <pthread.h>
 #include <string.h>
 
 enum { MOST_NAMES = 65536 };
@@ -39,30 +39,11 @@ void skf__names_clear(skf__names *names)
     names->count = 0;
 }
 
-static pthread_mutex_t intern_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_names(void)
-{
-    pthread_mutex_lock(&intern_lock);
-}
-
-static void unlock_names(void)
-{
-    pthread_mutex_unlock(&intern_lock);
-}
-
-static void survive_forks(void)
-{
-    pthread_atfork(lock_names, unlock_names, unlock_names);
-}
-
 const char *skf__intern(const char *text)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     static skf__names interned;
-    pthread_once(&once, survive_forks);
-    lock_names();
+    skf__lock(SKF__LOCK_NAMES);
     const skf__name *name = skf__names_add(&interned, text, SKF__LONGEST_NAME);
-    unlock_names();
+    skf__unlock(SKF__LOCK_NAMES);
     return name ? name->text : "(other)";
 }

@@ -1,4 +1,5 @@
 /* Records spans: each thread keeps a stack of its open ones, and adds those that close to the one recording. */
+#include "core/lock.h"
 #include "core/memory.h"
 #include "core/recording.h"
 #include "skiff/debug.h"
@@ -28,7 +29,6 @@ struct skf__open_spans {
 };
 
 uint32_t skf__profiling; /* the number of the running profile */
-static pthread_mutex_t recording_lock = PTHREAD_MUTEX_INITIALIZER;
 static skf__recording *running;
 static const skf__marks *queue_marks;
 
@@ -169,12 +169,12 @@ static void close_innermost(struct skf__open_spans *spans, const char *detail)
     if (spans->depth > 0)
         spans->stack[spans->depth - 1].inside += is_part(span->kind) ? span->inside : duration;
     const skf__marks *marks = __atomic_load_n(&queue_marks, __ATOMIC_RELAXED);
-    pthread_mutex_lock(&recording_lock);
+    skf__lock(SKF__LOCK_RECORDING);
     const bool current = running && span->profile == skf__profiling;
     void *end_mark = current && span->mark ? marks->mark(span->device) : NULL;
     if (current)
         add_span(running, span, duration, detail, end_mark);
-    pthread_mutex_unlock(&recording_lock);
+    skf__unlock(SKF__LOCK_RECORDING);
     if (span->mark && !end_mark)
         marks->free_mark(span->device, span->mark);
 }
@@ -200,16 +200,6 @@ void skf_span_end(skf_span span)
     skf__span_end(&span.id);
 }
 
-static void lock_recording(void)
-{
-    pthread_mutex_lock(&recording_lock);
-}
-
-static void unlock_recording(void)
-{
-    pthread_mutex_unlock(&recording_lock);
-}
-
 /* The recording is the parent's, and so are its marks. */
 static void leave_recording_behind(void)
 {
@@ -217,7 +207,6 @@ static void leave_recording_behind(void)
         skf__recording_free(running);
     running = NULL;
     __atomic_store_n(&skf__profiling, 0, __ATOMIC_RELAXED);
-    unlock_recording();
 }
 
 bool skf__start_recording(int64_t max_events, const skf__marks *marks, const char *who)
@@ -229,16 +218,16 @@ bool skf__start_recording(int64_t max_events, const skf__marks *marks, const cha
     r->max_events = max_events;
     r->marks = marks;
     r->origin = now();
-    lock_recording();
+    skf__lock(SKF__LOCK_RECORDING);
     const bool first = profiles == 0, starts = !running;
     if (starts) {
         running = r;
         __atomic_store_n(&queue_marks, marks, __ATOMIC_RELAXED);
         __atomic_store_n(&skf__profiling, ++profiles, __ATOMIC_RELEASE);
     }
-    unlock_recording();
+    skf__unlock(SKF__LOCK_RECORDING);
     if (first)
-        pthread_atfork(lock_recording, unlock_recording, leave_recording_behind);
+        pthread_atfork(NULL, NULL, leave_recording_behind);
     if (!starts)
         skf__free(r);
     return starts || skf__fail(SKF_EINVAL, who, "a profile is already running");
@@ -246,11 +235,11 @@ bool skf__start_recording(int64_t max_events, const skf__marks *marks, const cha
 
 skf__recording *skf__stop_recording(void)
 {
-    lock_recording();
+    skf__lock(SKF__LOCK_RECORDING);
     skf__recording *r = running;
     running = NULL;
     __atomic_store_n(&skf__profiling, 0, __ATOMIC_RELAXED);
-    unlock_recording();
+    skf__unlock(SKF__LOCK_RECORDING);
     if (!r)
         return NULL;
     while (r->pending_count > 0)

@@ -8,6 +8,7 @@
 #include "formats/idx.h"
 #include "formats/input_file.h"
 #include "formats/npy.h"
+#include "formats/text_file.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -161,12 +162,19 @@ static bool read_cifar_names(skf__source *source, const char *folder, const char
     if (!skf__input_open(&file, path, who) ||
         !skf__input_read(&file, 0, text, (size_t)skf__min(file.size, sizeof text - 1)))
         return false;
-    char *start = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text;
     const char *names[CIFAR_MOST_CLASSES];
-    for (int64_t i = 0; i < source->classes; i++)
-        if (!(names[i] = strtok_r(i == 0 ? start : NULL, " \t\r\n", &rest)))
-            return skf__fail(SKF_EFORMAT, who, "%s names %lld classes, not %lld", path, (long long)i,
-                             (long long)source->classes);
+    int64_t count = 0;
+    for (char *line = strtok_r(skf__after_byte_order_mark(text), "\r\n", &rest); line && count < source->classes;
+         line = strtok_r(NULL, "\r\n", &rest)) {
+        line += strspn(line, " \t");
+        for (char *end = line + strlen(line); end > line && strchr(" \t", end[-1]);)
+            *--end = '\0';
+        if (*line)
+            names[count++] = line;
+    }
+    if (count < source->classes)
+        return skf__fail(SKF_EFORMAT, who, "%s names %lld classes, not %lld; it needs UTF-8 text, a name to a line",
+                         path, (long long)count, (long long)source->classes);
     return skf__source_set_classes(source, names, source->classes);
 }
 

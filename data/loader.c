@@ -166,10 +166,16 @@ static void start_next_epoch(skf_loader *loader)
 
 static bool advance(skf_loader *loader)
 {
-    while (!skf__epoch_over(&loader->plan, &loader->position)) {
+    for (bool retried = false; !skf__epoch_over(&loader->plan, &loader->position);) {
         const skf__batch *batch = skf__queue_wait(loader->queue, &loader->position);
         if (!batch)
             return false;
+        /* It was made ahead, perhaps in a shortage that is over, and that the caller has dealt with. */
+        if (batch->status == SKF_ENOMEM && !retried) {
+            retried = true;
+            skf__queue_clear(loader->queue);
+            continue;
+        }
         if (batch->status != SKF_OK) {
             skf__raise(batch->status, "loader_next", "%s", batch->message);
             if (batch->status == SKF_ENOMEM)

@@ -39,6 +39,19 @@ static void unmap(skf__source *base)
         munmap(source->mapping, source->mapped_bytes);
 }
 
+/* Any bytes are tokens, so a wrapped file would train quietly on nonsense. These starts are too long to be chance. */
+static bool check_unwrapped(const skf__input_file *file)
+{
+    static const char *const wrappers[] = {"\x93NUMPY", "\x1f\x8b\x08", "PK\3\4", "version https://git-lfs"};
+    char start[32] = {0};
+    if (!skf__input_read(file, 0, start, (size_t)skf__min(file->size, sizeof start)))
+        return false;
+    for (size_t i = 0; i < SKF__COUNT(wrappers); i++)
+        if (memcmp(start, wrappers[i], strlen(wrappers[i])) == 0)
+            return skf__input_refuse(file, "bare tokens (.header_bytes skips a header)");
+    return true;
+}
+
 static bool map_tokens(token_source *source, const char *path, const char *who)
 {
     if (source->context < 1 || source->stride < 1 || source->header_bytes < 0)
@@ -48,7 +61,7 @@ static bool map_tokens(token_source *source, const char *path, const char *who)
     if (source->token_bytes != 1 && source->token_bytes != 2 && source->token_bytes != 4)
         return skf__fail(SKF_EINVAL, who, "token_bytes is %d, not 1, 2 or 4", source->token_bytes);
     SKF__INPUT skf__input_file file;
-    if (!skf__input_open(&file, path, who))
+    if (!skf__input_open(&file, path, who) || (source->header_bytes == 0 && !check_unwrapped(&file)))
         return false;
     const int64_t bytes = skf__max(file.size - source->header_bytes, 0), tokens = bytes / source->token_bytes;
     if (bytes % source->token_bytes != 0)

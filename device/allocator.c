@@ -2,10 +2,9 @@
  * Its records are kept apart from the memory, which the host may not be able to read. */
 #include "device/allocator.h"
 
+#include "core/lock.h"
 #include "core/pool.h"
-#include "device/backend.h"
-
-#include <pthread.h>
+#include "device/device.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -42,24 +41,6 @@ typedef struct skf__cache {
 } cache;
 
 static __thread cache *open_pool __attribute__((tls_model("initial-exec")));
-
-static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-static void lock_caches(void)
-{
-    pthread_mutex_lock(&cache_lock);
-}
-
-static void unlock_caches(void)
-{
-    pthread_mutex_unlock(&cache_lock);
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(lock_caches, unlock_caches, unlock_caches);
-}
 
 static size_t round_up(size_t bytes, size_t multiple)
 {
@@ -165,8 +146,15 @@ static cache *new_cache(skf__device *device)
     return c;
 }
 
+static bool trim_host_cache(void)
+{
+    return skf__trim_cache(skf__cpu());
+}
+
 static block *take_block(skf__device *device, size_t bytes)
 {
+    if (!device->cache && device->is_host)
+        __atomic_store_n(&skf__reclaim_host_memory, trim_host_cache, __ATOMIC_RELEASE);
     if (!device->cache && !(device->cache = new_cache(device)))
         return NULL;
     cache *c = open_pool && open_pool->device == device ? open_pool : device->cache;
@@ -189,13 +177,22 @@ static block *take_block(skf__device *device, size_t bytes)
     return b;
 }
 
+bool skf__trim_cache(skf__device *device)
+{
+    skf__lock(SKF__LOCK_CACHES);
+    const size_t reserved = device->cache ? device->cache->reserved : 0;
+    release_idle_segments(device->cache);
+    const bool released = device->cache && device->cache->reserved < reserved;
+    skf__unlock(SKF__LOCK_CACHES);
+    return released;
+}
+
 skf__memory skf__allocate(skf__device *device, size_t bytes)
 {
-    pthread_once(&once, watch_forks);
-    lock_caches();
+    skf__lock(SKF__LOCK_CACHES);
     block *b = bytes < PTRDIFF_MAX ? take_block(device, round_up(bytes + GUARD_BYTES + !bytes, GRAIN)) : NULL;
     const size_t used = device->cache ? device->cache->used : 0;
-    unlock_caches();
+    skf__unlock(SKF__LOCK_CACHES);
     if (!b) {
         skf__raise(SKF_ENOMEM, "allocate", "out of memory on %s for %zu bytes, with %zu MiB in use", device->name,
                    bytes, used >> 20);
@@ -235,7 +232,7 @@ void skf__deallocate(skf__memory *memory)
         return;
     }
     GUARD(c->device, b->data, b->bytes);
-    lock_caches();
+    skf__lock(SKF__LOCK_CACHES);
     c->used_blocks--;
     c->used -= b->bytes;
     if (b->right && !b->right->used) {
@@ -250,7 +247,7 @@ void skf__deallocate(skf__memory *memory)
     add_free(c, b);
     if (c->abandoned)
         drain(c);
-    unlock_caches();
+    skf__unlock(SKF__LOCK_CACHES);
 }
 
 skf__private_pool *skf__private_pool_open(skf__device *device)
@@ -277,20 +274,10 @@ void skf__private_pool_abandon(skf__private_pool *pool)
 {
     if (!pool)
         return;
-    lock_caches();
+    skf__lock(SKF__LOCK_CACHES);
     pool->abandoned = true;
     drain(pool);
-    unlock_caches();
-}
-
-bool skf__trim_cache(skf__device *device)
-{
-    lock_caches();
-    const size_t reserved = device->cache ? device->cache->reserved : 0;
-    release_idle_segments(device->cache);
-    const bool released = device->cache && device->cache->reserved < reserved;
-    unlock_caches();
-    return released;
+    skf__unlock(SKF__LOCK_CACHES);
 }
 
 static void release_data(skf__buffer *buffer)

@@ -6,30 +6,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static __thread int64_t writes_left = -1;
-
-void skf__fail_writes_after(int64_t count)
-{
-    writes_left = count;
-}
-
-static bool permitted(void)
-{
-    if (writes_left == 0) {
-        errno = ENOSPC;
-        return false;
-    }
-    writes_left -= writes_left > 0;
-    return true;
-}
+enum { MOST_LINKS = 40 };
 
 static bool fail(const char *path, const char *who)
 {
-    return skf__fail(SKF_EIO, who, "cannot write %s: %m", path);
+    return skf__fail(errno == ENOMEM ? SKF_ENOMEM : SKF_EIO, who, "cannot write %s: %m", path);
 }
 
 static void folder_of(const char *path, char folder[PATH_MAX])
@@ -38,16 +22,35 @@ static void folder_of(const char *path, char folder[PATH_MAX])
     snprintf(folder, PATH_MAX, "%.*s", slash ? (int)(slash - path) + 1 : 2, slash ? path : "./");
 }
 
-static bool choose_temporary_name(skf__atomic_file *file)
+static bool fits(int length)
+{
+    if (length >= PATH_MAX)
+        errno = ENAMETOOLONG;
+    return length < PATH_MAX;
+}
+
+/* A link may lead to a file that is yet to be made. */
+static bool follow_links(const char *path, char target[PATH_MAX])
+{
+    char link[PATH_MAX], folder[PATH_MAX];
+    bool ok = fits(snprintf(target, PATH_MAX, "%s", path));
+    for (int links = 0; ok && links < MOST_LINKS; links++) {
+        const ssize_t length = readlink(target, link, sizeof link);
+        if (length <= 0)
+            break;
+        folder_of(target, folder);
+        ok = fits(snprintf(target, PATH_MAX, "%s%.*s", link[0] == '/' ? "" : folder, (int)length, link));
+    }
+    return ok;
+}
+
+static bool choose_temporary_name(const char *target, char name[PATH_MAX])
 {
     static uint32_t serial;
     char folder[PATH_MAX];
-    folder_of(file->target, folder);
-    if (snprintf(file->temporary, PATH_MAX, "%s.skiff-%ld-%u.tmp", folder, (long)getpid(),
-                 __atomic_fetch_add(&serial, 1, __ATOMIC_RELAXED)) < PATH_MAX)
-        return true;
-    errno = ENAMETOOLONG;
-    return false;
+    folder_of(target, folder);
+    return fits(snprintf(name, PATH_MAX, "%s.skiff-%ld-%u.tmp", folder, (long)getpid(),
+                         __atomic_fetch_add(&serial, 1, __ATOMIC_RELAXED)));
 }
 
 /* Creates the temporary file under a free name, or links the open one there. */
@@ -55,7 +58,7 @@ static bool name_temporary(skf__atomic_file *file)
 {
     char link[64];
     snprintf(link, sizeof link, "/proc/self/fd/%d", file->descriptor);
-    while (choose_temporary_name(file)) {
+    while (choose_temporary_name(file->target, file->temporary)) {
         if (file->descriptor >= 0
                 ? linkat(AT_FDCWD, link, AT_FDCWD, file->temporary, AT_SYMLINK_FOLLOW) == 0
                 : (file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) >= 0)
@@ -76,14 +79,14 @@ bool skf__atomic_open(skf__atomic_file *file, const char *path, const char *who)
         return skf__fail(SKF_EINVAL, who, "the path is empty");
     struct stat old;
     const bool exists = stat(path, &old) == 0;
-    if ((!exists && errno != ENOENT) || !permitted())
+    if (!exists && errno != ENOENT)
         return fail(path, who);
     file->direct = exists && !S_ISREG(old.st_mode);
     if (file->direct)
         return (file->descriptor = open(path, O_WRONLY | O_CLOEXEC)) >= 0 || fail(path, who);
 
-    if (!exists || !realpath(path, file->target))
-        snprintf(file->target, PATH_MAX, "%s", path);
+    if (!follow_links(path, file->target))
+        return fail(path, who);
     char folder[PATH_MAX];
     folder_of(file->target, folder);
     if (access("/proc/self/fd", X_OK) == 0)
@@ -98,8 +101,10 @@ bool skf__atomic_open(skf__atomic_file *file, const char *path, const char *who)
 bool skf__write_all(int descriptor, const void *data, size_t bytes, const char *path, const char *who)
 {
     for (size_t done = 0; done < bytes;) {
-        const ssize_t written = permitted() ? write(descriptor, (const char *)data + done, bytes - done) : -1;
-        if (written < 0 && errno != EINTR)
+        const ssize_t written = write(descriptor, (const char *)data + done, bytes - done);
+        if (written == 0) /* trying again would never end */
+            errno = ENOSPC;
+        if (written <= 0 && errno != EINTR)
             return fail(path, who);
         done += written > 0 ? (size_t)written : 0;
     }
@@ -133,22 +138,71 @@ static void sync_folder(const char *path)
     }
 }
 
+/* Some file systems cannot sync at all. */
+static bool sync_file(int descriptor)
+{
+    int result;
+    do
+        result = fsync(descriptor);
+    while (result != 0 && errno == EINTR);
+    return result == 0 || errno == EINVAL || errno == ENOTSUP;
+}
+
+/* Leaves a whole file under its temporary name. A network file system may report a lost write only on closing. */
+static bool seal(skf__atomic_file *file)
+{
+    if (!file->direct && (!sync_file(file->descriptor) || (!file->temporary[0] && !name_temporary(file))))
+        return fail(file->path, file->who);
+    const int descriptor = file->descriptor;
+    file->descriptor = -1;
+    return close(descriptor) == 0 || errno == EINTR || fail(file->path, file->who);
+}
+
 static bool publish(skf__atomic_file *file)
 {
-    if (!permitted() || fsync(file->descriptor) != 0 || (!file->temporary[0] && !name_temporary(file)) ||
-        !permitted() || rename(file->temporary, file->target) != 0)
+    if (!file->direct && rename(file->temporary, file->target) != 0)
         return fail(file->path, file->who);
-    sync_folder(file->target);
+    file->temporary[0] = '\0';
     return true;
+}
+
+static bool finish(skf__atomic_file *file, bool kept)
+{
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    if (file->temporary[0])
+        unlink(file->temporary);
+    if (kept && !file->direct)
+        sync_folder(file->target);
+    return kept;
 }
 
 bool skf__atomic_close(skf__atomic_file *file, bool keep)
 {
-    const bool kept = keep && skf_error() == SKF_OK && (file->direct || publish(file));
-    close(file->descriptor);
-    if (!kept && file->temporary[0])
-        unlink(file->temporary);
-    return kept;
+    return finish(file, keep && skf_error() == SKF_OK && seal(file) && publish(file));
+}
+
+/* The old companion steps aside, and comes back unless both new files take their places. */
+static bool publish_pair(skf__atomic_file *file, skf__atomic_file *companion)
+{
+    if (companion->direct)
+        return publish(file);
+    char aside[PATH_MAX];
+    const bool had_one = choose_temporary_name(companion->target, aside) && rename(companion->target, aside) == 0;
+    if (!had_one && errno != ENOENT)
+        return fail(companion->path, companion->who);
+    const bool ok = publish(companion) && publish(file);
+    if (ok || !had_one)
+        unlink(ok ? aside : companion->target);
+    else if (rename(aside, companion->target) != 0)
+        skf__warn(file->who, "the old %s is now called %s", companion->path, aside);
+    return ok;
+}
+
+bool skf__atomic_close_pair(skf__atomic_file *file, skf__atomic_file *companion, bool keep)
+{
+    const bool kept = keep && skf_error() == SKF_OK && seal(companion) && seal(file) && publish_pair(file, companion);
+    return finish(file, finish(companion, kept));
 }
 
 bool skf__write_file(const char *path, const void *data, size_t bytes, const char *who)

@@ -10,7 +10,7 @@ typedef struct {
     const char *path, *who; /* borrowed, for messages */
     int descriptor;
     bool direct;              /* a device or a pipe, which cannot be replaced */
-    char target[PATH_MAX];    /* `path`, with a symbolic link followed */
+    char target[PATH_MAX];    /* `path`, with symbolic links followed */
     char temporary[PATH_MAX]; /* "" while the new file has no name */
 } skf__atomic_file;
 
@@ -23,14 +23,12 @@ bool skf__atomic_write_tensor(skf__atomic_file *file, const skf__tensor *t);
 /* With `keep` and no error pending: syncs the file, renames it over the old one and syncs the folder. Otherwise
  * discards it and returns false. */
 bool skf__atomic_close(skf__atomic_file *file, bool keep);
+/* The same for a file that refers to another: a failure replaces neither. A kill between the renames can part them. */
+bool skf__atomic_close_pair(skf__atomic_file *file, skf__atomic_file *companion, bool keep);
 
 /* All of the above for bytes in memory. */
 bool skf__write_file(const char *path, const void *data, size_t bytes, const char *who);
 /* Writes every byte to an open file, such as a log, or raises SKF_EIO. */
 bool skf__write_all(int descriptor, const void *data, size_t bytes, const char *path, const char *who);
-
-/* For tests: lets `count` more of this thread's creations, writes, syncs and renames succeed, and fails the rest as a
- * full disk would. A negative count turns that off. */
-void skf__fail_writes_after(int64_t count);
 
 #endif

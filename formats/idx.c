@@ -10,7 +10,7 @@
 #include <zlib.h>
 
 #define MAX_DECOMPRESSED ((int64_t)4 << 30)
-enum { BEST_DEFLATE_RATIO = 1032, FIRST_CAPACITY = 1 << 26 };
+enum { BEST_DEFLATE_RATIO = 1032, USUAL_DEFLATE_RATIO = 8 };
 
 typedef struct {
     const skf__input_file *file;
@@ -85,7 +85,7 @@ static void *read_elements(const reader *r, size_t final_bytes)
 {
     const size_t wanted = (size_t)r->bytes;
     char *data = NULL;
-    for (size_t filled = 0, step = gzdirect(r->stream) ? wanted : FIRST_CAPACITY;; step *= 4) {
+    for (size_t filled = 0, step = (size_t)r->file->size * USUAL_DEFLATE_RATIO;; step *= 4) {
         const size_t end = step < wanted ? step : wanted;
         char *grown = skf__malloc(end == wanted ? final_bytes + 1 : end);
         if (grown && filled > 0)

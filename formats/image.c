@@ -64,6 +64,24 @@ bool skf__image_accept(skf__image_reader *reader, int64_t width, int64_t height,
     return true;
 }
 
+static skf__box transposed(skf__box box, const skf__image_reader *reader)
+{
+    return turns[reader->orientation].transposed ? (skf__box){box.top, box.left, box.height, box.width} : box;
+}
+
+/* Codecs can swell a file thousands of times, so the header alone is no reason to set much memory aside. */
+static bool check_claim(skf__image_reader *reader)
+{
+    enum { FEW_PIXELS = 1 << 22, USUAL_PIXELS_PER_BYTE = 64, SMALLEST = 8 };
+    const int64_t pixels = (int64_t)reader->width * reader->height;
+    if (pixels <= FEW_PIXELS || pixels <= USUAL_PIXELS_PER_BYTE * (int64_t)reader->file_size)
+        return true;
+    const skf__box thumbnail = {0, 0, (int32_t)skf__ceil_div(reader->width, SMALLEST),
+                                (int32_t)skf__ceil_div(reader->height, SMALLEST)};
+    skf__box stored = transposed(thumbnail, reader);
+    return reader->is_jpeg ? skf__jpeg_decode(reader, SMALLEST, &stored) : skf__png_check(reader);
+}
+
 bool skf__image_open(skf__image_reader *reader, const char *path, const char *who)
 {
     SKF__INPUT skf__input_file file;
@@ -81,7 +99,7 @@ bool skf__image_open(skf__image_reader *reader, const char *path, const char *wh
                          (long long)file.size, SKF__IMAGE_MAX_FILE);
     return skf__scratch_get(&reader->file, reader->file_size) &&
            skf__input_read(&file, 0, reader->file.data, reader->file_size) &&
-           (reader->is_jpeg ? skf__jpeg_decode(reader, 1, NULL) : skf__png_decode(reader, NULL));
+           (reader->is_jpeg ? skf__jpeg_decode(reader, 1, NULL) : skf__png_decode(reader, NULL)) && check_claim(reader);
 }
 
 void skf__image_origin(const skf__image_reader *reader, int32_t shrink, int32_t *left, int32_t *top)
@@ -97,11 +115,6 @@ static skf__box mirrored(skf__box box, const skf__image_reader *reader, int32_t 
     if (turns[reader->orientation].mirror_y)
         box.top = (int32_t)skf__ceil_div(reader->height, shrink) - box.top - box.height;
     return box;
-}
-
-static skf__box transposed(skf__box box, const skf__image_reader *reader)
-{
-    return turns[reader->orientation].transposed ? (skf__box){box.top, box.left, box.height, box.width} : box;
 }
 
 const uint8_t *skf__image_decode(skf__image_reader *reader, int32_t shrink, skf__box *box)

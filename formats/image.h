@@ -28,7 +28,7 @@ typedef struct {
     int32_t width, height; /* once upright */
 } skf__image_reader;
 
-/* Reads a file, and its size and orientation. */
+/* Reads a file, and its size and orientation. A file that is tiny for so many pixels is also checked to hold them. */
 bool skf__image_open(skf__image_reader *reader, const char *path, const char *who);
 /* Decodes at least `*box` of the image at 1/shrink of its size, rounded up. A JPEG can shrink by 2, 4 or 8. Sets `*box`
  * to what the result holds, in dense rows. NULL after an error. */
@@ -41,6 +41,8 @@ void skf__image_reader_free(skf__image_reader *reader);
  * Otherwise they fill reader->pixels. */
 bool skf__jpeg_decode(skf__image_reader *reader, int32_t shrink, skf__box *box);
 bool skf__png_decode(skf__image_reader *reader, skf__box *box);
+/* Decodes every row, and keeps none. */
+bool skf__png_check(skf__image_reader *reader);
 /* `least_bytes` is the smallest file that could hold so many pixels. `exif` starts at its TIFF header, or is NULL. */
 bool skf__image_accept(skf__image_reader *reader, int64_t width, int64_t height, int64_t least_bytes,
                        const uint8_t *exif, size_t exif_size);

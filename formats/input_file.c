@@ -6,6 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static bool cannot(const char *verb, const skf__input_file *file)
+{
+    return skf__fail(errno == ENOMEM ? SKF_ENOMEM : SKF_EIO, file->who, "cannot %s %s: %m", verb, file->path);
+}
+
 bool skf__input_open(skf__input_file *file, const char *path, const char *who)
 {
     *file = (skf__input_file){.path = path, .who = who, .descriptor = -1};
@@ -14,7 +19,7 @@ bool skf__input_open(skf__input_file *file, const char *path, const char *who)
     struct stat status;
     file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would block */
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
-        return skf__fail(SKF_EIO, who, "cannot open %s: %m", path);
+        return cannot("open", file);
     if (!S_ISREG(status.st_mode))
         return skf__fail(SKF_EIO, who, "%s is %s", path,
                          S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
@@ -37,7 +42,7 @@ bool skf__input_read(const skf__input_file *file, int64_t offset, void *data, si
             return skf__fail(SKF_EFORMAT, file->who, "%s is truncated: it ends before byte %lld", file->path,
                              (long long)offset + (long long)bytes);
         if (got < 0 && errno != EINTR)
-            return skf__fail(SKF_EIO, file->who, "cannot read %s: %m", file->path);
+            return cannot("read", file);
         done += got > 0 ? (size_t)got : 0;
     }
     return true;

@@ -11,6 +11,9 @@
 
 /* Each progressive scan passes over the whole image, so a small file with very many would take minutes. */
 enum { MAX_SCANS = 256 };
+/* Huffman coding takes at least a bit for each block of 8 x 8. Arithmetic coding needs no data at all for a blank
+ * picture, and is held to the same once the picture is large. */
+enum { MOST_PIXELS_PER_BYTE = 512, MAX_BLANK_PIXELS = 1 << 22 };
 
 typedef struct {
     struct jpeg_decompress_struct codec;
@@ -60,9 +63,10 @@ static bool accept_header(decoder *d)
             exif = marker->data + 6;
             exif_size = marker->data_length - 6;
         }
-    /* Huffman coding takes at least a bit for each block of 8 x 8. */
     const int64_t width = d->codec.image_width, height = d->codec.image_height;
-    return skf__image_accept(d->reader, width, height, d->codec.arith_code ? 0 : width * height / 512, exif, exif_size);
+    const bool may_be_blank = d->codec.arith_code && width * height <= MAX_BLANK_PIXELS;
+    const int64_t least_bytes = may_be_blank ? 0 : width * height / MOST_PIXELS_PER_BYTE;
+    return skf__image_accept(d->reader, width, height, least_bytes, exif, exif_size);
 }
 
 /* In place. Adobe's files, which are nearly all of them, store the inks inverted. */

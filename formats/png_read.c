@@ -10,7 +10,10 @@ enum { BEST_DEFLATE_RATIO = 1032, MAX_SIDE = 1 << 20 };
 typedef struct {
     skf__image_reader *reader;
     size_t position;
+    bool starved; /* libpng carries on without a chunk that it has no memory for */
 } source;
+
+typedef enum { READ_HEADER, CHECK_ROWS, KEEP_ROWS } task;
 
 static void on_error(png_structp codec, png_const_charp text)
 {
@@ -26,8 +29,9 @@ static void on_warning(png_structp codec, png_const_charp text)
 
 static png_voidp allocate(png_structp codec, png_alloc_size_t bytes)
 {
-    (void)codec;
-    return skf__malloc(bytes);
+    void *block = skf__malloc(bytes);
+    ((source *)png_get_mem_ptr(codec))->starved |= !block;
+    return block;
 }
 
 static void release(png_structp codec, png_voidp block)
@@ -75,7 +79,15 @@ static bool decode_all(png_structp codec, png_infop info, skf__image_reader *rea
     return pixels != NULL;
 }
 
-static bool run(png_structp codec, png_infop info, source *from, skf__box *box)
+static bool check_rows(png_structp codec, png_infop info)
+{
+    const int64_t rows = png_set_interlace_handling(codec) * (int64_t)png_get_image_height(codec, info);
+    for (int64_t row = 0; row < rows; row++)
+        png_read_row(codec, NULL, NULL);
+    return true;
+}
+
+static bool run(png_structp codec, png_infop info, source *from, task what, skf__box *box)
 {
     if (setjmp(png_jmpbuf(codec)))
         return false;
@@ -85,17 +97,29 @@ static bool run(png_structp codec, png_infop info, source *from, skf__box *box)
     png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
     png_read_info(codec, info);
-    return box ? decode_all(codec, info, from->reader, box) : accept_header(codec, info, from->reader);
+    if (what == READ_HEADER)
+        return accept_header(codec, info, from->reader);
+    return what == CHECK_ROWS ? check_rows(codec, info) : decode_all(codec, info, from->reader, box);
+}
+
+static bool read_png(skf__image_reader *reader, task what, skf__box *box)
+{
+    source from = {.reader = reader};
+    png_structp codec =
+        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, &from, allocate, release);
+    png_infop info = png_create_info_struct(codec);
+    const bool ok = info ? run(codec, info, &from, what, box)
+                         : skf__fail(SKF_ENOMEM, reader->who, "out of memory for decoding %s", reader->path);
+    png_destroy_read_struct(&codec, &info, NULL);
+    return ok && !from.starved;
 }
 
 bool skf__png_decode(skf__image_reader *reader, skf__box *box)
 {
-    source from = {reader, 0};
-    png_structp codec =
-        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, NULL, allocate, release);
-    png_infop info = png_create_info_struct(codec);
-    const bool ok = info ? run(codec, info, &from, box)
-                         : skf__fail(SKF_ENOMEM, reader->who, "out of memory for decoding %s", reader->path);
-    png_destroy_read_struct(&codec, &info, NULL);
-    return ok;
+    return read_png(reader, box ? KEEP_ROWS : READ_HEADER, box);
+}
+
+bool skf__png_check(skf__image_reader *reader)
+{
+    return read_png(reader, CHECK_ROWS, NULL);
 }

@@ -4,11 +4,12 @@
 #include "core/memory.h"
 #include "device/data.h"
 #include "formats/atomic_file.h"
+#include "formats/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 
 #define METADATA "__metadata__"
+enum { MAX_DEPTH = 64 };
 
 static const struct {
     const char *name;
@@ -26,28 +27,20 @@ static const struct {
 #define REFUSE(file, status, format, ...) \
     skf__fail(status, (file)->input.who, "%s" format, (file)->input.path, __VA_ARGS__)
 
-/* A parsed value takes far more memory than its text, so they are counted first. */
-static bool check_value_count(const skf__safetensors *file, const char *text, size_t size)
+static bool parse_json(skf__safetensors *file, const char *text, size_t size)
 {
-    int64_t containers = 0, commas = 0, keys = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"')
-            quoted = !quoted;
-        else if (quoted)
-            i += text[i] == '\\';
-        else if (text[i] == ',')
-            commas++;
-        else if (text[i] == ':')
-            keys++;
-        else
-            containers += text[i] == '{' || text[i] == '[';
-    }
-    if (containers > 3 * SKF__SAFETENSORS_MAX_TENSORS + 2 || commas > 13 * SKF__SAFETENSORS_MAX_TENSORS ||
-        keys > 5 * SKF__SAFETENSORS_MAX_TENSORS)
+    const skf__json_text json = skf__json_survey(text, size);
+    if (json.containers > 3 * SKF__SAFETENSORS_MAX_TENSORS + 2 || json.commas > 13 * SKF__SAFETENSORS_MAX_TENSORS ||
+        json.keys > 5 * SKF__SAFETENSORS_MAX_TENSORS)
         return REFUSE(file, SKF_ELIMIT, " has more entries than the limit of %d tensors allows",
                       SKF__SAFETENSORS_MAX_TENSORS);
-    return true;
+    if (json.depth > MAX_DEPTH)
+        return REFUSE(file, SKF_ELIMIT, " has a header that nests deeper than the limit of %d", MAX_DEPTH);
+    json_error_t error;
+    const skf_status status = skf__json_parse(&json, &file->header, &error);
+    if (status == SKF_ENOMEM)
+        return REFUSE(file, SKF_ENOMEM, ": out of memory for a header of %zu bytes", size);
+    return status == SKF_OK || REFUSE(file, SKF_EFORMAT, " has a damaged header: %s", error.text);
 }
 
 static bool parse_header(skf__safetensors *file, int64_t *data_start)
@@ -69,15 +62,9 @@ static bool parse_header(skf__safetensors *file, int64_t *data_start)
         return REFUSE(file, SKF_EFORMAT, " is truncated: its %lld bytes end inside the header", (long long)input->size);
 
     char *text = skf__malloc(size + 1);
-    json_error_t error = {0};
-    const bool read = text && skf__input_read(input, 8, text, size) && check_value_count(file, text, size);
-    if (read)
-        file->header = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    const bool ok = text && skf__input_read(input, 8, text, size) && parse_json(file, text, size);
     skf__free(text);
-    if (read && !file->header)
-        return error.text[0] ? REFUSE(file, SKF_EFORMAT, " has a damaged header: %s", error.text)
-                             : REFUSE(file, SKF_ENOMEM, ": out of memory for a header of %zu bytes", (size_t)size);
-    return read;
+    return ok;
 }
 
 static bool read_sizes(const json_t *array, size_t most, int64_t *sizes)

@@ -1,4 +1,4 @@
-/* Writing a text file of any length through stdio, all or nothing. */
+/* A stdio stream over an atomic file, and checks of UTF-8. */
 #include "formats/text_file.h"
 
 #include "formats/atomic_file.h"
@@ -20,6 +20,11 @@ bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subj
     if (!out || fclose(out) != 0)
         skf__raise(SKF_ENOMEM, who, "out of host memory for writing %s", path);
     return skf__atomic_close(&file, true);
+}
+
+char *skf__after_byte_order_mark(char *text)
+{
+    return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text;
 }
 
 int skf__printable_length(const char *character)

@@ -1,4 +1,4 @@
-/* Writing a text file of any length through stdio, all or nothing. */
+/* Text files: writing one of any length through stdio, all or nothing, and the UTF-8 that they hold. */
 #ifndef SKF_FORMATS_TEXT_FILE_H
 #define SKF_FORMATS_TEXT_FILE_H
 
@@ -9,6 +9,9 @@
 /* Has `print` fill the file at `path`, which is replaced only if no error is pending afterwards. */
 bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subject), const void *subject,
                      const char *who);
+
+/* The text after the byte-order mark that Windows programs put first, if it has one. */
+char *skf__after_byte_order_mark(char *text);
 
 /* The length of the printable UTF-8 character that starts there, or 0. */
 int skf__printable_length(const char *character);

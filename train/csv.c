@@ -1,44 +1,59 @@
 /* scalars.csv: a row for each point. Tags hold no line breaks, so a row is a line. */
 #include "core/memory.h"
+#include "core/text.h"
 #include "formats/atomic_file.h"
 #include "formats/input_file.h"
+#include "formats/text_file.h"
 #include "train/metrics.h"
-#include "train/text.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-static const char header[] = "step,tag,value,time\n";
+#define COLUMNS "step,tag,value,time"
+static const char header[] = COLUMNS "\n";
 
-/* Moves the whole rows from before `resume_step` to the front, and returns where they end. */
-static size_t keep_rows(char *text, size_t bytes, int64_t resume_step)
+/* For a last row with no line break, which is either a killed run's or an editor's: whether its time is complete. */
+static bool is_whole(const char *row)
 {
-    size_t kept = strlen(header);
-    const char *row = text + kept;
-    for (const char *end; (end = memchr(row, '\n', (size_t)(text + bytes - row))); row = end + 1) {
+    const char *quote = strrchr(row, '"'), *time = quote && quote[1] == ',' ? strchr(quote + 2, ',') : NULL;
+    const char *point = time ? time + 1 + strspn(time + 1, "0123456789") : "";
+    return *point == '.' && strspn(point + 1, "0123456789") == 3;
+}
+
+/* Moves the whole rows from before `resume_step` to the front of `rows`, and returns where they end. */
+static char *keep_rows(char *rows, const char *limit, int64_t resume_step)
+{
+    char *kept = rows;
+    for (const char *row = rows, *end; (end = memchr(row, '\n', (size_t)(limit - row))); row = end + 1) {
         if (resume_step > 0 && strtoll(row, NULL, 10) >= resume_step)
             continue;
-        memmove(text + kept, row, (size_t)(end + 1 - row));
-        kept += (size_t)(end + 1 - row);
+        memmove(kept, row, (size_t)(end + 1 - row));
+        kept += end + 1 - row;
     }
     return kept;
 }
 
-/* Also drops half a row that a killed run left at the end. */
+/* `text` is the file, with room for two more bytes. A spreadsheet may have saved it. */
+static bool trim_text(const char *path, char *text, size_t bytes, int64_t resume_step, const char *who)
+{
+    char *start = skf__after_byte_order_mark(text), *limit = text + bytes;
+    if ((size_t)(limit - start) < strlen(header) && memcmp(start, header, (size_t)(limit - start)) == 0)
+        return skf__write_file(path, header, strlen(header), who);
+    const bool windows = strncmp(start, COLUMNS "\r\n", strlen(header) + 1) == 0;
+    if (!windows && strncmp(start, header, strlen(header)) != 0)
+        return skf__fail(SKF_EFORMAT, who, "%s has other columns than " COLUMNS "; use another folder", path);
+    const bool completed = is_whole((char *)memrchr(text, '\n', bytes) + 1);
+    if (completed)
+        *limit++ = '\n';
+    const size_t kept = (size_t)(keep_rows(start + strlen(header) + windows, limit, resume_step) - text);
+    return (kept == bytes && !completed) || skf__write_file(path, text, kept, who);
+}
+
 static bool trim(const skf__input_file *old, int64_t resume_step, const char *who)
 {
-    const size_t bytes = (size_t)old->size, header_bytes = strlen(header);
-    char *text = skf__calloc(bytes + 1, 1);
-    bool ok = text && skf__input_read(old, 0, text, bytes);
-    if (ok && strncmp(text, header, bytes < header_bytes ? bytes : header_bytes) != 0)
-        ok =
-            skf__fail(SKF_EFORMAT, who, "%s has other columns than step,tag,value,time; use another folder", old->path);
-    if (ok && bytes < header_bytes) {
-        ok = skf__write_file(old->path, header, header_bytes, who);
-    } else if (ok) {
-        const size_t kept = keep_rows(text, bytes, resume_step);
-        ok = kept == bytes || skf__write_file(old->path, text, kept, who);
-    }
+    const size_t bytes = (size_t)old->size;
+    char *text = skf__calloc(bytes + 2, 1);
+    const bool ok = text && skf__input_read(old, 0, text, bytes) && trim_text(old->path, text, bytes, resume_step, who);
     skf__free(text);
     return ok;
 }

@@ -30,7 +30,7 @@ bool skf__make_folders(const char *folder, const char *who)
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return skf__fail(SKF_EIO, who, "cannot make the folder %s: %s", path, strerror(errno));
+            return skf__fail(SKF_EIO, who, "cannot make the folder %s: %m", path);
         *slash = '/';
     }
     return true;
@@ -39,7 +39,7 @@ bool skf__make_folders(const char *folder, const char *who)
 bool skf__log_file_open(skf__log_file *file, const char *who)
 {
     file->descriptor = open(file->path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return file->descriptor >= 0 || skf__fail(SKF_EIO, who, "cannot open %s: %s", file->path, strerror(errno));
+    return file->descriptor >= 0 || skf__fail(SKF_EIO, who, "cannot open %s: %m", file->path);
 }
 
 bool skf__log_file_append(const skf__log_file *file, const void *data, size_t bytes, const char *who)

@@ -9,6 +9,7 @@
 #include "skiff/progress.h"
 
 #include <time.h>
+#include <unistd.h>
 
 /* A format that was not asked for stays closed, and is passed over. */
 struct skf_metrics {
@@ -48,6 +49,8 @@ skf_metrics *skf_metrics_new_with(const char *folder, const skf_metrics_options 
         (options->no_csv || skf__csv_open(&metrics->csv, folder, options->resume_step, who)) &&
         (options->no_tensorboard || skf__events_open(&metrics->events, folder, options->resume_step, wall_time(), who)))
         return metrics;
+    if (metrics->events.descriptor >= 0) /* this call made it */
+        unlink(metrics->events.path);
     skf_metrics_free(metrics);
     return NULL;
 }

@@ -2,9 +2,9 @@
 #include "skiff/progress.h"
 #include "core/blame.h"
 #include "core/memory.h"
+#include "core/text.h"
 #include "core/world.h"
 #include "device/formulas.h"
-#include "train/text.h"
 #include "train/update.h"
 
 #include <stdlib.h>

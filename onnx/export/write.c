@@ -291,5 +291,5 @@ bool skf__write_model(skf_onnx_graph *g, const char *path)
     if (external && !skf__atomic_open(&data, data_path, SKF__EXPORT))
         return skf__atomic_close(&file, false);
     const bool ok = place_data(g, model.graph->initializer, external ? &data : NULL) && write_message(g, &model, &file);
-    return skf__atomic_close(&file, external ? skf__atomic_close(&data, ok) : ok);
+    return external ? skf__atomic_close_pair(&file, &data, ok) : skf__atomic_close(&file, ok);
 }

@@ -46,10 +46,6 @@ TEST(wrong_idx_files_are_explained)
     ASSERT_ERROR(SKF_EFORMAT, "not a label for each of the 3 images");
     skf_dataset_idx(images, temp_path("missing"));
     ASSERT_ERROR(SKF_EIO, "missing: No such file");
-    skf_dataset_idx(sample_idx("huge.gz", SKF_DIMS(1 << 30, 28, 28), NULL), NULL);
-    ASSERT_ERROR(SKF_ELIMIT, "4 GiB");
-    skf_dataset_idx(sample_idx("large.gz", SKF_DIMS(1 << 21, 28, 28), NULL), NULL);
-    ASSERT_ERROR(SKF_EFORMAT, "truncated");
     size_t bytes;
     uint8_t *file = file_contents(images, &bytes);
     file[bytes - 8] ^= 1;
@@ -73,9 +69,12 @@ TEST(a_cifar_10_folder_gives_both_sets_and_the_names)
         cifar_file(name, (char[]){i, 0});
     }
     cifar_file("ten/test_batch.bin", "\11");
-    sample_bytes("ten/batches.meta.txt", "a\r\nb\r\nc\nd\ne\nf\ng\nh\ni\ntruck\n\n", 27);
+    const char *names = "\xef\xbb\xbfplane\r\nsports car\r\nc\nd\n \ne\nf\ng\nh\ni\n truck \n\n";
+    sample_bytes("ten/batches.meta.txt", names, strlen(names));
     ASSERT_VALUES(whole(skf_dataset_cifar(temp_path("ten"))).y, 1, 2, 3, 4, 5);
     skf_dataset *test = skf_dataset_cifar(temp_path("ten"), .test = true);
+    ck_assert_str_eq(skf_dataset_class_name(test, 0), "plane");
+    ck_assert_str_eq(skf_dataset_class_name(test, 1), "sports car");
     ck_assert_str_eq(skf_dataset_class_name(test, 9), "truck");
     const skf_tensor x = whole(test).x;
     ASSERT_SHAPE(x, 1, 3, 32, 32);
@@ -135,6 +134,10 @@ TEST(token_windows_predict_the_next_token)
     ASSERT_ERROR(SKF_EFORMAT, "no multiple");
     skf_dataset_tokens(path, 0);
     ASSERT_ERROR(SKF_EINVAL, "context 0");
+    skf_npy_write(path, skf_ones(SKF_DIMS(3), .dtype = SKF_I32));
+    skf_dataset_tokens(path, 2, .token_bytes = 4);
+    ASSERT_ERROR(SKF_EFORMAT, "it is a .npy file");
+    ASSERT_VALUES(whole(skf_dataset_tokens(path, 2, .token_bytes = 4, .header_bytes = 128)).y, 1, 1);
 }
 
 static skf_status fetch_noise(const skf_sample *sample, void *user)

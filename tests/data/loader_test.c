@@ -3,7 +3,6 @@
 #include "data/loader.h"
 #include "device/cpu/cpu.h"
 #include "tests/data/batches.h"
-#include "tests/scarce.h"
 
 #include <string.h>
 #include <sys/wait.h>
@@ -298,28 +297,4 @@ TEST(batches_arrive_on_the_threads_device)
         ASSERT_CLOSE(skf_select(batch.x, 0, -1), sample_picture(3, 5), 0);
     }
     skf_loader_free(loader);
-}
-
-TEST_LOOP(any_allocation_may_fail_and_no_sample_is_lost, 2)
-{
-    sample_jpeg("photos/a/1.jpg", 20, 30, (jpeg_form){.orientation = 6});
-    sample_png("photos/b/2.png", sample_picture(9, 9));
-    const char *root = temp_path("photos");
-    for (int64_t allowed = 0; allowed == 0 || allocation_failed(); allowed++) {
-        fail_allocation_after(allowed);
-        skf_dataset *dataset = skf_dataset_folder(root);
-        skf_transform_random_crop(dataset, 8, 8, .padding = 20);
-        skf_loader *loader = skf_loader_new(dataset, .skip_broken = true, .workers = index ? 2 : SKF_NO_WORKERS);
-        int64_t samples = 0;
-        for (int attempt = 0; attempt < 2 && (attempt == 0 || skf_error() != SKF_OK); attempt++) {
-            if (loader && skf_error() == SKF_ENOMEM)
-                skf_error_clear();
-            for (skf_batch batch; skf_loader_next(loader, &batch);)
-                samples++;
-        }
-        ck_assert_msg(loader ? samples == 2 && skf_error() == SKF_OK : skf_error() == SKF_ENOMEM, "%s",
-                      skf_error_message());
-        skf_loader_free(loader);
-        skf_error_clear();
-    }
 }

@@ -4,7 +4,6 @@
 #include "core/profile.h"
 #include "device/backend.h"
 #include "device/queue.h"
-#include "formats/atomic_file.h"
 
 #include <jansson.h>
 #include <pthread.h>
@@ -182,11 +181,8 @@ TEST(misuse_and_failed_writes_are_errors_that_end_the_profile)
     const skf_span left_open = skf_span_begin("early");
     skf_profile_begin();
     ASSERT_ERROR(SKF_EINVAL, "already running");
-    skf__fail_writes_after(1);
-    skf_profile_end(.trace = temp_path("trace.json"));
-    ASSERT_ERROR(SKF_EIO, "trace.json");
-    skf__fail_writes_after(-1);
-    ck_assert_int_ne(access(temp_path("trace.json"), F_OK), 0);
+    skf_profile_end(.trace = "/dev/full");
+    ASSERT_ERROR(SKF_EIO, "/dev/full: No space left");
     skf_profile_begin();
     skf_span_end(left_open);
     json_decref(end_profile());

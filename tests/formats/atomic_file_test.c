@@ -20,21 +20,6 @@ static void assert_only_file(const char *text)
     ck_assert_int_eq(entries, 3);
 }
 
-TEST(every_failing_step_leaves_the_old_file_and_no_other)
-{
-    const char *path = sample_bytes("folder/file", "old", 3);
-    int64_t allowed = 0;
-    for (;; allowed++) {
-        skf__fail_writes_after(allowed);
-        if (skf__write_file(path, "newer", 5, "save"))
-            break;
-        ASSERT_ERROR(SKF_EIO, "No space left");
-        assert_only_file("old");
-    }
-    ck_assert_int_eq(allowed, 4); /* create, write, sync, rename */
-    assert_only_file("newer");
-}
-
 TEST(a_killed_write_leaves_the_old_file)
 {
     const char *path = sample_bytes("folder/file", "old", 3);

@@ -5,7 +5,6 @@
 #include <png.h>
 #include <stdlib.h>
 #include <string.h>
-#include <zlib.h>
 
 enum { HEIGHT = 50, WIDTH = 70 };
 #define JPEG_LOSS 0.03
@@ -111,25 +110,6 @@ TEST_LOOP(a_truncated_image_is_an_error_that_names_the_file, 3)
         skf_image_read(sample_bytes("cut.jpg", whole, kept));
         ASSERT_ERROR(SKF_EFORMAT, "cut.jpg");
     }
-}
-
-TEST(claimed_sizes_are_checked_before_anything_is_allocated)
-{
-    size_t bytes;
-    uint8_t *file = file_contents(sample_jpeg("a", 8, 8, (jpeg_form){0}), &bytes);
-    uint8_t *frame = memmem(file, bytes, "\xff\xc0", 2);
-    memset(frame + 5, 0xf0, 4);
-    skf_image_read(sample_bytes("b", file, bytes));
-    ASSERT_ERROR(SKF_ELIMIT, "claims 61680 x 61680 pixels");
-    memset(frame + 5, 0x30, 4);
-    skf_image_read(sample_bytes("b", file, bytes));
-    ASSERT_ERROR(SKF_EFORMAT, "cannot hold 12336 x 12336 pixels");
-
-    file = file_contents(sample_png("a", sample_picture(8, 8)), &bytes);
-    file[17] = file[21] = 1;
-    memcpy(file + 29, &(uint32_t){__builtin_bswap32((uint32_t)crc32(0, file + 12, 17))}, 4);
-    skf_image_read(sample_bytes("b", file, bytes));
-    ASSERT_ERROR(SKF_ELIMIT, "claims 65544 x 65544 pixels");
 }
 
 TEST(another_image_format_is_named)

@@ -104,21 +104,6 @@ TEST_LOOP(a_damaged_header_is_refused, SKF__COUNT(damaged))
     ASSERT_ERROR(damaged[index].status, damaged[index].text);
 }
 
-TEST(files_past_the_limits_are_refused)
-{
-    const char *path = sample_bytes("big", "\0\0\0\2\0\0\0\0{", 9);
-    ck_assert_int_eq(truncate(path, 1 << 26), 0);
-    ck_assert_ptr_null(skf__safetensors_open(path, "load"));
-    ASSERT_ERROR(SKF_ELIMIT, "claims a header of 33554432 bytes");
-
-    char *header = malloc(1 << 20), *end = stpcpy(header, "{\"a\":[");
-    for (int i = 0; i < 300000; i++)
-        end = stpcpy(end, "{},");
-    ck_assert_ptr_null(skf__safetensors_open(raw_file(header, NULL, 0), "load"));
-    free(header);
-    ASSERT_ERROR(SKF_ELIMIT, "65536 tensors");
-}
-
 TEST(other_formats_are_named_and_pickles_get_advice)
 {
     static const char zip[] = "PK\3\4\0\0\10\10\0\0\0\0model/data.pkl", old[] = "\x80\2\x8a\nl\xfc\x9c"

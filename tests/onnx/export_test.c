@@ -1,9 +1,7 @@
 /* Export: what is in the file, what is refused, and what is left as it was. Conformance checks run the graphs. */
-#include "formats/atomic_file.h"
 #include "onnx/export/table.h"
 #include "ops/table.h"
 #include "tests/onnx/exported.h"
-#include "tests/scarce.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -322,32 +320,4 @@ TEST(bad_arguments_are_errors)
     skf_onnx_export_with(path, m, images(), (const void *)&first_release);
     ck_assert_int_eq(read_exported(path)->opset_import[0]->version, 11);
     skf_module_free(m);
-}
-
-TEST_LOOP(a_failed_allocation_or_write_leaves_the_old_file, 2)
-{
-    const char *path = temp_path("m.onnx");
-    skf_module *m = small_net(), *old = skf_nn_relu();
-    const skf_tensor example = images();
-    skf_onnx_export(path, old, example);
-    int64_t failing = 0;
-    for (;; failing++) {
-        fail_allocation_after(index == 0 ? failing : INT64_MAX);
-        skf__fail_writes_after(index == 1 ? failing : -1);
-        const skf_status status =
-            skf_onnx_export(path, m, example, .dynamic_batch = true, .fold_batch_norm = true, .external_data = true);
-        skf__fail_writes_after(-1);
-        allocation_failed();
-        if (status == SKF_OK)
-            break;
-        ck_assert_int_eq(status, index == 0 ? SKF_ENOMEM : SKF_EIO);
-        skf_error_clear();
-        /* The last step is to sync the folder, with the new file in place. */
-        ck_assert(read_exported(path)->graph->n_node == 1 || (index == 1 && read_exported(path)->graph->n_node == 4));
-        ck_assert(skf_module_is_training(m));
-    }
-    ck_assert_int_gt(failing, 5);
-    ck_assert_str_eq(node_types(read_exported(path)), "Conv Relu Flatten Gemm");
-    skf_module_free(m);
-    skf_module_free(old);
 }

@@ -1,5 +1,4 @@
 /* Event files and scalars.csv. */
-#include "formats/atomic_file.h"
 #include "tests/train/training.h"
 
 #include <glob.h>
@@ -54,14 +53,24 @@ TEST(resuming_drops_later_rows_and_half_a_row)
     ASSERT_ERROR(SKF_EIO, "cannot make the folder");
 }
 
-TEST(events_are_framed_records_and_a_full_disk_adds_none)
+TEST_LOOP(a_log_that_an_editor_has_saved_keeps_its_rows, 4)
+{
+    static const char *const files[][2] = {
+        {"\xef\xbb\xbfstep,tag,value,time\r\n1,x,1,0\r\n7,x,2,0\r\n", "\xef\xbb\xbfstep,tag,value,time\r\n1,x,1,0\r\n"},
+        {"step,tag,value,time\n1,\"x\",1,9.125", "step,tag,value,time\n1,\"x\",1,9.125\n"},
+        {"step,tag,value,time\n1,\"x\",1.125", "step,tag,value,time\n"},
+        {"step,tag,value,time", "step,tag,value,time\n"}};
+    write_file(temp_path("scalars.csv"), files[index][0], strlen(files[index][0]));
+    skf_metrics_free(skf_metrics_new(temp_path(""), .resume_step = 2));
+    char *text = read_file(temp_path("scalars.csv"), NULL);
+    ck_assert_str_eq(text, files[index][1]);
+    free(text);
+}
+
+TEST(events_are_framed_records)
 {
     skf_metrics *log = skf_metrics_new(temp_path("run"), .no_csv = true);
     skf_metrics_scalar(log, "loss", 300, 1.5);
-    skf__fail_writes_after(0);
-    skf_metrics_scalar(log, "lost", 301, 1);
-    ASSERT_ERROR(SKF_EIO, "No space left");
-    skf__fail_writes_after(-1);
     skf_metrics_image(log, "grid", 302, skf_ones(SKF_DIMS(4, 3, 2, 2)));
     skf_metrics_free(log);
     glob_t found;

@@ -1,4 +1,5 @@
 /* Each update rule against its formula, groups, and the ways in which a step refuses. */
+#include "tests/scarce.h"
 #include "tests/train/training.h"
 
 #include <stdlib.h>
@@ -271,7 +272,7 @@ TEST(a_steady_step_is_one_kernel_and_allocates_nothing)
     const int64_t kernels = skf_counter(SKF_KERNELS);
     fail_allocations_after(0);
     ck_assert_int_eq(skf_optimizer_step(o), SKF_OK);
-    fail_allocations_after(-1);
+    allocation_failed();
     ck_assert_int_eq(skf_counter(SKF_KERNELS), kernels + 1);
     skf_optimizer_free(o);
     skf_module_free(m);
@@ -306,11 +307,11 @@ TEST_LOOP(running_out_of_memory_changes_nothing, 2)
         o = grouped(m, index);
     } while (skf_error() == SKF_ENOMEM);
     for (allowed = 0; fail_allocations_after(allowed), skf_optimizer_step(o) != SKF_OK; allowed++) {
-        fail_allocations_after(-1);
+        allocation_failed();
         ASSERT_ERROR(SKF_ENOMEM, "");
         ASSERT_CLOSE(weight(m), weight(before), 0);
     }
-    fail_allocations_after(-1);
+    allocation_failed();
     ck_assert_int_gt(allowed, 0);
     assert_same_state(m, after, 0);
     skf_optimizer_free(o);

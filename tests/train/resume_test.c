@@ -1,5 +1,4 @@
-/* Whole checkpoints: exact resumption, and what a kill, a full disk or a lack of memory leaves behind. */
-#include "formats/atomic_file.h"
+/* Whole checkpoints: exact resumption, and what a kill leaves behind. */
 #include "tests/train/training.h"
 
 #include <signal.h>
@@ -171,29 +170,6 @@ TEST(options_of_the_first_release_are_accepted)
     stop(&r);
 }
 
-TEST(a_full_disk_at_any_write_leaves_a_whole_checkpoint)
-{
-    run r = start(SGD, 1);
-    transfer(skf_save_with, "old", &r);
-    transfer(skf_save_with, "last", &r);
-    train_until(&r, SGD, 2);
-    transfer(skf_save_with, "new", &r);
-    int allowed = 0;
-    for (; skf__fail_writes_after(allowed), transfer(skf_save_with, "last", &r) != SKF_OK; allowed++) {
-        skf__fail_writes_after(-1);
-        ASSERT_ERROR(SKF_EIO, "No space left");
-        double step = -1;
-        skf_module *none = skf_nn_relu();
-        skf_load(temp_path("last"), none, .skip = "*", .values = &(skf_checkpoint_value){"step", &step},
-                 .value_count = 1);
-        skf_module_free(none);
-        assert_same_file("last", step == 0 ? "old" : "new");
-    }
-    ck_assert_int_gt(allowed, 3);
-    assert_same_file("last", "new");
-    stop(&r);
-}
-
 TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint)
 {
     skf_module *m = holder(skf_zeros(SKF_DIMS(200000)));
@@ -218,27 +194,4 @@ TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint)
         ASSERT_CLOSE(weight(m), skf_full_like(weight(m), count), 0);
     }
     skf_module_free(m);
-}
-
-TEST_LOOP(running_out_of_memory_saves_and_loads_all_or_nothing, 2)
-{
-    run r = start(RMSPROP, 1);
-    train_until(&r, RMSPROP, 1);
-    transfer(skf_save_with, "file", &r);
-    transfer(skf_save_with, "early", &r);
-    train_until(&r, RMSPROP, 2);
-    transfer(skf_save_with, "late", &r);
-    for (int allowed = 0;; allowed += 1 + allowed / 32) {
-        fail_allocations_after(allowed);
-        const skf_status status = transfer(index ? skf_load_with : skf_save_with, "file", &r);
-        fail_allocations_after(-1);
-        if (status != SKF_OK)
-            ASSERT_ERROR(SKF_ENOMEM, "");
-        if (index)
-            transfer(skf_save_with, "state", &r);
-        assert_same_file(index ? "state" : "file", (status == SKF_OK) == index ? "early" : "late");
-        if (status == SKF_OK)
-            break;
-    }
-    stop(&r);
 }

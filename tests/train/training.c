@@ -87,21 +87,3 @@ char *captured_stderr(void)
     close(real_stderr);
     return read_file(temp_path("stderr"), NULL);
 }
-
-static _Thread_local int allocations_left = -1;
-
-static void *limited_malloc(size_t bytes)
-{
-    if (allocations_left == 0)
-        return NULL;
-    allocations_left -= allocations_left > 0;
-    return malloc(bytes);
-}
-
-void fail_allocations_after(int count)
-{
-    if (count >= 0)
-        skf_empty_cache();
-    allocations_left = count;
-    skf_set_allocator(limited_malloc, free);
-}

@@ -22,7 +22,5 @@ void write_file(const char *path, const void *data, size_t bytes);
 /* Sends stderr to a file; the second call undoes that and returns the text, to be freed. */
 void capture_stderr(void);
 char *captured_stderr(void);
-/* Lets `count` more host allocations succeed, and fails the rest. A negative count turns that off. */
-void fail_allocations_after(int count);
 
 #endif
