@@ -1,22 +1,10 @@
 /* Trains a small convnet on Fashion-MNIST, saves it, and reports its test accuracy. Under mpirun the ranks share each
  * batch. */
 #include "arguments.h"
+#include "fashion_convnet.h"
 #include "fashion_data.h"
 
 enum { BATCH = 128, SAVE_EVERY = 100 };
-
-static skf_module *convnet(void)
-{
-    // clang-format off
-    return skf_nn_sequential(
-        skf_nn_conv2d(1, 32, .kernel = 3, .padding = 1, .no_bias = true),
-        skf_nn_batch_norm(32), skf_nn_relu(), skf_nn_max_pool2d(.kernel = 2),
-        skf_nn_conv2d(32, 64, .kernel = 3, .padding = 1, .no_bias = true),
-        skf_nn_batch_norm(64), skf_nn_relu(), skf_nn_max_pool2d(.kernel = 2),
-        skf_nn_flatten(), skf_nn_linear(64 * 7 * 7, 128), skf_nn_relu(),
-        skf_nn_dropout(0.25), skf_nn_linear(128, 10));
-    // clang-format on
-}
 
 static void train(skf_module *net, skf_optimizer *optimizer, skf_scaler *scaler, skf_loader *loader, int64_t steps,
                   const char *checkpoint)
@@ -86,7 +74,7 @@ int main(int argc, char **argv)
                                           .shuffle = true, .seed = (uint64_t)seed, .rank = rank, .world_size = ranks);
     skf_loader *test =
         skf_loader_new(fashion_dataset(data, "t10k"), .batch_size = 250, .rank = rank, .world_size = ranks);
-    skf_module *net = convnet();
+    skf_module *net = fashion_convnet();
     skf_distribute(net);
     skf_optimizer *optimizer = skf_adamw(net, 3e-3, .weight_decay = 0.05);
     skf_scaler *scaler = skf_scaler_new(.disabled = strcmp(dtype, "f16") != 0);

@@ -1,21 +1,9 @@
 /* Quantizes the convnet that fashion_mnist saved, compares its accuracy and speed with f32, and exports it. */
 #include "arguments.h"
+#include "fashion_convnet.h"
 #include "fashion_data.h"
 
 #include <time.h>
-
-static skf_module *convnet(void)
-{
-    // clang-format off
-    return skf_nn_sequential(
-        skf_nn_conv2d(1, 32, .kernel = 3, .padding = 1, .no_bias = true),
-        skf_nn_batch_norm(32), skf_nn_relu(), skf_nn_max_pool2d(.kernel = 2),
-        skf_nn_conv2d(32, 64, .kernel = 3, .padding = 1, .no_bias = true),
-        skf_nn_batch_norm(64), skf_nn_relu(), skf_nn_max_pool2d(.kernel = 2),
-        skf_nn_flatten(), skf_nn_linear(64 * 7 * 7, 128), skf_nn_relu(),
-        skf_nn_dropout(0.25), skf_nn_linear(128, 10));
-    // clang-format on
-}
 
 static double now(void)
 {
@@ -73,7 +61,7 @@ int main(int argc, char **argv)
 
     skf_loader *training = skf_loader_new(fashion_dataset(data, "train"), .batch_size = 128, .shuffle = true);
     skf_loader *test = skf_loader_new(fashion_dataset(data, "t10k"), .batch_size = 250);
-    skf_module *net = convnet();
+    skf_module *net = fashion_convnet();
     skf_load(weights, net);
     skf_module_train(net, false);
     evaluate("f32", net, test);

@@ -26,7 +26,7 @@ bool skf__match_normed_recipe(const skf__deferred *recipe, skf__normed *value)
     *value = (skf__normed){.grid = {recipe->spec.dtype, 1, skf__product(shape, 0, shape->rank), 1}};
     if (recipe->call.op->fusion == SKF__FUSE_ACTIVATION) {
         value->activation = recipe->call.op->formula;
-        value->parameter = skf__recipe_parameter(recipe);
+        value->parameter = skf__activation_parameter(&recipe->call);
         const skf__deferred *sum = skf__pending(recipe->inputs[0], SKF__FUSE_ADD);
         recipe = sum ? sum : skf__pending(recipe->inputs[0], SKF__FUSE_CHANNEL_NORM);
     }
@@ -102,7 +102,7 @@ bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const s
     const skf__deferred *activation = skf__pending(grad, SKF__FUSE_ACTIVATION_BACKWARD);
     if (activation) {
         gradient->activation = activation->call.op->formula - 1;
-        gradient->parameter = skf__recipe_parameter(activation);
+        gradient->parameter = skf__activation_parameter(&activation->call);
     }
     if ((activation && !match_gate(activation->inputs[1], coefficients, gradient)) ||
         !match_incoming(activation ? activation->inputs[0] : grad, grid, match))

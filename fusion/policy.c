@@ -1,6 +1,7 @@
 /* Decides which ops wait, and which of their inputs may go on waiting. */
 #include "fusion/policy.h"
 
+#include "fusion/chain.h"
 #include "fusion/recipe.h"
 
 /* Whether an input lies in memory as the output will, so that a kernel can walk both flat. */
@@ -47,7 +48,13 @@ bool skf__should_defer(const skf__call *call)
         return false;
     if (reads_external(call))
         return false;
+    if (skf__joins_chain(call))
+        return true;
     switch (call->op->fusion) {
+    case SKF__FUSE_INT8:
+        return true;
+    case SKF__FUSE_POOL:
+        return false;
     case SKF__FUSE_PRODUCT:
         return call->input_count <= SKF__RECIPE_INPUTS;
     case SKF__FUSE_ADD:
@@ -65,8 +72,11 @@ bool skf__should_defer(const skf__call *call)
 
 bool skf__defer(const skf__call *call)
 {
+    if (skf__joins_chain(call))
+        return skf__join_chain(call);
     if (call->op->fusion == SKF__FUSE_CHANNEL_NORM)
-        return skf__attach_recipe(call, (skf__tensor *[]){call->inputs[0], call->outputs[1]}, 2);
+        return skf__force(call->inputs[0]) &&
+               skf__attach_recipe(call, (skf__tensor *[]){call->inputs[0], call->outputs[1]}, 2);
     for (int32_t i = 0; i < call->input_count; i++)
         if (call->inputs[i] && !continues(call, i) && !skf__force(call->inputs[i]))
             return false;

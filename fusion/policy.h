@@ -8,11 +8,15 @@
 /* Smaller tensors stay in the first-level cache, where a pass costs less than a recipe. */
 enum { SKF__FUSION_ELEMENTS = 1024 };
 
+static inline bool skf__is_fusing(uint32_t flags)
+{
+    return (flags & (SKF__MODE_FUSION | SKF__MODE_CHECK_FINITE | SKF__MODE_TRACE)) == SKF__MODE_FUSION;
+}
+
 /* The part of the decision that every op pays for. */
 static inline bool skf__may_defer(const skf__call *call)
 {
-    const uint32_t modes = SKF__MODE_FUSION | SKF__MODE_CHECK_FINITE | SKF__MODE_TRACE;
-    if (call->op->fusion == SKF__FUSE_NONE || (call->flags & modes) != SKF__MODE_FUSION)
+    if (call->op->fusion == SKF__FUSE_NONE || !skf__is_fusing(call->flags))
         return false;
     uint64_t elements = 1; /* may wrap, since a shape is checked for size only when its tensor is made */
     for (int32_t i = 0; i < call->specs[0].shape.rank; i++)

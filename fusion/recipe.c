@@ -17,6 +17,8 @@ static void release_recipe(skf__recipe *base)
 {
     skf__deferred *recipe = (skf__deferred *)base;
     release_inputs(recipe);
+    if (recipe->call.op->release)
+        recipe->call.op->release(recipe->attrs);
     skf__release(recipe->coefficients);
     skf__release(recipe->bits);
     skf__pool_give(recipe, recipe->bytes);
@@ -107,6 +109,8 @@ bool skf__attach_recipe(const skf__call *call, skf__tensor *const *inputs, int32
         return false;
     *recipe = (skf__deferred){{compute, release_recipe}, *call, .spec = call->specs[0], .bytes = bytes};
     recipe->call.attrs = call->op->attrs_size ? memcpy(recipe->attrs, call->attrs, call->op->attrs_size) : NULL;
+    if (call->op->retain)
+        call->op->retain(recipe->attrs);
     recipe->call.inputs = recipe->inputs;
     recipe->call.input_count = count;
     recipe->call.specs = &recipe->spec;

@@ -26,10 +26,9 @@ static inline skf__deferred *skf__pending(const skf__tensor *t, skf__fusion_clas
     return recipe && recipe->call.op->fusion == fusion && skf__is_whole(t) ? recipe : NULL;
 }
 
-/* An activation's parameter. */
-static inline double skf__recipe_parameter(const skf__deferred *recipe)
+static inline double skf__activation_parameter(const skf__call *call)
 {
-    return recipe->call.op->attrs_size ? *(const double *)recipe->call.attrs : 0;
+    return call->op->attrs_size ? *(const double *)call->attrs : 0;
 }
 
 /* Gives output 0 of the call a recipe with these inputs. */

@@ -5,6 +5,7 @@
 #include "core/thread.h"
 #include "nn/build.h"
 #include "ops/dispatch.h"
+#include "ops/quantize.h"
 
 #include <pthread.h>
 
@@ -14,30 +15,58 @@ typedef struct {
     skf_tensor buffers[SKF__SIDES]; /* borrowed from the module, or SKF_NONE */
     double scales[SKF__SIDES];      /* to write there */
     pthread_mutex_t lock;           /* of `weight`, for threads that share the module */
-    skf__int8_weight weight;
+    skf__int8_weight *weight;
 } quantizer;
+
+static bool uses_integers(const quantizer *q)
+{
+    return q->mode == SKF_INT8_ON && !skf__mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST | SKF__MODE_TRACE);
+}
 
 static skf_tensor quantized(const quantizer *q, int side, skf_tensor t)
 {
-    return skf_is_none(q->buffers[side]) ? t : skf_fake_quantize(t, q->buffers[side]);
+    if (skf_is_none(q->buffers[side]))
+        return t;
+    const skf_tensor rounded = uses_integers(q) ? skf__int8_round(t, q->buffers[side]) : SKF_NONE;
+    return skf_is_none(rounded) ? skf_fake_quantize(t, q->buffers[side]) : rounded;
+}
+
+/* A new reference to the layer's weight in int8, which follows the weight as that changes. */
+static skf__int8_weight *current_weight(quantizer *q, const skf__product_layer *layer)
+{
+    const skf__tensor *source = skf__resolve(layer->weight, "int8");
+    pthread_mutex_lock(&q->lock);
+    skf__int8_weight *weight = source && skf__int8_weight_is_current(q->weight, source) ? q->weight : NULL;
+    if (weight)
+        skf__ref(&weight->refs);
+    pthread_mutex_unlock(&q->lock);
+    if (weight || !(weight = skf__int8_weight_new(layer)))
+        return weight;
+    skf__ref(&weight->refs);
+    pthread_mutex_lock(&q->lock);
+    skf__int8_weight *old = q->weight;
+    q->weight = weight;
+    pthread_mutex_unlock(&q->lock);
+    skf__int8_weight_release(old);
+    return weight;
 }
 
 static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf__convolution convolve, skf_tensor x)
 {
-    if (q->mode == SKF_INT8_ON && !skf__mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST | SKF__MODE_TRACE)) {
-        pthread_mutex_lock(&q->lock);
-        const skf_tensor y = skf__int8_product(layer, x, q->buffers[SKF__INPUT], &q->weight);
-        pthread_mutex_unlock(&q->lock);
+    if (uses_integers(q) && skf__has_int8_kernel(layer)) {
+        skf__int8_weight *integers = current_weight(q, layer);
+        const skf_tensor y = integers ? skf__int8_product(layer, integers, x, q->buffers[SKF__INPUT]) : SKF__POISON;
+        skf__int8_weight_release(integers);
         if (!skf_is_none(y))
             return y;
     }
     const skf_tensor weight = skf_fake_quantize(layer->weight, skf__weight_scales(layer->weight, layer->transposed));
     if (!convolve)
-        return skf_linear(quantized(q, SKF__INPUT, x), weight, layer->bias);
+        return skf_linear(skf_fake_quantize(x, q->buffers[SKF__INPUT]), weight, layer->bias);
     /* Permuted first, so that in an exported graph nothing comes between the quantizer and the convolution. */
     skf_conv_options options = *layer->options;
     options.data_format = SKF_NCHW;
-    x = quantized(q, SKF__INPUT, skf__from_format(x, layer->options->data_format, "int8"));
+    x = skf_fake_quantize(skf__from_format(x, layer->options->data_format, "int8"), q->buffers[SKF__INPUT]);
     return skf__to_format(convolve(x, weight, &options), layer->options->data_format);
 }
 
@@ -57,7 +86,7 @@ static skf_tensor forward(skf__module_wrapper *wrapper, skf_module *m, skf_tenso
 static void release(skf__module_wrapper *wrapper)
 {
     quantizer *q = (quantizer *)wrapper;
-    skf__int8_weight_clear(&q->weight);
+    skf__int8_weight_release(q->weight);
     pthread_mutex_destroy(&q->lock);
     skf__free(q);
 }

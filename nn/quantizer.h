@@ -3,7 +3,7 @@
 #define SKF_NN_QUANTIZER_H
 
 #include "nn/module.h"
-#include "ops/quantize.h"
+#include "ops/int8.h"
 
 /* A conv layer's op, and whether m is one; see nn/conv.c. */
 typedef skf_tensor (*skf__convolution)(skf_tensor x, skf_tensor weight, const skf_conv_options *options);

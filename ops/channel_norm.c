@@ -78,6 +78,10 @@ static bool channel_kernel(skf__call *call)
     skf__tensor *output = call->outputs[0], *coefficients = call->outputs[1];
     if (output->numel == 0)
         return skf__fill(coefficients, 0);
+    /* With fixed statistics, nothing reads x until they are applied. */
+    if (!(((const skf__norm_attrs *)call->attrs)->fixed && skf__is_deferred(output)) &&
+        !skf__force(call->inputs[SKF__NORM_X]))
+        return false;
     SKF__OWNED skf__tensor *x = channels_last_input(call->inputs[SKF__NORM_X]);
     skf__tensor *dense[SKF__NORM_INPUTS] = {NULL};
     const bool found = x && find_statistics(call, x, dense);
@@ -159,9 +163,10 @@ static void channel_backward(const skf__backward *pass, skf_tensor grad, skf_ten
     skf__dispatch(&backward_op, inputs, 3, &attrs, input_grads, 3);
 }
 
-#define CHANNEL_NORM(op_name)                                                                                     \
-    SKF__NORM_OP(op_name), .layout = SKF__LAYOUT_HEAVY, .fusion = SKF__FUSE_CHANNEL_NORM, .infer = channel_infer, \
-                           .kernel = channel_kernel, .backward = channel_backward
+#define CHANNEL_NORM(op_name)                                                                                 \
+    SKF__NORM_OP(op_name), .layout = SKF__LAYOUT_HEAVY, .fusion = SKF__FUSE_CHANNEL_NORM,                     \
+                           .absorbs = SKF__IN(SKF__NORM_X), .infer = channel_infer, .kernel = channel_kernel, \
+                           .backward = channel_backward
 static const skf__op batch_op = {CHANNEL_NORM("batch_norm")};
 static const skf__op instance_op = {CHANNEL_NORM("instance_norm")};
 static const skf__op group_op = {CHANNEL_NORM("group_norm")};

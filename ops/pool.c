@@ -218,6 +218,7 @@ static skf_tensor adaptive_pool(const skf__op *op, int32_t rank, bool max, skf_t
     static const skf__op call##_op = {.name = #call,                         \
                                       .attrs_size = sizeof(skf__pool_attrs), \
                                       .layout = SKF__LAYOUT_HEAVY,           \
+                                      .fusion = SKF__FUSE_POOL,              \
                                       .absorbs = SKF__IN(0),                 \
                                       .needs = {(max) ? SKF__OUT(TAPS) : 0}, \
                                       .infer = pool_infer,                   \

@@ -1,6 +1,7 @@
 /* The ops that behave as copies, but share bytes where strides allow. */
 #include "ops/reshape.h"
 
+#include "fusion/chain.h"
 #include "ops/dispatch.h"
 #include "ops/table.h"
 #include "ops/view.h"
@@ -76,7 +77,7 @@ static bool reshape_to(skf__call *call, const skf_dims *shape)
     const skf__tensor *x = call->inputs[0];
     int64_t strides[SKF_MAX_RANK] = {0};
     const bool shares = !x->storage->buffer->external && !skf__overlaps_itself(x) && restride(x, shape, strides);
-    if (!set_copy(call, shares ? skf__snapshot(x) : skf__convert(x, x->dtype, x->device, skf__row_major())))
+    if (!set_copy(call, shares ? skf__snapshot(x) : skf__row_major_copy(call, x)))
         return false;
     skf__tensor *y = call->outputs[0];
     if (!shares)

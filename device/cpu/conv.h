@@ -54,9 +54,27 @@ static inline bool skf__is_pointwise(const skf__window *window)
            skf__axis_is_pointwise(&window->axis[2]);
 }
 
+static inline skf__window skf__pointwise_window(int64_t cells)
+{
+    const skf__window_axis point = {1, 1, 1, 1, 1, 0, 0};
+    return (skf__window){1, {point, point, {cells, cells, 1, 1, 1, 0, 0}}};
+}
+
+static inline bool skf__is_depthwise(const skf__conv_args *args)
+{
+    return args->groups > 1 && args->groups == args->in_channels;
+}
+
 static inline int64_t skf__conv_weights(const skf__conv_args *args)
 {
     return args->out_channels * (args->in_channels / args->groups) * skf__window_taps(&args->window);
+}
+
+/* Whether any sum of int8 products fits in 32 bits, even with the 128 that oneDNN adds to a signed input. */
+static inline bool skf__int8_sums_fit(const skf__conv_args *args)
+{
+    const int64_t written = args->pass == SKF__CONV_FORWARD ? args->out_channels : args->in_channels;
+    return skf__conv_weights(args) / written <= INT32_MAX / (256 * 127);
 }
 
 /* The multiply-adds of any pass, done directly. */

@@ -1,9 +1,6 @@
-/* What oneDNN's callers share, with one spelling for the calls that differ between versions 2 and 3. */
+/* One spelling for the calls that differ between versions 2 and 3 of oneDNN. */
 #ifndef SKF_DEVICE_CPU_ONEDNN_SHIM_H
 #define SKF_DEVICE_CPU_ONEDNN_SHIM_H
-
-#include "core/shape.h"
-#include "device/kernels/window.h"
 
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_version.h>
@@ -76,33 +73,5 @@ static inline void free_description(dnnl_primitive_desc_t *description)
         dnnl_primitive_desc_destroy(*description);
 }
 #define DESCRIPTION(name) __attribute__((cleanup(free_description))) dnnl_primitive_desc_t name = NULL
-
-/* The calling thread's. With `attr`, a primitive leaves its scratch memory to the caller. */
-typedef struct {
-    dnnl_engine_t engine;
-    dnnl_stream_t stream;
-    const_dnnl_primitive_attr_t attr;
-} skf__onednn_context;
-bool skf__onednn_begin(const char *who, skf__onednn_context *context);
-
-typedef struct {
-    dnnl_dims_t strides, gaps, before, after;
-} window_dims;
-
-static inline dnnl_status_t describe_window(const skf__window *window, window_dims *dims)
-{
-    memset(dims, 0, sizeof *dims);
-    for (int32_t i = 0; i < window->rank; i++) {
-        const skf__window_axis *axis = &window->axis[SKF__WINDOW_AXES - window->rank + i];
-        dims->strides[i] = axis->stride;
-        dims->gaps[i] = axis->dilation - 1;
-        dims->before[i] = axis->before;
-        dims->after[i] = skf__max(skf__window_overhang(axis), 0);
-        /* Its fast kernels are not to be trusted with windows that see only padding. */
-        if (skf__max(dims->before[i], dims->after[i]) >= skf__window_extent(axis) || axis->dilation > axis->input)
-            return dnnl_unimplemented;
-    }
-    return dnnl_success;
-}
 
 #endif

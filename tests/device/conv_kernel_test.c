@@ -1,5 +1,7 @@
 /* Every algorithm of the CPU's convolution kernel, in every pass, against a plain loop in f64. */
+#include "core/profile.h"
 #include "device/cpu/conv.h"
+#include "device/cpu/int8.h"
 #include "device/device.h"
 #include "device/formulas.h"
 #include "tests/test.h"
@@ -111,6 +113,14 @@ static void convolve_plainly(const skf__conv_args *args, double *x, double *w, d
     }
 }
 
+static void free_operands(const operand all[4])
+{
+    for (size_t i = 0; i < 4; i++) {
+        free(all[i].data);
+        free(all[i].values);
+    }
+}
+
 /* Errors are measured against the largest result. */
 static void check_pass(skf__conv_args args, double tolerance)
 {
@@ -142,11 +152,7 @@ static void check_pass(skf__conv_args args, double tolerance)
             ck_abort_msg("pass %d, %d to %d channels in %d groups: element %d is %g, not %g", (int)args.pass,
                          (int)args.in_channels, (int)args.out_channels, (int)args.groups, (int)i, got, expected);
     }
-    const operand all[] = {x, y, w, bias};
-    for (size_t i = 0; i < SKF__COUNT(all); i++) {
-        free(all[i].data);
-        free(all[i].values);
-    }
+    free_operands((const operand[]){x, y, w, bias});
 }
 
 static void check(skf__conv_args args, skf__conv_algorithm algorithm, double tolerance)
@@ -272,4 +278,94 @@ TEST(a_large_batch_is_converted_a_few_images_at_a_time)
     skf__conv_args args = square_conv(3, 2, 2, 1, 620, 1, 1);
     args.channels_last = false;
     check(args, SKF__CONV_BY_RULE, DIRECT);
+}
+
+/* Multiples of `step`, of which half are at the ends of the range, where 16-bit sums of pairs would saturate. */
+static operand random_bytes(int64_t count, int64_t low, int64_t high, int64_t step)
+{
+    const operand o = {calloc((size_t)count + SKF__INT8_SLACK, 1), calloc((size_t)count, sizeof(double)), count};
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t value = between(0, 1) ? between(low, high) : between(0, 1) ? low : high;
+        ((int8_t *)o.data)[i] = (int8_t)(value - value % step);
+        o.values[i] = ((int8_t *)o.data)[i];
+    }
+    return o;
+}
+
+/* Runs twice, the second time on kept weights, and says whether oneDNN did the work. */
+static bool check_int8_pass(skf__conv_args conv, int64_t weight_step)
+{
+    const bool forward = conv.pass == SKF__CONV_FORWARD;
+    const skf__channels in = skf__conv_operand(&conv, forward ? SKF__CONV_INPUT_GRADIENT : SKF__CONV_FORWARD);
+    const skf__channels out = skf__conv_operand(&conv, conv.pass);
+    const operand read = random_bytes(in.outer * in.channels, conv.dtype == SKF_I8 ? -128 : 0, 127, 1);
+    const operand w = random_bytes(skf__conv_weights(&conv), -127, 127, weight_step);
+    const operand sums = random_operand(SKF_F32, out.outer * out.channels),
+                  ones = random_operand(SKF_F32, out.channels);
+    for (int64_t i = 0; i < ones.count; i++)
+        ((float *)ones.data)[i] = 1;
+    memset(sums.values, 0, (size_t)sums.count * sizeof(double));
+    convolve_plainly(&conv, (forward ? read : sums).values, w.values, (forward ? sums : read).values);
+    *(forward ? &conv.x : &conv.y) = read.data;
+    conv.w = w.data;
+    skf__kept_weights kept = {0};
+    skf__notes notes = {0};
+    skf__self()->kernel_notes = &notes;
+    for (int run = 0; run < 2; run++) {
+        memset(sums.data, 0xff, (size_t)sums.count * sizeof(float));
+        ck_assert(skf__int8_conv(
+            skf__cpu(), &(skf__int8_args){conv, &kept, 1, ones.data, .step_count = 1, .result = {sums.data, 0}},
+            &(uint32_t){0}));
+        for (int64_t i = 0; i < sums.count; i++)
+            if (((float *)sums.data)[i] != sums.values[i])
+                ck_abort_msg("%s, pass %d, %d to %d channels in %d groups: element %d is %g, not %g", notes.text,
+                             (int)conv.pass, (int)conv.in_channels, (int)conv.out_channels, (int)conv.groups, (int)i,
+                             ((float *)sums.data)[i], sums.values[i]);
+    }
+    skf__self()->kernel_notes = NULL;
+    skf__kept_weights_clear(&kept);
+    free_operands((const operand[]){read, w, sums, ones});
+    return strstr(notes.text, "onednn");
+}
+
+/* Returns how many of its four cases oneDNN ran. Without VNNI it halves the weights for a signed input, so even ones
+ * stand in where it is forced. */
+static int check_int8(skf__conv_args conv, skf__conv_algorithm algorithm)
+{
+    int by_onednn = 0;
+    *skf__forced_conv_algorithm() = algorithm;
+    for (int i = 0; i < 4; i++) {
+        conv.pass = i < 2 ? SKF__CONV_FORWARD : SKF__CONV_INPUT_GRADIENT;
+        conv.dtype = i % 2 ? SKF_I8 : SKF_U8;
+        by_onednn += check_int8_pass(conv, algorithm == SKF__CONV_ONEDNN && conv.dtype == SKF_I8 ? 2 : 1);
+    }
+    *skf__forced_conv_algorithm() = SKF__CONV_BY_RULE;
+    return by_onednn;
+}
+
+static const skf__conv_algorithm int8_algorithms[] = {SKF__CONV_BY_RULE, SKF__CONV_GEMM, SKF__CONV_ONEDNN};
+
+TEST_LOOP(int8_sums_are_exact_in_any_geometry, 3)
+{
+    state = 6;
+    for (int i = 0; i < 60; i++)
+        check_int8(i % 4 == 0   ? random_conv(between(2, 40), 1, between(1, 2))
+                   : i % 4 == 1 ? random_conv(between(2, 3), 4 * between(1, 3), 4 * between(1, 5))
+                                : random_conv(1, between(1, i % 2 ? 3 : 19), between(1, 37)),
+                   int8_algorithms[index]);
+}
+
+TEST_LOOP(int8_sums_cross_group_and_thread_boundaries, 3)
+{
+    omp_set_num_threads(index == 1 ? 5 : 2);
+    const skf__conv_args convs[] = {square_conv(13, 1, 32, 1, 28, 3, 1),  square_conv(2, 3, 24, 1, 41, 7, 2),
+                                    square_conv(3, 32, 40, 1, 14, 3, 1),  square_conv(5, 8, 100, 1, 29, 1, 1),
+                                    square_conv(1, 700, 300, 1, 1, 1, 1), square_conv(2, 48, 48, 48, 15, 3, 2)};
+    for (size_t i = 0; i < SKF__COUNT(convs); i++) {
+        const int by_onednn = check_int8(convs[i], int8_algorithms[index]);
+        ck_assert(int8_algorithms[index] != SKF__CONV_GEMM || by_onednn == 0);
+#ifdef __x86_64__
+        ck_assert(int8_algorithms[index] != SKF__CONV_ONEDNN || by_onednn >= 2);
+#endif
+    }
 }

@@ -26,8 +26,9 @@ TEST(fake_quantize_takes_a_scale_for_each_channel)
     ASSERT_ERROR(SKF_EINVAL, "positive");
 }
 
-/* Runs m both ways, and says whether the integer kernel did the work: the simulation takes several more. */
-static bool matches_simulation(skf_module *m, skf_tensor x)
+/* Runs m both ways. In integers it takes at most a reordering, a quantization and a product; the simulation takes more.
+ */
+static void check_against_simulation(skf_module *m, skf_tensor x)
 {
     SKF_SCOPED;
     skf_set_grad(false);
@@ -36,8 +37,8 @@ static bool matches_simulation(skf_module *m, skf_tensor x)
     skf_int8_set_mode(m, SKF_INT8_ON);
     ASSERT_CLOSE(skf_forward(m, x), expected, 2e-5);
     const int64_t before = skf_counter(SKF_KERNELS);
-    skf_forward(m, x);
-    return skf_counter(SKF_KERNELS) - before <= 2;
+    skf_drop(skf_keep(skf_forward(m, x)));
+    ck_assert_int_le(skf_counter(SKF_KERNELS) - before, 3);
 }
 
 static int32_t pick(int32_t low, int32_t high)
@@ -52,7 +53,6 @@ TEST_LOOP(integer_convolutions_match_the_simulation_in_any_geometry, 6)
         skf_nn_conv1d_with,           skf_nn_conv2d_with,           skf_nn_conv3d_with,
         skf_nn_conv_transpose1d_with, skf_nn_conv_transpose2d_with, skf_nn_conv_transpose3d_with};
     const int32_t rank = index % 3 + 1;
-    int in_integers = 0;
     for (int trial = 0; trial < 40; trial++) {
         SKF_SCOPED;
         const int32_t groups = (int32_t[]){1, 1, 2, 24}[pick(0, 3)],
@@ -72,12 +72,9 @@ TEST_LOOP(integer_convolutions_match_the_simulation_in_any_geometry, 6)
             layers[index](in, groups * (groups > 2 ? 1 : 4 * pick(1, 5) - pick(0, 1) * (groups == 1)), &options);
         const skf_tensor x = skf_uniform(shape, -(trial % 2), 1);
         skf_int8_prepare(m, x, .percentile = 95);
-        in_integers += matches_simulation(m, x);
+        check_against_simulation(m, x);
         skf_module_free(m);
     }
-#ifdef __x86_64__
-    ck_assert_int_gt(in_integers, 3);
-#endif
 }
 
 /* Pairs of the largest products are what overflows 16 bits on a processor without VNNI. */
@@ -102,7 +99,7 @@ TEST(linear_layers_large_batches_and_channels_last_match_the_simulation)
     for (int i = 0; i < 4; i++) {
         const skf_tensor x = skf_randn(shapes[i]);
         skf_int8_prepare(layers[i], x);
-        matches_simulation(layers[i], x);
+        check_against_simulation(layers[i], x);
         skf_module_free(layers[i]);
     }
 }

@@ -8,11 +8,6 @@
 
 enum { STAGED_FLOATS = 1 << 22 }; /* of x and y together, or one image if that is more */
 
-static bool is_depthwise(const skf__conv_args *args)
-{
-    return args->groups > 1 && args->groups == args->in_channels;
-}
-
 static bool fits_winograd(const skf__conv_args *args)
 {
     const skf__window_axis *axis = args->window.axis;
@@ -44,7 +39,7 @@ static skf__conv_algorithm choose(const skf__conv_args *args)
     const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
     if (forced == SKF__CONV_GEMM)
         return forced;
-    if (is_depthwise(args))
+    if (skf__is_depthwise(args))
         return SKF__CONV_DEPTHWISE;
     return fits_winograd(args) && (forced == SKF__CONV_WINOGRAD || winograd_pays(args)) ? SKF__CONV_WINOGRAD
                                                                                         : SKF__CONV_GEMM;
@@ -57,7 +52,7 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
         return false;
     if (forced != SKF__CONV_BY_RULE)
         return forced == SKF__CONV_ONEDNN;
-    if (skf__conv_multiplies(args) < (1 << 20) || !args->channels_last || is_depthwise(args))
+    if (skf__conv_multiplies(args) < (1 << 20) || !args->channels_last || skf__is_depthwise(args))
         return false;
     if (args->dtype == SKF_BF16)
         return true;

@@ -1,8 +1,9 @@
-/* The vectorized convolution algorithms, which all take f32 in channels-last order. */
+/* The vectorized convolution algorithms, which all take channels-last order, and f32 unless they say otherwise. */
 #ifndef SKF_DEVICE_CPU_SIMD_CONV_H
 #define SKF_DEVICE_CPU_SIMD_CONV_H
 
 #include "device/cpu/conv.h"
+#include "device/cpu/kept_weights.h"
 #include "device/cpu/simd/block.h"
 
 /* Any convolution, as matrix products over patches that are gathered a cache's worth at a time. */
@@ -11,5 +12,8 @@ bool SKF__SIMD(conv_gemm)(skf__device *device, const skf__conv_args *args);
 bool SKF__SIMD(conv_depthwise)(skf__device *device, const skf__conv_args *args);
 /* One group, and a height and width with kernel 3, stride 1 and dilation 1. */
 bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args);
+
+/* The sums of an int8 convolution, as f32, in any geometry. The operands are as for oneDNN. */
+bool SKF__SIMD(conv_int8)(skf__device *device, const skf__conv_args *args, skf__kept_weights *kept);
 
 #endif

@@ -1,6 +1,6 @@
 /* Expands every formula into a loop over dense runs, for each compute type. */
-#include "device/cpu/simd/simd.h"
 #include "device/cpu/simd/vector_math.h"
+#include "device/cpu/simd/vectors.h"
 #include "device/formulas.h"
 
 #include <tgmath.h>
@@ -10,20 +10,13 @@
 #define exp(x) _Generic((T)0, float : skf__expf((float)(x)), default : (exp)((double)(x)))
 #define tanh(x) _Generic((T)0, float : skf__tanhf((float)(x)), default : (tanh)((double)(x)))
 
-/* The operands of a run overlap only element for element. */
-#ifdef __clang__
-#define INDEPENDENT
-#else
-#define INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
 #define DEFINE_LOOP(function, Type, inputs, expression, attributes)                                            \
     static attributes void function(Type *out, const Type *as, const Type *bs, const Type *cs, Type p, Type q, \
                                     int64_t count)                                                             \
     {                                                                                                          \
         typedef Type T;                                                                                        \
         (void)p, (void)q;                                                                                      \
-        INDEPENDENT for (int64_t i = 0; i < count; i++)                                                        \
+        SKF__INDEPENDENT for (int64_t i = 0; i < count; i++)                                                   \
         {                                                                                                      \
             const T a = as[i], b = (inputs) > 1 ? bs[i] : 0, c = (inputs) > 2 ? cs[i] : 0;                     \
             (void)a, (void)b, (void)c;                                                                         \

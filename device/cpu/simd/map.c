@@ -1,7 +1,7 @@
 /* The map kernel: walks strided operands in runs, converts each to the compute type, and applies a formula. */
 #include "device/kernels/map.h"
 
-#include "device/cpu/simd/simd.h"
+#include "device/cpu/simd/block.h"
 
 /* TILE bounds both sides of a block in which operands that run along different axes stay in the cache. */
 enum { RUN = SKF__RUN_LENGTH, TILE = 64, SHORT_ROW = 8 };
@@ -13,6 +13,7 @@ typedef struct {
     int32_t inputs;
     int32_t along, across; /* `across` is -1 at rank 1 */
     int64_t length, rows;
+    bool transposes; /* it copies f32 that is dense across to f32 that is dense along */
     int64_t blocks[SKF_MAX_RANK];
 } walk;
 
@@ -119,6 +120,12 @@ static void map_blocks(const void *context, int64_t begin, int64_t end, int32_t 
             }
             advance(w, offsets, axis, position);
         }
+        if (w->transposes) {
+            const int64_t out_leading = args->out.strides[w->across], leading = args->in[0].strides[w->along];
+            float *out = (float *)args->out.data + offsets[SKF__MAP_INPUTS];
+            SKF__SIMD(transpose)(out, out_leading, (float *)args->in[0].data + offsets[0], leading, count, rows);
+            continue;
+        }
         map_run(w, &space, offsets, count);
         for (int64_t row = 1; row < rows; row++) {
             advance(w, offsets, w->across, 1);
@@ -148,6 +155,8 @@ static __attribute__((noinline)) void map_strided(const skf__map_args *args, int
     const bool tiled = transposed >= 0 && args->shape[w.across] >= SHORT_ROW;
     w.length = skf__min(args->shape[w.along], tiled ? TILE : RUN);
     w.rows = last > 0 ? skf__min(args->shape[w.across], skf__max(4 * RUN / w.length, SHORT_ROW)) : 1;
+    w.transposes = tiled && args->formula == SKF__FORMULA_COPY && args->in[0].dtype == SKF_F32 &&
+                   args->out.dtype == SKF_F32 && args->in[0].strides[w.across] == 1 && args->out.strides[w.along] == 1;
     int64_t blocks = 1;
     for (int32_t axis = 0; axis <= last; axis++) {
         w.blocks[axis] = skf__ceil_div(args->shape[axis], axis == w.along ? w.length : axis == w.across ? w.rows : 1);

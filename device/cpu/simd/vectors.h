@@ -16,6 +16,13 @@
 #define SKF__UNROLL _Pragma("GCC unroll 16")
 #endif
 
+/* Before a loop whose arrays overlap only element for element. */
+#ifdef __clang__
+#define SKF__INDEPENDENT
+#else
+#define SKF__INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 enum { SKF__LINE_FLOATS = 16 }; /* in a cache line */
 
 static inline int64_t skf__round_up(int64_t value, int64_t multiple)
