@@ -1,10 +1,8 @@
 /* Attention, a block of queries by a block of keys at a time, with a running softmax. */
-#include "device/cpu/simd/vector_math.h"
-
+#include "device/kernels/attention.h"
 #include "core/philox.h"
 #include "device/allocator.h"
 #include "device/cpu/simd/block.h"
-#include "device/kernels/attention.h"
 
 /* Scores lie as [KEYS][QUERIES], so that every step of the softmax is vectorized across queries. */
 enum { QUERIES = 64, KEYS = 96 };
@@ -89,18 +87,9 @@ static void transpose_f64(double *target, int64_t target_leading, const double *
 }
 
 #define transpose_f32 SKF__SIMD(transpose)
-#define exp_f32 skf__expf
-#define exp_f64 exp
 
-#define REAL float
-#define COMPUTE SKF_F32
-#define TYPED(name) name##_f32
-#include "device/cpu/simd/attention_typed.h"
-
-#define REAL double
-#define COMPUTE SKF_F64
-#define TYPED(name) name##_f64
-#include "device/cpu/simd/attention_typed.h" /* NOLINT(readability-duplicate-include) */
+#define SKF__TEMPLATE "device/cpu/simd/attention.inc"
+#include "device/cpu/simd/instantiate.h"
 
 static bool run(skf__device *device, const skf__attention_args *args, const skf__attention_backward_args *backward)
 {
@@ -119,7 +108,7 @@ static bool run(skf__device *device, const skf__attention_args *args, const skf_
     SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)p.workers * p.worker_bytes);
     p.workspace = memory.data;
     if (memory.data)
-        skf__parallel_for(p.workers, SKF__WHOLE_THREAD, args->dtype == SKF_F64 ? run_workers_f64 : run_workers_f32, &p);
+        skf__parallel_for(p.workers, SKF__WHOLE_THREAD, PICK(run_workers, args->dtype), &p);
     return memory.data != NULL;
 }
 

@@ -3,7 +3,7 @@
 #include "device/cpu/simd/pick.h"
 #include "device/cpu/simd/simd.h"
 
-#define SKF__TEMPLATE "device/cpu/simd/index_template.h"
+#define SKF__TEMPLATE "device/cpu/simd/index.inc"
 #define SKF__TEMPLATE_INTEGERS
 #include "device/cpu/simd/instantiate.h"
 

@@ -1,7 +1,8 @@
 /* Includes the file that SKF__TEMPLATE names once for f32 and f64, and for i64 if SKF__TEMPLATE_INTEGERS is defined.
  *
- * In a template, NUMBER is the compute type and COMPUTE its dtype, WIDE and WIDE_DTYPE are those of long sums, and
- * TYPED(name) is this copy's name for a function. PLUS and TIMES wrap for integers. */
+ * In a template, T is the compute type and COMPUTE its dtype, WIDE and WIDE_DTYPE are those of long sums, Index is the
+ * integer as wide as a floating-point T, and TYPED(name) is this copy's name for a function. PLUS and TIMES wrap for
+ * integers. */
 #include "device/cpu/simd/simd.h"
 #include "device/cpu/simd/vector_math.h"
 
@@ -12,25 +13,29 @@
 #define PLUS(a, b) ((a) + (b))
 #define TIMES(a, b) ((a) * (b))
 
-#define NUMBER float
+#define T float
+#define Index int32_t
 #define COMPUTE SKF_F32
 #define TYPED(name) name##_f32
 #define EXP skf__expf
 #define LOG logf
 #include SKF__TEMPLATE
-#undef NUMBER
+#undef T
+#undef Index
 #undef COMPUTE
 #undef TYPED
 #undef EXP
 #undef LOG
 
-#define NUMBER double
+#define T double
+#define Index int64_t
 #define COMPUTE SKF_F64
 #define TYPED(name) name##_f64
 #define EXP exp
 #define LOG log
 #include SKF__TEMPLATE
-#undef NUMBER
+#undef T
+#undef Index
 #undef COMPUTE
 #undef TYPED
 #undef EXP
@@ -51,7 +56,7 @@
 #define HIGHEST INT64_MAX
 #define PLUS(a, b) ((int64_t)((uint64_t)(a) + (uint64_t)(b)))
 #define TIMES(a, b) ((int64_t)((uint64_t)(a) * (uint64_t)(b)))
-#define NUMBER int64_t
+#define T int64_t
 #define COMPUTE SKF_I64
 #define TYPED(name) name##_i64
 #include SKF__TEMPLATE

@@ -2,8 +2,8 @@
 #include "device/allocator.h"
 #include "device/cpu/simd/channels.h"
 
-#define SKF__TYPED_FILE "device/cpu/simd/layer_norm.inc"
-#include "device/cpu/simd/typed.h"
+#define SKF__TEMPLATE "device/cpu/simd/layer_norm.inc"
+#include "device/cpu/simd/instantiate.h"
 
 /* A thread's share of the workspace is two rows of sums, and then its scratch. */
 typedef struct {

@@ -176,9 +176,12 @@ bool SKF__SIMD(map)(skf__device *device, const skf__map_args *args)
         values[i] = args->in[i].data;
         tiny = tiny && values[i] && args->in[i].dtype == args->compute && args->in[i].strides[0] == 1;
     }
-    if (tiny)
-        SKF__SIMD(formula)
-    (args->formula, args->compute, args->out.data, values[0], values[1], values[2], args->p, args->q, args->shape[0]);
-    else map_strided(args, inputs);
+    if (!tiny) {
+        map_strided(args, inputs);
+        return true;
+    }
+    const int64_t count = args->shape[0];
+    void *out = args->out.data;
+    SKF__SIMD(formula)(args->formula, args->compute, out, values[0], values[1], values[2], args->p, args->q, count);
     return true;
 }

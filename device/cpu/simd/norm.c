@@ -7,8 +7,8 @@
 #include <immintrin.h>
 #endif
 
-#define SKF__TYPED_FILE "device/cpu/simd/norm.inc"
-#include "device/cpu/simd/typed.h"
+#define SKF__TEMPLATE "device/cpu/simd/norm.inc"
+#include "device/cpu/simd/instantiate.h"
 
 typedef struct {
     const skf__norm_statistics_args *args;
@@ -23,8 +23,8 @@ static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t t
     const skf__grid *grid = &job->args->grid;
     for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&job->parts, index);
-        (grid->dtype == SKF_F64 ? moments_f64 : moments_f32)(grid, job->args->x, part.sample, part.first, part.end,
-                                                             job->sums + index * 2 * grid->channels);
+        PICK(moments, grid->dtype)
+        (grid, job->args->x, part.sample, part.first, part.end, job->sums + index * 2 * grid->channels);
     }
 }
 

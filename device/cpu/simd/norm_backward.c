@@ -13,8 +13,8 @@ typedef struct {
     size_t line_bytes;
 } job;
 
-#define SKF__TYPED_FILE "device/cpu/simd/norm_backward.inc"
-#include "device/cpu/simd/typed.h"
+#define SKF__TEMPLATE "device/cpu/simd/norm_backward.inc"
+#include "device/cpu/simd/instantiate.h"
 
 static void run_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
@@ -22,8 +22,8 @@ static void run_parts(const void *context, int64_t begin, int64_t end, int32_t t
     const skf__grid *grid = &j->args->grid;
     for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&j->parts, index);
-        (grid->dtype == SKF_F64 ? pass_f64 : pass_f32)(j, &part, j->sums ? j->sums + index * 2 * grid->channels : NULL,
-                                                       j->lines + (size_t)thread * j->line_bytes);
+        PICK(pass, grid->dtype)
+        (j, &part, j->sums ? j->sums + index * 2 * grid->channels : NULL, j->lines + (size_t)thread * j->line_bytes);
     }
 }
 

@@ -1,6 +1,6 @@
 /* The CPU's update kernels, which cut a list of tensors into ranges as if it were one long array. */
 #include "device/kernels/optimizer.h"
-#include "device/cpu/simd/simd.h"
+#include "device/cpu/simd/vectors.h"
 
 enum { NORM_PARTS = 256, NORM_PART_ELEMENTS = 1 << 14, UPDATE_COST = 2 };
 
@@ -39,7 +39,7 @@ static double run_square_sum(const skf__update_tensor *t, int64_t at, int64_t co
     int64_t i = 0;
     for (; i + 4 * SKF__LANES <= count; i += 4 * SKF__LANES)
         for (int part = 0; part < 4; part++) {
-            const skf__floats x = *(const skf__floats *)(grad + i + part * SKF__LANES);
+            const skf__floats x = skf__get(grad + i + part * SKF__LANES);
             sums[part] += x * x;
         }
     const skf__floats lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
@@ -94,12 +94,6 @@ bool SKF__SIMD(grad_norm)(skf__device *device, const skf__grad_norm_args *args)
     return true;
 }
 
-#ifdef __clang__
-#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
 /* `rule` and `states` are constants where this is inlined, which leaves one branch-free loop for each rule. */
 #define DEFINE_LOOP(name, real, update)                                                                          \
     SKF__SHARED void name(skf__update_rule rule, int states, const skf__update_plan *shared_plan, real *value,   \
@@ -109,7 +103,7 @@ bool SKF__SIMD(grad_norm)(skf__device *device, const skf__grad_norm_args *args)
         real *const first = states > 0 ? (real *)state[0] + at : NULL;                                           \
         real *const second = states > 1 ? (real *)state[1] + at : NULL;                                          \
         real *const third = states > 2 ? (real *)state[2] + at : NULL;                                           \
-        INDEPENDENT                                                                                              \
+        SKF__INDEPENDENT                                                                                         \
         for (int64_t i = 0; i < count; i++) {                                                                    \
             real moments[] = {states > 0 ? first[i] : 0, states > 1 ? second[i] : 0, states > 2 ? third[i] : 0}; \
             value[i] = update(rule, &plan, value[i], grad[i], moments);                                          \

@@ -51,8 +51,8 @@ static int64_t position_of(const skf__pooling *pooling, const skf__reach spans[3
     return position;
 }
 
-#define SKF__TYPED_FILE "device/cpu/simd/pool.inc"
-#include "device/cpu/simd/typed.h"
+#define SKF__TEMPLATE "device/cpu/simd/pool.inc"
+#include "device/cpu/simd/instantiate.h"
 
 static size_t compute_bytes(const skf__pooling *pooling, int64_t cells)
 {
@@ -65,9 +65,9 @@ static void pool_bands(const void *context, int64_t begin, int64_t end, int32_t 
     const skf__pooling *pooling = &job->args->pooling;
     for (int64_t index = begin; index < end; index++) {
         const int64_t first = index % job->bands * job->band;
-        (pooling->dtype == SKF_F64 ? pool_band_f64 : pool_band_f32)(
-            job, index / job->bands, first, skf__min(first + job->band, pooling->window.axis[1].output),
-            job->space + (size_t)thread * 2 * (job->band_bytes + job->staged_bytes));
+        PICK(pool_band, pooling->dtype)
+        (job, index / job->bands, first, skf__min(first + job->band, pooling->window.axis[1].output),
+         job->space + (size_t)thread * 2 * (job->band_bytes + job->staged_bytes));
     }
 }
 
@@ -115,10 +115,11 @@ static void gradient_lines(const void *context, int64_t begin, int64_t end, int3
     const skf__pooling *pooling = &job->args->pooling;
     const int64_t width = pooling->window.axis[2].input * pooling->channels;
     void *scratch = job->space + (size_t)thread * SKF__SIMD(pool_line_bytes)(pooling);
-    for (int64_t line = begin; line < end; line++)
-        SKF__SIMD(store)
-    (skf__element(job->args->dx, pooling->dtype, line * width), pooling->dtype, 1,
-     SKF__SIMD(pool_gradient_line)(job->args, line, scratch), skf__compute_dtype(pooling->dtype), width);
+    for (int64_t line = begin; line < end; line++) {
+        const void *values = SKF__SIMD(pool_gradient_line)(job->args, line, scratch);
+        void *out = skf__element(job->args->dx, pooling->dtype, line * width);
+        SKF__SIMD(store)(out, pooling->dtype, 1, values, skf__compute_dtype(pooling->dtype), width);
+    }
 }
 
 bool SKF__SIMD(pool_backward)(skf__device *device, const skf__pool_backward_args *args)

@@ -46,7 +46,7 @@ typedef struct {
         function(SKF__REDUCE_MIN, __VA_ARGS__);     \
     }
 
-#define SKF__TEMPLATE "device/cpu/simd/reduce_template.h"
+#define SKF__TEMPLATE "device/cpu/simd/reduce.inc"
 #define SKF__TEMPLATE_INTEGERS
 #include "device/cpu/simd/instantiate.h"
 

@@ -26,7 +26,7 @@ static inline int64_t x_row_start(const resample_job *job, int64_t outer, int64_
            job->x_row;
 }
 
-#define SKF__TEMPLATE "device/cpu/simd/resample_template.h"
+#define SKF__TEMPLATE "device/cpu/simd/resample.inc"
 #include "device/cpu/simd/instantiate.h"
 
 static void fill_table(const skf__resample_axis *axis, bool transposed, const tap_table *table)

@@ -46,7 +46,7 @@ typedef struct {
     double mean_weight;
 } loss_grad_job;
 
-#define SKF__TEMPLATE "device/cpu/simd/softmax_template.h"
+#define SKF__TEMPLATE "device/cpu/simd/softmax.inc"
 #include "device/cpu/simd/instantiate.h"
 
 bool SKF__SIMD(softmax)(skf__device *device, const skf__softmax_args *args)

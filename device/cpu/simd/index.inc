@@ -4,11 +4,11 @@
 static void TYPED(scatter_line)(const skf__scatter_add_args *args, int64_t line)
 {
     const skf__indexing *indexing = &args->indexing;
-    NUMBER scratch[SKF__RUN_LENGTH], *table = (NUMBER *)args->table + line * indexing->table.length;
+    T scratch[SKF__RUN_LENGTH], *table = (T *)args->table + line * indexing->table.length;
     for (int64_t done = 0; done < indexing->count; done += SKF__RUN_LENGTH) {
         const int64_t count = skf__min(indexing->count - done, SKF__RUN_LENGTH), offset = line * indexing->count + done;
         const int64_t *index = indexing->index + (indexing->per_element ? offset : done);
-        const NUMBER *x =
+        const T *x =
             SKF__SIMD(load)(scratch, COMPUTE, skf__element(args->list, args->dtype, offset), args->dtype, 1, count);
         for (int64_t i = 0; i < count; i++)
             if (index[i] != indexing->skipped)
@@ -21,9 +21,9 @@ static void TYPED(scatter_columns)(const skf__scatter_add_args *args, int64_t fi
     const skf__indexing *indexing = &args->indexing;
     const int64_t inner = indexing->table.inner;
     const int64_t start = skf__line_start((skf__lines){indexing->table.outer, indexing->count, inner}, first);
-    NUMBER scratch[SKF__RUN_LENGTH], *table = (NUMBER *)args->table + skf__line_start(indexing->table, first);
+    T scratch[SKF__RUN_LENGTH], *table = (T *)args->table + skf__line_start(indexing->table, first);
     for (int64_t row = 0, offset = start; row < indexing->count; row++, offset += inner) {
-        const NUMBER *x =
+        const T *x =
             SKF__SIMD(load)(scratch, COMPUTE, skf__element(args->list, args->dtype, offset), args->dtype, 1, width);
         if (indexing->per_element) {
             const int64_t *index = indexing->index + offset;
@@ -31,7 +31,7 @@ static void TYPED(scatter_columns)(const skf__scatter_add_args *args, int64_t fi
                 if (index[j] != indexing->skipped)
                     table[index[j] * inner + j] = PLUS(table[index[j] * inner + j], x[j]);
         } else if (indexing->index[row] != indexing->skipped) {
-            NUMBER *target = table + indexing->index[row] * inner;
+            T *target = table + indexing->index[row] * inner;
 #pragma omp simd
             for (int64_t j = 0; j < width; j++)
                 target[j] = PLUS(target[j], x[j]);

@@ -1,19 +1,19 @@
 /* The loops of reduce.c, for one compute type. */
 
-SKF__SHARED NUMBER TYPED(identity)(skf__reducer reducer)
+SKF__SHARED T TYPED(identity)(skf__reducer reducer)
 {
     return reducer == SKF__REDUCE_MAX   ? LOWEST
            : reducer == SKF__REDUCE_MIN ? HIGHEST
-                                        : (NUMBER)(reducer == SKF__REDUCE_PRODUCT);
+                                        : (T)(reducer == SKF__REDUCE_PRODUCT);
 }
 
-SKF__SHARED NUMBER TYPED(absorb)(skf__reducer reducer, NUMBER so_far, NUMBER x)
+SKF__SHARED T TYPED(absorb)(skf__reducer reducer, T so_far, T x)
 {
     x = reducer == SKF__REDUCE_SQUARES ? TIMES(x, x) : x;
     return COMBINE(reducer, so_far, x);
 }
 
-SKF__SHARED void TYPED(absorb_lanes)(skf__reducer reducer, NUMBER *lanes, const NUMBER *x, int64_t count)
+SKF__SHARED void TYPED(absorb_lanes)(skf__reducer reducer, T *lanes, const T *x, int64_t count)
 {
 #pragma omp simd
     for (int64_t j = 0; j < count; j++)
@@ -21,9 +21,9 @@ SKF__SHARED void TYPED(absorb_lanes)(skf__reducer reducer, NUMBER *lanes, const 
 }
 
 /* Halves the accumulators until one is left. At each width they first take what they can of the run's tail. */
-SKF__SHARED NUMBER TYPED(reduce_run)(skf__reducer reducer, const NUMBER *x, int64_t count)
+SKF__SHARED T TYPED(reduce_run)(skf__reducer reducer, const T *x, int64_t count)
 {
-    NUMBER lanes[ACCUMULATORS];
+    T lanes[ACCUMULATORS];
 #pragma GCC unroll 64 /* or it becomes a string instruction, which takes longer than a short run */
     for (int j = 0; j < ACCUMULATORS; j++)
         lanes[j] = TYPED(identity)(reducer);
@@ -70,12 +70,12 @@ static void TYPED(deliver)(const reduce_job *job, int64_t piece, int64_t first, 
 SKF__SHARED void TYPED(reduce_batch)(skf__reducer reducer, const skf__reduce_args *args, int64_t offset, int64_t length,
                                      WIDE *totals, int64_t rows)
 {
-    NUMBER scratch[BLOCK_LENGTH];
+    T scratch[BLOCK_LENGTH];
     for (int64_t row = 0; row < rows; row++, offset += args->lines.length) {
         WIDE total = TYPED(identity)(reducer);
         for (int64_t done = 0; done < length; done += BLOCK_LENGTH) {
             const int64_t count = skf__min(length - done, BLOCK_LENGTH);
-            const NUMBER *x = skf__element(args->x, args->dtype, offset + done);
+            const T *x = skf__element(args->x, args->dtype, offset + done);
             if (args->dtype != COMPUTE)
                 x = SKF__SIMD(load)(scratch, COMPUTE, x, args->dtype, 1, count);
             const WIDE part = TYPED(reduce_run)(reducer, x, count);
@@ -105,17 +105,17 @@ static void TYPED(reduce_rows)(const void *context, int64_t begin, int64_t end, 
 SKF__SHARED void TYPED(absorb_rows)(skf__reducer reducer, const skf__reduce_args *args, int64_t offset, int64_t rows,
                                     int64_t pitch, int64_t width, WIDE *totals)
 {
-    NUMBER scratch[SKF__RUN_LENGTH], block[SKF__RUN_LENGTH];
+    T scratch[SKF__RUN_LENGTH], block[SKF__RUN_LENGTH];
     for (int64_t first = 0; first < rows; first += BLOCK_ROWS) {
         for (int64_t j = 0; j < width; j++)
             block[j] = TYPED(identity)(reducer);
         const int64_t end = skf__min(rows, first + BLOCK_ROWS);
         int64_t row = first;
         for (; args->dtype == COMPUTE && row + 4 <= end; row += 4) { /* fewer trips through `block` */
-            const NUMBER *x = (const NUMBER *)args->x + offset + row * pitch;
+            const T *x = (const T *)args->x + offset + row * pitch;
 #pragma omp simd
             for (int64_t j = 0; j < width; j++) {
-                const NUMBER two = TYPED(absorb)(reducer, TYPED(absorb)(reducer, block[j], x[j]), x[pitch + j]);
+                const T two = TYPED(absorb)(reducer, TYPED(absorb)(reducer, block[j], x[j]), x[pitch + j]);
                 block[j] = TYPED(absorb)(reducer, TYPED(absorb)(reducer, two, x[2 * pitch + j]), x[3 * pitch + j]);
             }
         }
@@ -136,10 +136,10 @@ SKF__SHARED void TYPED(reduce_tile)(skf__reducer reducer, const skf__reduce_args
     const int64_t rest = length % fold;
     for (int64_t j = 0; j < fold * width; j++)
         totals[j] = TYPED(identity)(reducer);
-    for (int tail = 0; tail <= (rest > 0); tail++)
-        TYPED(absorb_rows)
-    (reducer, args, offset + tail * (length - rest) * inner, tail ? 1 : length / fold, fold * inner,
-     (tail ? rest : fold) * width, totals);
+    for (int tail = 0; tail <= (rest > 0); tail++) {
+        const int64_t start = offset + tail * (length - rest) * inner, rows = tail ? 1 : length / fold;
+        TYPED(absorb_rows)(reducer, args, start, rows, fold * inner, (tail ? rest : fold) * width, totals);
+    }
     for (int64_t copy = 1; copy < fold; copy++) {
 #pragma omp simd
         for (int64_t j = 0; j < width; j++)
@@ -187,15 +187,15 @@ static void TYPED(search_rows)(const void *context, int64_t begin, int64_t end, 
     const skf__reduce_args *args = ((const reduce_job *)context)->args;
     const bool largest = args->reducer == SKF__REDUCE_ARGMAX;
     const int64_t length = args->lines.length;
-    NUMBER scratch[SKF__RUN_LENGTH];
+    T scratch[SKF__RUN_LENGTH];
     for (int64_t row = begin; row < end; row++) {
-        NUMBER best = largest ? LOWEST : HIGHEST;
+        T best = largest ? LOWEST : HIGHEST;
         int64_t position = 0;
         for (int64_t done = 0; done < length; done += SKF__RUN_LENGTH) {
             const int64_t count = skf__min(length - done, SKF__RUN_LENGTH);
             const void *data = skf__element(args->x, args->dtype, row * length + done);
-            const NUMBER *x = SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, count);
-            const NUMBER extreme =
+            const T *x = SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, count);
+            const T extreme =
                 largest ? TYPED(reduce_run)(SKF__REDUCE_MAX, x, count) : TYPED(reduce_run)(SKF__REDUCE_MIN, x, count);
             if (!SKF__BEATS(largest, extreme, best))
                 continue;
@@ -215,7 +215,7 @@ static void TYPED(search_columns)(const void *context, int64_t begin, int64_t en
     const skf__reduce_args *args = job->args;
     const skf__lines lines = args->lines;
     const bool largest = args->reducer == SKF__REDUCE_ARGMAX;
-    NUMBER scratch[SKF__RUN_LENGTH], best[SKF__RUN_LENGTH];
+    T scratch[SKF__RUN_LENGTH], best[SKF__RUN_LENGTH];
     int64_t positions[SKF__RUN_LENGTH];
     for (int64_t task = begin; task < end; task++) {
         const int64_t column = task % job->tiles * SKF__RUN_LENGTH, outer = task / job->tiles;
@@ -226,7 +226,7 @@ static void TYPED(search_columns)(const void *context, int64_t begin, int64_t en
         }
         for (int64_t row = 0; row < lines.length; row++) {
             const void *data = skf__element(args->x, args->dtype, (outer * lines.length + row) * lines.inner + column);
-            const NUMBER *x = SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, width);
+            const T *x = SKF__SIMD(load)(scratch, COMPUTE, data, args->dtype, 1, width);
             for (int64_t j = 0; j < width; j++) {
                 const bool beats = SKF__BEATS(largest, x[j], best[j]);
                 positions[j] = beats ? row : positions[j];

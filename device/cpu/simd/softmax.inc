@@ -17,55 +17,54 @@ SKF__SHARED TYPED(run) TYPED(run_at)(const strip *lines, int64_t start)
     return (TYPED(run)){start, lines->width, offset, lines->spacing};
 }
 
-SKF__SHARED const NUMBER *TYPED(fetch)(NUMBER *scratch, const void *data, skf_dtype dtype, TYPED(run) r)
+SKF__SHARED const T *TYPED(fetch)(T *scratch, const void *data, skf_dtype dtype, TYPED(run) r)
 {
     if (dtype == COMPUTE && r.stride == 1)
-        return (const NUMBER *)data + r.offset;
+        return (const T *)data + r.offset;
     return SKF__SIMD(load)(scratch, COMPUTE, skf__element(data, dtype, r.offset), dtype, r.stride, r.count);
 }
 
-SKF__SHARED NUMBER *TYPED(stage)(NUMBER *scratch, void *data, skf_dtype dtype, TYPED(run) r)
+SKF__SHARED T *TYPED(stage)(T *scratch, void *data, skf_dtype dtype, TYPED(run) r)
 {
     return skf__staging(scratch, COMPUTE, skf__element(data, dtype, r.offset), dtype, r.stride);
 }
 
-SKF__SHARED void TYPED(put)(const NUMBER *values, void *data, skf_dtype dtype, TYPED(run) r)
+SKF__SHARED void TYPED(put)(const T *values, void *data, skf_dtype dtype, TYPED(run) r)
 {
     SKF__SIMD(store)(skf__element(data, dtype, r.offset), dtype, r.stride, values, COMPUTE, r.count);
 }
 
 /* Reads a row once, rescaling the total whenever the peak rises. Leaves the last run's exponentials in `exps`. */
-static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dtype, NUMBER *peak_out, NUMBER *total_out,
-                               NUMBER *exps)
+static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dtype, T *peak_out, T *total_out, T *exps)
 {
-    NUMBER peak = -INFINITY;
+    T peak = -INFINITY;
     double total = 0;
     FOR_EACH_RUN(r, row)
     {
-        const NUMBER *x = TYPED(fetch)(exps, data, dtype, r);
-        NUMBER top = peak, sum = 0;
+        const T *x = TYPED(fetch)(exps, data, dtype, r);
+        T top = peak, sum = 0;
 #pragma omp simd reduction(max : top)
         for (int64_t i = 0; i < r.count; i++)
             top = x[i] > top ? x[i] : top;
         if (top > peak && total > 0)
             total *= exp((double)peak - top);
         peak = top;
-        const NUMBER shift = peak == -INFINITY ? 0 : peak;
+        const T shift = peak == -INFINITY ? 0 : peak;
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < r.count; i++) {
-            const NUMBER value = EXP(x[i] - shift);
+            const T value = EXP(x[i] - shift);
             exps[i] = value;
             sum += value;
         }
         total += sum;
     }
     *peak_out = peak;
-    *total_out = (NUMBER)total;
+    *total_out = (T)total;
 }
 
 /* Each line's peak, max(x), and total, sum(exp(x - peak)). */
-static void TYPED(measure)(const strip *lines, const void *data, skf_dtype dtype, NUMBER *restrict peaks,
-                           NUMBER *restrict totals, NUMBER *scratch)
+static void TYPED(measure)(const strip *lines, const void *data, skf_dtype dtype, T *restrict peaks, T *restrict totals,
+                           T *scratch)
 {
     if (lines->is_row) {
         TYPED(measure_row)(lines, data, dtype, peaks, totals, scratch);
@@ -78,18 +77,18 @@ static void TYPED(measure)(const strip *lines, const void *data, skf_dtype dtype
     }
     FOR_EACH_RUN(r, lines)
     {
-        const NUMBER *x = TYPED(fetch)(scratch, data, dtype, r);
+        const T *x = TYPED(fetch)(scratch, data, dtype, r);
         for (int64_t j = 0; j < r.count; j++)
             peaks[j] = x[j] > peaks[j] ? x[j] : peaks[j];
     }
     FOR_EACH_RUN(r, lines)
     {
-        const NUMBER *x = TYPED(fetch)(scratch, data, dtype, r);
+        const T *x = TYPED(fetch)(scratch, data, dtype, r);
         for (int64_t j = 0; j < r.count; j++)
             sums[j] += EXP(x[j] - peaks[j]);
     }
     for (int64_t j = 0; j < lines->width; j++)
-        totals[j] = (NUMBER)sums[j];
+        totals[j] = (T)sums[j];
 }
 
 /* Runs `statement` for each element i of a run, with j as its line. */
@@ -111,7 +110,7 @@ static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end
 {
     (void)thread;
     const skf__softmax_args *args = context;
-    NUMBER scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], totals[WIDEST_STRIP];
+    T scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], totals[WIDEST_STRIP];
     for (strip lines; begin < end; begin += lines.width) {
         lines = strip_at(args->lines, begin, end);
         TYPED(measure)(&lines, args->x, args->dtype, peaks, totals, scratch);
@@ -120,8 +119,8 @@ static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end
         const bool has_exps = !args->log && lines.is_row && lines.length <= SKF__RUN_LENGTH;
         FOR_EACH_RUN(r, &lines)
         {
-            const NUMBER *x = has_exps ? scratch : TYPED(fetch)(scratch, args->x, args->dtype, r);
-            NUMBER *y = TYPED(stage)(scratch, args->y, args->y_dtype, r);
+            const T *x = has_exps ? scratch : TYPED(fetch)(scratch, args->x, args->dtype, r);
+            T *y = TYPED(stage)(scratch, args->y, args->y_dtype, r);
             if (has_exps) {
                 FOR_EACH_ELEMENT(r, &lines, y[i] = x[i] * totals[j])
             } else if (args->log) {
@@ -135,10 +134,10 @@ static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end
 }
 
 /* Adds a run's terms to the sums of their lines. */
-SKF__SHARED void TYPED(add_terms)(const strip *lines, const NUMBER *terms, int64_t count, double *sums)
+SKF__SHARED void TYPED(add_terms)(const strip *lines, const T *terms, int64_t count, double *sums)
 {
     if (lines->is_row) {
-        NUMBER sum = 0;
+        T sum = 0;
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < count; i++)
             sum += terms[i];
@@ -153,16 +152,16 @@ static void TYPED(softmax_grad_lines)(const void *context, int64_t begin, int64_
 {
     (void)thread;
     const skf__softmax_backward_args *args = context;
-    NUMBER scratch[SKF__RUN_LENGTH], grad_scratch[SKF__RUN_LENGTH], sums[WIDEST_STRIP];
+    T scratch[SKF__RUN_LENGTH], grad_scratch[SKF__RUN_LENGTH], sums[WIDEST_STRIP];
     double wide_sums[WIDEST_STRIP];
     for (strip lines; begin < end; begin += lines.width) {
         lines = strip_at(args->lines, begin, end);
         memset(wide_sums, 0, (size_t)lines.width * sizeof(double));
         FOR_EACH_RUN(r, &lines)
         {
-            const NUMBER *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
+            const T *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
             if (!args->log) {
-                const NUMBER *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
+                const T *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
 #pragma omp simd
                 for (int64_t i = 0; i < r.count; i++)
                     scratch[i] = grad[i] * y[i];
@@ -170,12 +169,12 @@ static void TYPED(softmax_grad_lines)(const void *context, int64_t begin, int64_
             TYPED(add_terms)(&lines, args->log ? grad : scratch, r.count, wide_sums);
         }
         for (int64_t j = 0; j < lines.width; j++)
-            sums[j] = (NUMBER)wide_sums[j];
+            sums[j] = (T)wide_sums[j];
         FOR_EACH_RUN(r, &lines)
         {
-            const NUMBER *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
-            const NUMBER *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
-            NUMBER *out = TYPED(stage)(scratch, args->x_grad, args->dtype, r);
+            const T *grad = TYPED(fetch)(grad_scratch, args->grad, args->grad_dtype, r);
+            const T *y = TYPED(fetch)(scratch, args->y, args->y_dtype, r);
+            T *out = TYPED(stage)(scratch, args->x_grad, args->dtype, r);
             if (args->log) {
                 FOR_EACH_ELEMENT(r, &lines, out[i] = grad[i] - EXP(y[i]) * sums[j])
             } else {
@@ -187,18 +186,18 @@ static void TYPED(softmax_grad_lines)(const void *context, int64_t begin, int64_
 }
 
 /* Each line's sum of w[c] (log_total + peak - x[c]), which smoothing adds to its loss. */
-static void TYPED(spread_losses)(const skf__labelled_logits *input, const strip *lines, const NUMBER *peaks,
-                                 const NUMBER *log_totals, double *sums)
+static void TYPED(spread_losses)(const skf__labelled_logits *input, const strip *lines, const T *peaks,
+                                 const T *log_totals, double *sums)
 {
-    const NUMBER *weight = input->weight;
-    NUMBER terms[SKF__RUN_LENGTH];
+    const T *weight = input->weight;
+    T terms[SKF__RUN_LENGTH];
     memset(sums, 0, (size_t)lines->width * sizeof(double));
     FOR_EACH_RUN(r, lines)
     {
-        const NUMBER *x = TYPED(fetch)(terms, input->logits, input->dtype, r);
+        const T *x = TYPED(fetch)(terms, input->logits, input->dtype, r);
         FOR_EACH_ELEMENT(r, lines, terms[i] = log_totals[j] + (peaks[j] - x[i]))
         for (int64_t i = 0; weight && i < r.count; i++) {
-            const NUMBER w = weight[r.start + (lines->is_row ? i : 0)];
+            const T w = weight[r.start + (lines->is_row ? i : 0)];
             terms[i] = w == 0 ? 0 : w * terms[i];
         }
         TYPED(add_terms)(lines, terms, r.count, sums);
@@ -209,15 +208,15 @@ static void TYPED(loss_lines)(const void *context, int64_t begin, int64_t end, i
 {
     const loss_job *job = context;
     const skf__labelled_logits *input = &job->args->input;
-    const NUMBER *weight = input->weight;
+    const T *weight = input->weight;
     const double smoothing = input->smoothing, spread_share = smoothing / (double)input->lines.length;
-    NUMBER scratch[SKF__RUN_LENGTH], log_totals[WIDEST_STRIP];
+    T scratch[SKF__RUN_LENGTH], log_totals[WIDEST_STRIP];
     double losses[WIDEST_STRIP], spread[WIDEST_STRIP];
     loss_sums sums = {0};
     for (strip lines; begin < end; begin += lines.width) {
         lines = strip_at(input->lines, begin, end);
         const int64_t *labels = input->labels + begin;
-        NUMBER *peaks = (NUMBER *)input->statistics + begin, *totals = peaks + input->lines.outer * input->lines.inner;
+        T *peaks = (T *)input->statistics + begin, *totals = peaks + input->lines.outer * input->lines.inner;
         if (lines.is_row && labels[0] == SKF_IGNORE) {
             peaks[0] = 0;
             totals[0] = 1;
@@ -234,7 +233,7 @@ static void TYPED(loss_lines)(const void *context, int64_t begin, int64_t end, i
             if (labels[j] == SKF_IGNORE)
                 continue;
             const int64_t at = lines.offset + labels[j] * lines.step + j * lines.spacing;
-            const double x = input->dtype == COMPUTE ? ((const NUMBER *)input->logits)[at]
+            const double x = input->dtype == COMPUTE ? ((const T *)input->logits)[at]
                                                      : skf__load_double(input->logits, input->dtype, at);
             const double w = weight ? weight[labels[j]] : 1, share = (1 - smoothing) * w;
             losses[j] = (share == 0 ? 0 : share * (log_totals[j] + (peaks[j] - x))) +
@@ -256,32 +255,31 @@ static void TYPED(loss_grad_lines)(const void *context, int64_t begin, int64_t e
     const loss_grad_job *job = context;
     const skf__labelled_logits *input = &job->args->input;
     const int64_t count = input->lines.outer * input->lines.inner;
-    const NUMBER *weight = input->weight, *grad = job->args->grad, *statistics = input->statistics;
-    const NUMBER smoothing = (NUMBER)input->smoothing, spread_share = smoothing / (NUMBER)input->lines.length;
+    const T *weight = input->weight, *grad = job->args->grad, *statistics = input->statistics;
+    const T smoothing = (T)input->smoothing, spread_share = smoothing / (T)input->lines.length;
     /* A gradient is exp(x - peak) * scale - w[c] * spread - (c == label) * hit. */
-    NUMBER scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], scales[WIDEST_STRIP], spreads[WIDEST_STRIP],
-        hits[WIDEST_STRIP];
+    T scratch[SKF__RUN_LENGTH], peaks[WIDEST_STRIP], scales[WIDEST_STRIP], spreads[WIDEST_STRIP], hits[WIDEST_STRIP];
     for (strip lines; begin < end; begin += lines.width) {
         lines = strip_at(input->lines, begin, end);
         const int64_t *labels = input->labels + begin;
         bool any_ignored = false;
         for (int64_t j = 0; j < lines.width; j++) {
             const bool ignored = labels[j] == SKF_IGNORE;
-            const NUMBER g = grad[input->reduction == SKF_REDUCE_NONE ? begin + j : 0] * statistics[2 * count];
+            const T g = grad[input->reduction == SKF_REDUCE_NONE ? begin + j : 0] * statistics[2 * count];
             any_ignored |= ignored;
             peaks[j] = statistics[begin + j];
             hits[j] = g * (1 - smoothing) * (weight && !ignored ? weight[labels[j]] : 1);
             spreads[j] = g * spread_share;
-            scales[j] = (hits[j] + g * smoothing * (NUMBER)job->mean_weight) / statistics[count + begin + j];
+            scales[j] = (hits[j] + g * smoothing * (T)job->mean_weight) / statistics[count + begin + j];
         }
         FOR_EACH_RUN(r, &lines)
         {
-            NUMBER *out = TYPED(stage)(scratch, job->args->logits_grad, input->dtype, r);
+            T *out = TYPED(stage)(scratch, job->args->logits_grad, input->dtype, r);
             if (lines.is_row && any_ignored) {
-                memset(out, 0, (size_t)r.count * sizeof(NUMBER));
+                memset(out, 0, (size_t)r.count * sizeof(T));
             } else if (lines.is_row) {
-                const NUMBER *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
-                const NUMBER peak = peaks[0], scale = scales[0], spread = spreads[0], even_spread = weight ? 0 : spread;
+                const T *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
+                const T peak = peaks[0], scale = scales[0], spread = spreads[0], even_spread = weight ? 0 : spread;
 #pragma omp simd
                 for (int64_t i = 0; i < r.count; i++)
                     out[i] = EXP(x[i] - peak) * scale - even_spread;
@@ -290,13 +288,13 @@ static void TYPED(loss_grad_lines)(const void *context, int64_t begin, int64_t e
                 if (labels[0] >= r.start && labels[0] < r.start + r.count)
                     out[labels[0] - r.start] -= hits[0];
             } else {
-                const NUMBER *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
-                const NUMBER w = weight ? weight[r.start] : 1;
+                const T *x = TYPED(fetch)(scratch, input->logits, input->dtype, r);
+                const T w = weight ? weight[r.start] : 1;
 #pragma omp simd
                 for (int64_t j = 0; j < r.count; j++)
                     out[j] = EXP(x[j] - peaks[j]) * scales[j] - w * spreads[j];
                 for (int64_t j = 0; j < r.count; j++) {
-                    const NUMBER hit = hits[j], value = out[j] - (labels[j] == r.start ? hit : 0);
+                    const T hit = hits[j], value = out[j] - (labels[j] == r.start ? hit : 0);
                     out[j] = labels[j] == SKF_IGNORE ? 0 : value;
                 }
             }

@@ -1,20 +1,20 @@
-/* The body of attention.c for one compute type: REAL is its C type, COMPUTE its dtype, and TYPED(name) its names. */
+/* The loops of attention.c, for one compute type. */
 
 /* One thread's workspace. Rows are `widest` apart, and "columns" are [width][QUERIES]. */
 typedef struct {
     const plan *plan;
-    REAL *scores, *slopes, *kept; /* [KEYS][QUERIES] */
-    REAL *q_rows, *q_columns, *grad_rows, *grad_columns, *result_columns;
-    REAL *k_rows, *v_rows, *grad_k, *grad_v;
+    T *scores, *slopes, *kept; /* [KEYS][QUERIES] */
+    T *q_rows, *q_columns, *grad_rows, *grad_columns, *result_columns;
+    T *k_rows, *v_rows, *grad_k, *grad_v;
 } TYPED(space);
 #define SPACE const TYPED(space) *restrict s
 
-static void TYPED(load_rows)(SPACE, REAL *rows, const skf__heads *heads, int64_t head, int64_t first, int64_t count,
-                             int64_t width, REAL factor)
+static void TYPED(load_rows)(SPACE, T *rows, const skf__heads *heads, int64_t head, int64_t first, int64_t count,
+                             int64_t width, T factor)
 {
     const skf__attention_args *args = s->plan->args;
     for (int64_t i = 0; i < count; i++, rows += s->plan->widest) {
-        const REAL *row = SKF__SIMD(load)(rows, COMPUTE, row_of(args, heads, head, first + i), args->dtype, 1, width);
+        const T *row = SKF__SIMD(load)(rows, COMPUTE, row_of(args, heads, head, first + i), args->dtype, 1, width);
         for (int64_t j = 0; j < width; j++)
             rows[j] = row[j] * factor;
         for (int64_t j = width; j % SKF__LANES; j++)
@@ -22,8 +22,8 @@ static void TYPED(load_rows)(SPACE, REAL *rows, const skf__heads *heads, int64_t
     }
 }
 
-static void TYPED(store_rows)(SPACE, const REAL *rows, const skf__heads *heads, int64_t head, int64_t first,
-                              int64_t count, int64_t width)
+static void TYPED(store_rows)(SPACE, const T *rows, const skf__heads *heads, int64_t head, int64_t first, int64_t count,
+                              int64_t width)
 {
     const skf__attention_args *args = s->plan->args;
     for (int64_t i = 0; i < count; i++, rows += s->plan->widest)
@@ -31,8 +31,8 @@ static void TYPED(store_rows)(SPACE, const REAL *rows, const skf__heads *heads, 
 }
 
 /* The region's keys or values, in place if they have the compute type. */
-static const REAL *TYPED(key_rows)(SPACE, REAL *rows, const skf__heads *heads, const region *r, int64_t width,
-                                   int64_t *stride)
+static const T *TYPED(key_rows)(SPACE, T *rows, const skf__heads *heads, const region *r, int64_t width,
+                                int64_t *stride)
 {
     const skf__attention_args *args = s->plan->args;
     const bool in_place = args->dtype == COMPUTE && heads->row_stride > 0;
@@ -43,17 +43,17 @@ static const REAL *TYPED(key_rows)(SPACE, REAL *rows, const skf__heads *heads, c
     return rows;
 }
 
-static void TYPED(load_queries)(SPACE, REAL *rows, REAL *columns, const skf__heads *heads, const region *r,
-                                int64_t width, REAL factor)
+static void TYPED(load_queries)(SPACE, T *rows, T *columns, const skf__heads *heads, const region *r, int64_t width,
+                                T factor)
 {
     TYPED(load_rows)(s, rows, heads, r->head, r->query, r->queries, width, factor);
     if (r->queries % SKF__LANES)
-        memset(columns, 0, (size_t)(width * QUERIES) * sizeof(REAL));
+        memset(columns, 0, (size_t)(width * QUERIES) * sizeof(T));
     TYPED(transpose)(columns, QUERIES, rows, s->plan->widest, r->queries, width);
 }
 
 /* Stores the result, times a factor for each query. */
-static void TYPED(store_queries)(SPACE, const skf__heads *heads, const region *r, int64_t width, const REAL *factors)
+static void TYPED(store_queries)(SPACE, const skf__heads *heads, const region *r, int64_t width, const T *factors)
 {
     for (int64_t j = 0; j < width; j++)
         for (int64_t i = 0; i < r->queries; i++)
@@ -69,19 +69,19 @@ static void TYPED(apply_mask)(SPACE, const region *r)
     const int64_t corner = r->head / args->heads * strides[0] + r->head % args->heads * strides[1] +
                            r->query * strides[2] + r->key * strides[3];
     for (int64_t j = 0; j < r->keys; j++) {
-        REAL scratch[QUERIES], *scores = s->scores + j * QUERIES;
+        T scratch[QUERIES], *scores = s->scores + j * QUERIES;
         const void *first = skf__element(args->mask, args->mask_dtype, corner + j * strides[3]);
-        const REAL *mask = SKF__SIMD(load)(scratch, COMPUTE, first, args->mask_dtype, strides[2], r->queries);
+        const T *mask = SKF__SIMD(load)(scratch, COMPUTE, first, args->mask_dtype, strides[2], r->queries);
         if (args->mask_dtype == SKF_BOOL)
             for (int64_t i = 0; i < r->queries; i++)
-                scores[i] = mask[i] != 0 ? scores[i] : (REAL)-INFINITY;
+                scores[i] = mask[i] != 0 ? scores[i] : (T)-INFINITY;
         else
             for (int64_t i = 0; i < r->queries; i++)
                 scores[i] += mask[i];
     }
 }
 
-static void TYPED(score)(SPACE, const region *r, const REAL *k, int64_t k_stride)
+static void TYPED(score)(SPACE, const region *r, const T *k, int64_t k_stride)
 {
     const skf__attention_args *args = s->plan->args;
     TYPED(multiply)
@@ -91,7 +91,7 @@ static void TYPED(score)(SPACE, const region *r, const REAL *k, int64_t k_stride
         TYPED(apply_mask)(s, r);
     for (int64_t j = 0; args->causal && j < r->keys; j++)
         for (int64_t i = 0; i < skf__min(r->key + j - r->query, r->queries); i++)
-            s->scores[j * QUERIES + i] = (REAL)-INFINITY;
+            s->scores[j * QUERIES + i] = (T)-INFINITY;
 }
 
 /* Fills `kept` with dropout's factors. */
@@ -99,19 +99,19 @@ static void TYPED(choose_kept)(SPACE, const region *r)
 {
     const skf__attention_args *args = s->plan->args;
     const uint32_t threshold = skf__drop_threshold(args->dropout);
-    const REAL factor = (REAL)skf__attention_dropout_scale(args->dropout);
+    const T factor = (T)skf__attention_dropout_scale(args->dropout);
     for (int64_t i = 0; i < r->queries; i++) {
         uint64_t position = (uint64_t)((r->head * args->queries + r->query + i) * args->keys + r->key);
         for (int64_t j = 0; j < r->keys;) {
             const skf__random_block block = skf__philox(args->draw, position / 8);
             do
-                s->kept[j++ * QUERIES + i] = (REAL)skf__keeps(block, position++, threshold) * factor;
+                s->kept[j++ * QUERIES + i] = (T)skf__keeps(block, position++, threshold) * factor;
             while (j < r->keys && position % 8 != 0);
         }
     }
 }
 
-static void TYPED(drop)(SPACE, const region *r, REAL *values)
+static void TYPED(drop)(SPACE, const region *r, T *values)
 {
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < r->queries; i++)
@@ -119,22 +119,22 @@ static void TYPED(drop)(SPACE, const region *r, REAL *values)
 }
 
 /* Turns scores into weights relative to the largest score so far, and rescales what was summed before. */
-static void TYPED(weigh)(SPACE, const region *r, REAL *restrict largest, REAL *restrict total)
+static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restrict total)
 {
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
-    REAL before[QUERIES], base[QUERIES], *restrict scores = s->scores;
+    T before[QUERIES], base[QUERIES], *restrict scores = s->scores;
     memcpy(before, largest, sizeof before);
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++)
             largest[i] = scores[j * QUERIES + i] > largest[i] ? scores[j * QUERIES + i] : largest[i];
     for (int64_t i = 0; i < QUERIES; i++) {
-        base[i] = largest[i] == (REAL)-INFINITY ? 0 : largest[i];
-        before[i] = TYPED(exp)(before[i] - base[i]);
+        base[i] = largest[i] == (T)-INFINITY ? 0 : largest[i];
+        before[i] = EXP(before[i] - base[i]);
         total[i] *= before[i];
     }
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++) {
-            scores[j * QUERIES + i] = TYPED(exp)(scores[j * QUERIES + i] - base[i]);
+            scores[j * QUERIES + i] = EXP(scores[j * QUERIES + i] - base[i]);
             total[i] += scores[j * QUERIES + i];
         }
     for (int64_t j = 0; r->key > 0 && j < s->plan->args->value_width; j++)
@@ -145,16 +145,16 @@ static void TYPED(weigh)(SPACE, const region *r, REAL *restrict largest, REAL *r
 static void TYPED(attend)(SPACE, region r)
 {
     const skf__attention_args *args = s->plan->args;
-    REAL largest[QUERIES], total[QUERIES] = {0};
+    T largest[QUERIES], total[QUERIES] = {0};
     for (int64_t i = 0; i < QUERIES; i++)
-        largest[i] = (REAL)-INFINITY;
-    TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (REAL)args->scale);
+        largest[i] = (T)-INFINITY;
+    TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
     const int64_t end = visible_end(args, &r, args->keys);
     for (r.key = 0; r.key < end; r.key += KEYS) {
         r.keys = skf__min(KEYS, end - r.key);
         int64_t k_stride, v_stride;
-        const REAL *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
-        const REAL *v = TYPED(key_rows)(s, s->v_rows, &args->v, &r, args->value_width, &v_stride);
+        const T *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
+        const T *v = TYPED(key_rows)(s, s->v_rows, &args->v, &r, args->value_width, &v_stride);
         TYPED(score)(s, &r, k, k_stride);
         TYPED(weigh)(s, &r, largest, total);
         if (args->dropout > 0) {
@@ -165,9 +165,9 @@ static void TYPED(attend)(SPACE, region r)
         ((product){args->value_width, skf__round_up(r.queries, SKF__LANES), r.keys, v, 1, v_stride, s->scores, QUERIES,
                    s->result_columns, QUERIES, r.key > 0});
     }
-    REAL *log_sum_exp = (REAL *)args->log_sum_exp + r.head * args->queries + r.query;
+    T *log_sum_exp = (T *)args->log_sum_exp + r.head * args->queries + r.query;
     for (int64_t i = 0; i < r.queries; i++) {
-        log_sum_exp[i] = total[i] == 0 ? (REAL)INFINITY : largest[i] + (REAL)log((double)total[i]);
+        log_sum_exp[i] = total[i] == 0 ? (T)INFINITY : largest[i] + (T)log((double)total[i]);
         total[i] = total[i] == 0 ? 0 : 1 / total[i];
     }
     TYPED(store_queries)(s, &args->out, &r, args->value_width, total);
@@ -175,23 +175,22 @@ static void TYPED(attend)(SPACE, region r)
 
 /* Leaves the weights in `scores` and the gradient of the scores in `slopes`. `mean` is each query's weighted mean of
  * the gradient of its weights. */
-static void TYPED(differentiate_block)(SPACE, const region *r, const REAL *restrict log_sum_exp,
-                                       const REAL *restrict mean)
+static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict log_sum_exp, const T *restrict mean)
 {
     const skf__attention_args *args = s->plan->args;
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
     int64_t v_stride;
-    const REAL *v = TYPED(key_rows)(s, s->v_rows, &args->v, r, args->value_width, &v_stride);
+    const T *v = TYPED(key_rows)(s, s->v_rows, &args->v, r, args->value_width, &v_stride);
     TYPED(multiply)
     ((product){r->keys, lanes, args->value_width, v, v_stride, 1, s->grad_columns, QUERIES, s->slopes, QUERIES, false});
     if (args->dropout > 0) {
         TYPED(choose_kept)(s, r);
         TYPED(drop)(s, r, s->slopes);
     }
-    REAL *restrict scores = s->scores, *restrict slopes = s->slopes;
+    T *restrict scores = s->scores, *restrict slopes = s->slopes;
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++) {
-            scores[j * QUERIES + i] = TYPED(exp)(scores[j * QUERIES + i] - log_sum_exp[i]);
+            scores[j * QUERIES + i] = EXP(scores[j * QUERIES + i] - log_sum_exp[i]);
             slopes[j * QUERIES + i] = scores[j * QUERIES + i] * (slopes[j * QUERIES + i] - mean[i]);
         }
     if (args->dropout > 0)
@@ -205,24 +204,25 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
     const int64_t widest = s->plan->widest, end = visible_end(args, &r, all->key + all->keys);
     if (end <= all->key)
         return;
-    REAL log_sum_exp[QUERIES] = {0}, mean[QUERIES] = {0};
+    T log_sum_exp[QUERIES] = {0}, mean[QUERIES] = {0};
     TYPED(load_queries)(s, s->grad_rows, s->grad_columns, &s->plan->backward->grad_out, &r, args->value_width, 1);
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->out, &r, args->value_width, 1);
     for (int64_t j = 0; j < args->value_width; j++)
         for (int64_t i = 0; i < r.queries; i++)
             mean[i] += s->q_columns[j * QUERIES + i] * s->grad_columns[j * QUERIES + i];
-    TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (REAL)args->scale);
-    memcpy(log_sum_exp, (REAL *)args->log_sum_exp + r.head * args->queries + r.query, (size_t)r.queries * sizeof(REAL));
+    TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
+    memcpy(log_sum_exp, (T *)args->log_sum_exp + r.head * args->queries + r.query, (size_t)r.queries * sizeof(T));
     for (r.key = all->key; r.key < end; r.key += KEYS) {
         r.keys = skf__min(KEYS, end - r.key);
         int64_t k_stride;
-        const REAL *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
+        const T *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
         TYPED(score)(s, &r, k, k_stride);
         TYPED(differentiate_block)(s, &r, log_sum_exp, mean);
-        if (for_queries)
+        if (for_queries) {
             TYPED(multiply)
-        ((product){args->width, skf__round_up(r.queries, SKF__LANES), r.keys, k, 1, k_stride, s->slopes, QUERIES,
-                   s->result_columns, QUERIES, r.key > 0});
+            ((product){args->width, skf__round_up(r.queries, SKF__LANES), r.keys, k, 1, k_stride, s->slopes, QUERIES,
+                       s->result_columns, QUERIES, r.key > 0});
+        }
         if (!for_keys)
             continue;
         const int64_t at = (r.key - all->key) * widest;
@@ -234,7 +234,7 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
                    widest, true});
     }
     for (int64_t i = 0; i < QUERIES; i++)
-        mean[i] = (REAL)args->scale;
+        mean[i] = (T)args->scale;
     if (for_queries)
         TYPED(store_queries)(s, &s->plan->backward->grad_q, &r, args->width, mean);
 }
@@ -243,8 +243,8 @@ static void TYPED(differentiate)(SPACE, region all, bool for_queries, bool for_k
 {
     const skf__attention_backward_args *backward = s->plan->backward;
     if (for_keys) {
-        memset(s->grad_k, 0, (size_t)(all.keys * s->plan->widest) * sizeof(REAL));
-        memset(s->grad_v, 0, (size_t)(all.keys * s->plan->widest) * sizeof(REAL));
+        memset(s->grad_k, 0, (size_t)(all.keys * s->plan->widest) * sizeof(T));
+        memset(s->grad_v, 0, (size_t)(all.keys * s->plan->widest) * sizeof(T));
     }
     for (region r = all; r.query < all.query + all.queries; r.query += QUERIES) {
         r.queries = skf__min(QUERIES, all.query + all.queries - r.query);
@@ -280,7 +280,7 @@ static void TYPED(run_workers)(const void *context, int64_t begin, int64_t end, 
     const plan *p = context;
     const int64_t heads = p->args->batch * p->args->heads;
     for (int64_t worker = begin; worker < end; worker++) {
-        TYPED(space) s = {.plan = p, .scores = (REAL *)(p->workspace + (size_t)worker * p->worker_bytes)};
+        TYPED(space) s = {.plan = p, .scores = (T *)(p->workspace + (size_t)worker * p->worker_bytes)};
         s.slopes = s.scores + KEYS * QUERIES;
         s.kept = s.slopes + KEYS * QUERIES;
         s.q_rows = s.kept + KEYS * QUERIES;
@@ -299,6 +299,3 @@ static void TYPED(run_workers)(const void *context, int64_t begin, int64_t end, 
 }
 
 #undef SPACE
-#undef REAL
-#undef COMPUTE
-#undef TYPED
