@@ -6,15 +6,32 @@ import subprocess
 import tempfile
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import torchvision
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 from skiff import ROOT, Skiff
 from tally import Tally
+
+COORDINATE_MODES = (
+    "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize".split()
+)
+
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, layer: torch.nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.layer(x)[0]
 
 
 def make_model(name: str) -> torch.nn.Module:
@@ -52,6 +69,64 @@ def check(sk: Skiff, name: str, dynamo: bool, path: Path) -> None:
     sk.module_free(net)
 
 
+def check_recurrent(sk: Skiff, kind: str, path: Path) -> None:
+    layer = getattr(torch.nn, kind)(3, 4, num_layers=2, bidirectional=True).double()
+    x = torch.randn(5, 2, 3, dtype=torch.float64, requires_grad=True)
+    torch.onnx.export(FirstOutput(layer).eval(), (x,), path, dynamo=False, do_constant_folding=False)
+    y = layer(x)[0]
+    y.square().sum().backward()
+    net = sk.onnx_import(str(path))
+    with sk.scope():
+        ours = sk.tensor(x.detach().numpy(), requires_grad=True)
+        result = sk.forward(net, ours)
+        sk.backward(sk.sum(sk.square(result)))
+        np.testing.assert_allclose(sk.numpy(result), y.detach(), atol=1e-12)
+        np.testing.assert_allclose(sk.numpy(sk.grad(ours)), np.asarray(x.grad), atol=1e-12)
+        for key, parameter in layer.named_parameters():
+            gradient = sk.numpy(sk.grad(sk.module_tensor(net, f"layer.{key}")))
+            np.testing.assert_allclose(gradient, np.asarray(parameter.grad), atol=1e-12, err_msg=key)
+    sk.module_free(net)
+
+
+def check_resize(sk: Skiff, rng: np.random.Generator, path: Path) -> None:
+    """A Resize with random attributes, against ONNX's reference evaluator."""
+    mode = str(rng.choice(["nearest", "linear", "cubic"]))
+    coordinates = str(rng.choice(COORDINATE_MODES))
+    attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates, "axes": [2, 1]}
+    if mode == "nearest":
+        attributes["nearest_mode"] = str(rng.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]))
+    else:
+        attributes |= {"antialias": int(rng.integers(2)), "exclude_outside": int(rng.integers(2))}
+    settings: dict[str, Any] = {"roi": None, "scales": None, "sizes": None}
+    if coordinates == "tf_crop_and_resize":
+        settings["roi"] = np.concatenate([rng.uniform(-0.2, 0.4, 2), rng.uniform(0.6, 1.2, 2)])
+        attributes["extrapolation_value"] = 9.0
+    # The evaluator aligns corners and crops to a fractional length, where the specification has the whole one.
+    if coordinates in ("align_corners", "tf_crop_and_resize"):
+        settings["sizes"] = 2 ** rng.integers(1, 4, 2) + 1
+    elif rng.random() < 0.5:
+        settings["scales"] = rng.uniform(0.3, 2.5, 2).astype(np.float32)
+    else:
+        settings["sizes"] = rng.integers(2, 20, 2)
+        attributes["keep_aspect_ratio_policy"] = str(rng.choice(["stretch", "not_larger", "not_smaller"]))
+    node = helper.make_node(
+        "Resize", ["x", *("" if v is None else k for k, v in settings.items())], ["y"], **attributes
+    )
+    stored = [numpy_helper.from_array(value, name) for name, value in settings.items() if value is not None]
+    values = [[helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, None)] for name in "xy"]
+    graph = helper.make_graph([node], "resize", values[0], values[1], stored)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)])
+    onnx.save(model, path)
+    x = rng.normal(size=(1, 8, 16))
+    net = sk.onnx_import(str(path))
+    with sk.scope():
+        expected = list(ReferenceEvaluator(model).run(None, {"x": x}))[0]
+        np.testing.assert_allclose(
+            sk.numpy(sk.forward(net, x)), expected, atol=1e-5, err_msg=f"{attributes} {settings}"
+        )
+    sk.module_free(net)
+
+
 def check_example(folder: Path) -> None:
     """The example learns to tell red noise from blue, and ONNX Runtime agrees from the file that it writes."""
     rng = np.random.default_rng(0)
@@ -80,6 +155,12 @@ def main() -> None:
         for name, dynamo in [("resnet18", True), ("resnet18", False), ("mobilenet_v2", False)]:
             with tally.case(f"{name}, dynamo={dynamo}"):
                 check(sk, name, dynamo, Path(folder) / f"{name}_{dynamo}.onnx")
+        for kind in ("RNN", "GRU", "LSTM"):
+            with tally.case(kind):
+                check_recurrent(sk, kind, Path(folder) / f"{kind}.onnx")
+        for seed in range(60):
+            with tally.case(f"Resize, seed {seed}"):
+                check_resize(sk, np.random.default_rng(seed), Path(folder) / "resize.onnx")
         with tally.case("the onnx_finetune example"):
             check_example(Path(folder))
     tally.finish()

@@ -4,9 +4,6 @@
 
 #include <math.h>
 
-#define X skf__onnx_input(node, 0)
-#define INPUT(i) skf__onnx_input(node, i)
-
 static skf_tensor unary(const skf__onnx_node *node)
 {
     return node->op->unary(X);

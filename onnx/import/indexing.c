@@ -1,28 +1,11 @@
-/* ONNX's operators that pick elements by position: slices, gathers, pads and resizes. */
+/* ONNX's operators that pick elements by position: slices, gathers, scatters and pads. */
 #include "onnx/import/node.h"
-#include "ops/elementwise.h"
-
-#include <inttypes.h>
-#include <math.h>
-
-#define X skf__onnx_input(node, 0)
-
-/* The listed axes, or the first `count`. */
-static skf_dims axes_or_first(const skf__onnx_node *node, size_t input, int32_t count)
-{
-    const int32_t rank = skf_shape(X).rank;
-    skf_dims axes = skf__onnx_axes(node, "axes", input, rank);
-    if (axes.rank == 0)
-        for (; axes.rank < count && axes.rank < rank; axes.rank++)
-            axes.dim[axes.rank] = axes.rank;
-    return axes;
-}
 
 static skf_tensor slice(const skf__onnx_node *node)
 {
     const skf__onnx_list starts = skf__onnx_ints(node, "starts", 1), ends = skf__onnx_ints(node, "ends", 2),
                          steps = skf__onnx_ints(node, NULL, 4);
-    const skf_dims axes = axes_or_first(node, 3, starts.count), shape = skf_shape(X);
+    const skf_dims axes = skf__onnx_axes_or_first(node, 3, starts.count), shape = skf_shape(X);
     if (starts.count != axes.rank || ends.count != axes.rank || (steps.given && steps.count != axes.rank))
         return skf__onnx_refuse(node, SKF_EINVAL, "starts, ends, axes and steps differ in length");
     skf_tensor y = X;
@@ -41,12 +24,16 @@ static skf_tensor slice(const skf__onnx_node *node)
     return y;
 }
 
+static skf_tensor from_the_start(skf_tensor index, int64_t size)
+{
+    return skf_where(skf_lt(index, skf_scalar(0)), skf_add(index, skf_scalar((double)size)), index);
+}
+
 /* Input 1 with negative positions counted from the end of an axis. */
 static skf_tensor positions(const skf__onnx_node *node, int32_t *axis)
 {
     *axis = skf__onnx_axis(node, skf__onnx_int(node, "axis", 0), skf_shape(X).rank);
-    const skf_tensor index = skf_to(skf__onnx_input(node, 1), .dtype = SKF_I64);
-    return skf_where(skf_lt(index, skf_scalar(0)), skf_add(index, skf_scalar((double)skf_size(X, *axis))), index);
+    return from_the_start(skf_to(INPUT(1), .dtype = SKF_I64), skf_size(X, *axis));
 }
 
 static skf_tensor gather(const skf__onnx_node *node)
@@ -66,6 +53,66 @@ static skf_tensor gather_elements(const skf__onnx_node *node)
     int32_t axis;
     const skf_tensor index = positions(node, &axis);
     return skf_gather(X, axis, index);
+}
+
+/* Input 1 holds a tuple of positions along its last axis, after `batch` axes that it shares with X. Gives each tuple as
+ * a row of X, seen as a matrix that starts its columns at axis `*first_column`. */
+static skf_tensor rows_of_tuples(const skf__onnx_node *node, int64_t batch, int32_t *first_column)
+{
+    const skf_tensor tuples = skf_to(INPUT(1), .dtype = SKF_I64);
+    const skf_dims data = skf_shape(X), listed = skf_shape(tuples);
+    const int64_t width = listed.rank > 0 ? listed.dim[listed.rank - 1] : 0;
+    if (batch < 0 || batch >= listed.rank || width < 1 || width > data.rank - batch ||
+        memcmp(data.dim, listed.dim, (size_t)batch * sizeof *data.dim) != 0)
+        return skf__onnx_refuse(node, SKF_ESHAPE, "indices %s do not fit data %s", SKF__DIMS_TEXT(&listed),
+                                SKF__DIMS_TEXT(&data));
+    *first_column = (int32_t)(batch + width);
+    const int64_t batches = skf__product(&data, 0, (int32_t)batch);
+    const skf_dims grouped = SKF_DIMS(batches, skf__product(&listed, (int32_t)batch, listed.rank - 1));
+    skf_tensor row = skf_unsqueeze(skf__onnx_count(batches, SKF_I64, tuples), 1);
+    for (int64_t i = 0; i < width; i++) {
+        const int64_t size = data.dim[batch + i];
+        const skf_tensor at = skf_flatten(from_the_start(skf_select(tuples, -1, i), size), 0, -1);
+        /* Looking a position up refuses one that would spill into the next row. */
+        const skf_tensor checked = skf_index_select(skf__onnx_count(size, SKF_I64, tuples), 0, at);
+        row = skf_add(skf_mul(row, skf_scalar((double)size)), skf_reshape(checked, grouped));
+    }
+    return skf_flatten(row, 0, -1);
+}
+
+static skf_tensor as_matrix(const skf__onnx_node *node, int32_t first_column)
+{
+    const skf_dims data = skf_shape(X);
+    return skf_reshape(X, SKF_DIMS(skf__product(&data, 0, first_column), skf__product(&data, first_column, data.rank)));
+}
+
+static skf_tensor gather_tuples(const skf__onnx_node *node)
+{
+    int32_t first_column = 0;
+    const skf_tensor rows = rows_of_tuples(node, skf__onnx_int(node, "batch_dims", 0), &first_column);
+    const skf_dims data = skf_shape(X), listed = skf_shape(INPUT(1));
+    skf__onnx_list list = {.count = 0};
+    for (int32_t i = 0; i + 1 < listed.rank; i++)
+        list.at[list.count++] = listed.dim[i];
+    for (int32_t i = first_column; i < data.rank; i++)
+        list.at[list.count++] = data.dim[i];
+    return skf_reshape(skf_index_select(as_matrix(node, first_column), 0, rows), skf__onnx_dims(node, &list));
+}
+
+static skf_tensor scatter_tuples(const skf__onnx_node *node)
+{
+    int32_t first_column = 0;
+    const skf_tensor rows = rows_of_tuples(node, 0, &first_column), matrix = as_matrix(node, first_column);
+    const int64_t count = skf_numel(rows), height = skf_size(matrix, 0);
+    const skf_tensor updates = skf_reshape(INPUT(2), SKF_DIMS(count, skf_size(matrix, 1)));
+    if (SKF__ONNX_CHOICE(node, "reduction", "none", "add"))
+        return skf_reshape(skf_index_add(matrix, 0, rows, updates), skf_shape(X));
+    if (skf_error() != SKF_OK)
+        return SKF__POISON;
+    /* The updates go below the matrix, and each row that has one is read from there. No row may be listed twice. */
+    const skf_tensor below = skf_add(skf__onnx_count(count, SKF_I64, rows), skf_scalar((double)height));
+    const skf_tensor sources = skf_index_add(skf__onnx_count(height, SKF_I64, rows), 0, rows, skf_sub(below, rows));
+    return skf_reshape(skf_index_select(skf_cat((skf_tensor[]){matrix, updates}, 2, 0), 0, sources), skf_shape(X));
 }
 
 enum { CONSTANT, REFLECT, EDGE, WRAP };
@@ -88,7 +135,7 @@ static skf_tensor pad(const skf__onnx_node *node)
 {
     const int32_t rank = skf_shape(X).rank;
     const skf__onnx_list pads = skf__onnx_ints(node, "pads", 1);
-    const skf_dims axes = axes_or_first(node, 3, rank);
+    const skf_dims axes = skf__onnx_axes_or_first(node, 3, rank);
     const int mode = SKF__ONNX_CHOICE(node, "mode", "constant", "reflect", "edge", "wrap");
     if (pads.count != 2 * axes.rank)
         return skf__onnx_refuse(node, SKF_EINVAL, "%d pads do not fit %d axes", pads.count, axes.rank);
@@ -107,85 +154,12 @@ static skf_tensor pad(const skf__onnx_node *node)
     return crops_any ? skf_pad(y, crops[0], crops[1]) : y;
 }
 
-enum { HALF_PIXEL, HALF_PIXEL_SYMMETRIC, PYTORCH_HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC };
-
-/* Where in the input each of `length` outputs lies. */
-static skf_tensor coordinates(const skf__onnx_node *node, double size, double length, double scale)
-{
-    const int mode = node->opset < 11 ? ASYMMETRIC
-                                      : SKF__ONNX_CHOICE(node, "coordinate_transformation_mode", "half_pixel",
-                                                         "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                                         "asymmetric");
-    const skf_tensor at = skf_arange(0, length, 1, .dtype = SKF_F64, .device = skf_device_of(X));
-    if ((mode == PYTORCH_HALF_PIXEL || mode == ALIGN_CORNERS) && length <= 1)
-        return at;
-    if (mode == ALIGN_CORNERS)
-        return skf_div(skf__times(at, size - 1), skf_scalar(length - 1));
-    if (mode == ASYMMETRIC)
-        return skf_div(at, skf_scalar(scale));
-    const double offset = mode == HALF_PIXEL_SYMMETRIC ? size / 2 * (1 - length / (scale * size)) : 0;
-    return skf_add(skf_div(skf_add(at, skf_scalar(0.5)), skf_scalar(scale)), skf_scalar(offset - 0.5));
-}
-
-static skf_tensor pick(skf_tensor x, int axis, skf_tensor at)
-{
-    return skf_index_select(x, axis, skf_to(skf_clamp(at, 0, (double)skf_size(x, axis) - 1), .dtype = SKF_I64));
-}
-
-static skf_tensor resize_axis(const skf__onnx_node *node, skf_tensor x, int axis, double length, double scale)
-{
-    const double size = (double)skf_size(x, axis);
-    const skf_tensor at = skf_clamp(coordinates(node, size, length, scale), 0, size - 1), half = skf_scalar(0.5),
-                     low = skf_floor(at);
-    if (SKF__ONNX_CHOICE(node, "mode", "nearest", "linear")) {
-        const skf_tensor weight =
-            skf_to(skf_sub(at, low), .dtype = skf__is_float(skf_dtype_of(x)) ? skf_dtype_of(x) : SKF_F32);
-        const skf_tensor upper = skf__onnx_along(weight, axis, skf_shape(x).rank);
-        return skf_add(skf_mul(pick(x, axis, low), skf__affine(upper, -1, 1)),
-                       skf_mul(pick(x, axis, skf_ceil(at)), upper));
-    }
-    const int rounding = node->opset < 11 ? 2
-                                          : SKF__ONNX_CHOICE(node, "nearest_mode", "round_prefer_floor",
-                                                             "round_prefer_ceil", "floor", "ceil");
-    return pick(x, axis,
-                rounding == 0   ? skf_ceil(skf_sub(at, half))
-                : rounding == 1 ? skf_floor(skf_add(at, half))
-                : rounding == 2 ? low
-                                : skf_ceil(at));
-}
-
-/* Also Upsample, its older form. */
-static skf_tensor resize(const skf__onnx_node *node)
-{
-    const skf_dims shape = skf_shape(X), axes = axes_or_first(node, SKF__ONNX_NO_INPUT, shape.rank);
-    const skf__onnx_list sizes = skf__onnx_ints(node, NULL, 3);
-    const Onnx__AttributeProto *listed = skf__onnx_attribute(node->proto, "scales");
-    float scales[SKF_MAX_RANK] = {0};
-    const size_t bytes = (size_t)axes.rank * sizeof *scales;
-    if (skf__onnx_int(node, "antialias", 0) || SKF__ONNX_CHOICE(node, "keep_aspect_ratio_policy", "stretch"))
-        return skf__onnx_refuse(node, SKF_EUNSUPPORTED, "antialiasing is not supported");
-    if (listed ? listed->n_floats != (size_t)axes.rank : sizes.count > 0 && sizes.count != axes.rank)
-        return skf__onnx_refuse(node, SKF_EINVAL, "it needs a scale or a size for each of %d axes", axes.rank);
-    if (listed && bytes > 0)
-        memcpy(scales, listed->floats, bytes);
-    else if (sizes.count == 0)
-        skf_read(skf_to(skf__onnx_input(node, node->opset < 11 ? 1 : 2), .dtype = SKF_F32), scales, bytes);
-    skf_tensor y = X;
-    for (int32_t i = 0; i < axes.rank; i++) {
-        const double size = (double)shape.dim[axes.dim[i]],
-                     length = sizes.count ? (double)sizes.at[i] : floor(size * scales[i]);
-        if (sizes.count ? length != size : scales[i] != 1)
-            y = resize_axis(node, y, (int)axes.dim[i], length, sizes.count ? length / size : scales[i]);
-    }
-    return skf__onnx_like(y, X);
-}
-
 const skf__onnx_operator skf__onnx_indexing[] = {
     {"Gather", .run = gather},
     {"GatherElements", .run = gather_elements},
+    {"GatherND", .run = gather_tuples},
     {"Pad", pad, .settings = 14},
-    {"Resize", resize, .settings = 14},
+    {"ScatterND", .run = scatter_tuples},
     {"Slice", slice, .settings = 30},
-    {"Upsample", resize, .settings = 2},
     {.name = NULL},
 };

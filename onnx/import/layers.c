@@ -2,9 +2,6 @@
 #include "onnx/import/node.h"
 #include "ops/elementwise.h"
 
-#define X skf__onnx_input(node, 0)
-#define INPUT(i) skf__onnx_input(node, i)
-
 static skf_tensor scaled(skf_tensor x, double factor)
 {
     return factor == 1 ? x : skf__times(x, factor);

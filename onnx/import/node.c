@@ -42,7 +42,7 @@ int skf__onnx_choice(const skf__onnx_node *node, const char *name, const char *c
     if (!attribute || attribute->s.len == 0)
         return 0;
     for (int i = 0; choices[i]; i++)
-        if (strlen(choices[i]) == attribute->s.len && memcmp(choices[i], attribute->s.data, attribute->s.len) == 0)
+        if (skf__onnx_spells(&attribute->s, choices[i]))
             return i;
     skf__onnx_refuse(node, SKF_EUNSUPPORTED, "%s \"%.*s\" is not supported", name,
                      (int)skf__min((int64_t)attribute->s.len, 100), (const char *)attribute->s.data);
@@ -100,6 +100,16 @@ skf_dims skf__onnx_axes(const skf__onnx_node *node, const char *name, size_t inp
             skf__onnx_refuse(node, SKF_EINVAL, "axis %" PRId64 " is listed twice", axes.dim[i]);
         seen |= 1U << axes.dim[i];
     }
+    return axes;
+}
+
+skf_dims skf__onnx_axes_or_first(const skf__onnx_node *node, size_t input, int32_t count)
+{
+    const int32_t rank = skf_shape(X).rank;
+    skf_dims axes = skf__onnx_axes(node, "axes", input, rank);
+    if (axes.rank == 0)
+        for (; axes.rank < count && axes.rank < rank; axes.rank++)
+            axes.dim[axes.rank] = axes.rank;
     return axes;
 }
 

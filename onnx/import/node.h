@@ -30,12 +30,16 @@ struct skf__onnx_node {
 
 /* Each table ends with an unnamed row. */
 extern const skf__onnx_operator skf__onnx_elementwise[], skf__onnx_reductions[], skf__onnx_shapes[],
-    skf__onnx_indexing[], skf__onnx_layers[], skf__onnx_windows[];
+    skf__onnx_indexing[], skf__onnx_resizes[], skf__onnx_layers[], skf__onnx_recurrences[], skf__onnx_windows[];
 
 static inline skf_tensor skf__onnx_input(const skf__onnx_node *node, size_t index)
 {
     return index < node->proto->n_input ? node->inputs[index] : SKF_NONE;
 }
+
+/* The inputs of the `node` in scope, so that an operator reads like its specification. */
+#define INPUT(index) skf__onnx_input(node, index)
+#define X INPUT(0)
 
 static inline bool skf__onnx_is(const skf__onnx_node *node, const char *name)
 {
@@ -54,6 +58,10 @@ skf_tensor skf__onnx_refuse(const skf__onnx_node *node, skf_status status, const
 Onnx__AttributeProto *skf__onnx_attribute(const Onnx__NodeProto *proto, const char *name);
 int64_t skf__onnx_int(const skf__onnx_node *node, const char *name, int64_t fallback);
 double skf__onnx_float(const skf__onnx_node *node, const char *name, double fallback);
+static inline bool skf__onnx_spells(const ProtobufCBinaryData *text, const char *word)
+{
+    return text->len == strlen(word) && memcmp(text->data, word, text->len) == 0;
+}
 /* The position of a string attribute among the NULL-ended choices: 0 if it is absent, or after an error. */
 int skf__onnx_choice(const skf__onnx_node *node, const char *name, const char *const *choices);
 #define SKF__ONNX_CHOICE(node, name, ...) skf__onnx_choice(node, name, (const char *const[]){__VA_ARGS__, NULL})
@@ -72,6 +80,8 @@ typedef struct {
 skf__onnx_list skf__onnx_ints(const skf__onnx_node *node, const char *name, size_t input);
 /* The same, as axes of a tensor of this rank: in range, distinct and not negative. */
 skf_dims skf__onnx_axes(const skf__onnx_node *node, const char *name, size_t input, int32_t rank);
+/* The listed "axes" of X, or else its first `count`. */
+skf_dims skf__onnx_axes_or_first(const skf__onnx_node *node, size_t input, int32_t count);
 int32_t skf__onnx_axis(const skf__onnx_node *node, int64_t axis, int32_t rank);
 skf_dims skf__onnx_dims(const skf__onnx_node *node, const skf__onnx_list *list);
 

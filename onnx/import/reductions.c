@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#define X skf__onnx_input(node, 0)
-
 /* What the maximum, or the minimum, of nothing is. */
 static skf_tensor extreme(skf_tensor like, bool lowest)
 {

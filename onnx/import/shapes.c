@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define X skf__onnx_input(node, 0)
-
 static skf_dims dims_input(const skf__onnx_node *node, size_t input)
 {
     const skf__onnx_list list = skf__onnx_ints(node, NULL, input);
@@ -42,8 +40,8 @@ static skf_tensor constant_of_shape(const skf__onnx_node *node)
 
 static skf_tensor range(const skf__onnx_node *node)
 {
-    const double start = skf_item(X), step = skf_item(skf__onnx_input(node, 2));
-    const double count = ceil((skf_item(skf__onnx_input(node, 1)) - start) / step);
+    const double start = skf_item(X), step = skf_item(INPUT(2));
+    const double count = ceil((skf_item(INPUT(1)) - start) / step);
     if (!(count < 0x1p53))
         return skf__onnx_refuse(node, SKF_EINVAL, "the range has no end");
     const skf_dtype dtype = skf_dtype_of(X);
@@ -136,7 +134,7 @@ static skf_tensor split(const skf__onnx_node *node)
     const int32_t axis = skf__onnx_axis(node, skf__onnx_int(node, "axis", 0), skf_shape(X).rank);
     const size_t count = node->proto->n_output;
     const Onnx__AttributeProto *attribute = skf__onnx_attribute(node->proto, "split");
-    const skf_tensor given = skf__onnx_input(node, 1);
+    const skf_tensor given = INPUT(1);
     if (attribute ? attribute->n_ints != count : !skf_is_none(given) && skf_numel(given) != (int64_t)count)
         return skf__onnx_refuse(node, SKF_EFORMAT, "its lengths do not match its %zu outputs", count);
     int64_t *lengths = skf_error() == SKF_OK ? skf__calloc(count, sizeof *lengths) : NULL;

@@ -3,9 +3,6 @@
 
 #include <inttypes.h>
 
-#define X skf__onnx_input(node, 0)
-#define INPUT(i) skf__onnx_input(node, i)
-
 enum { NOT_SET, SAME_UPPER, SAME_LOWER, VALID };
 
 typedef struct {

@@ -76,8 +76,8 @@ TEST(names_that_cannot_be_paths_still_import)
 
 TEST(bad_graphs_name_the_cause)
 {
-    ck_assert_ptr_null(import_text("x; LSTM x > a; Relu a > b; Loop b > c; LSTM c > d; Cast to=8 d > y; y"));
-    ASSERT_ERROR(SKF_EUNSUPPORTED, "lacks: LSTM, Loop, Cast(to=8)");
+    ck_assert_ptr_null(import_text("x; Scan x > a; Relu a > b; Loop b > c; Scan c > d; Cast to=8 d > y; y"));
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "lacks: Scan, Loop, Cast(to=8)");
     ck_assert_ptr_null(import_text("x; Add x b > a; Relu a > b; b"));
     ASSERT_ERROR(SKF_EFORMAT, "cycle");
     ck_assert_ptr_null(import_text("x; Relu z > y; y"));
