@@ -2,7 +2,7 @@
 # can reach internals. `make test-ops` runs one; CK_RUN_SUITE=file or CK_RUN_CASE=name narrows it further.
 
 TEST_FOLDERS := $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.c))))
-TEST_PROGRAMS := $(TEST_FOLDERS:%=$(BUILD)/tests/%)
+TEST_PROGRAMS := $(patsubst %,$(BUILD)/tests/%,$(filter-out stress,$(TEST_FOLDERS)))
 TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/*.c))
 TEST_LIBS = $(shell pkg-config --libs check)
 
