@@ -23,9 +23,10 @@ LIBRARY_LIBS += -lm
 ISA_FLAGS_avx2 := -mavx2 -mfma -mf16c
 ISA_FLAGS_avx512 := $(ISA_FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512
 SIMD_CFLAGS := $(if $(SANITIZE),,-O3) -ffp-contract=fast
+HOST_ISA = $(if $(shell grep -m1 -w avx512vl /proc/cpuinfo),avx512,$(if $(shell grep -m1 -w avx2 /proc/cpuinfo),avx2,baseline))
 # Instrumented kernels are slow to compile, so only the set that this machine runs is, unless SANITIZED_ISAS says more.
 ifneq ($(SANITIZE),)
-SANITIZED_ISAS ?= $(if $(shell grep -m1 -w avx512vl /proc/cpuinfo),avx512,$(if $(shell grep -m1 -w avx2 /proc/cpuinfo),avx2,baseline))
+SANITIZED_ISAS ?= $(HOST_ISA)
 $(foreach isa,$(filter-out $(SANITIZED_ISAS),$(ISAS)),$(eval ISA_FLAGS_$(isa) += -O0 -fno-sanitize=all))
 endif
 

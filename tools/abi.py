@@ -17,7 +17,9 @@ Facts = dict[tuple[str, str], str]
 
 ROOT = Path(__file__).resolve().parent.parent
 OLDER_OPTIONS_TEST = ROOT / "tests/abi/older_options_test.c"
-PREAMBLE = "# What programs built against skiff rely on. `make check-abi` compares it, and `make record-abi` adds to it.\n"
+PREAMBLE = (
+    "# What programs built against skiff rely on. `make check-abi` compares it, and `make record-abi` adds to it.\n"
+)
 
 
 def output_of(*command: str | Path) -> str:
