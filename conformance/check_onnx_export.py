@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_targets import Array, assert_close, load
+from onnx_targets import Array, assert_close, load, runtime
 from skiff import Skiff, Tensor
 from tally import Tally
 
@@ -40,16 +40,31 @@ def convnet() -> Module:
     return sequential(*stage(1, 32), *stage(32, 64), *head)
 
 
-def resnet_stage() -> Module:
-    """Two blocks, with both kinds of shortcut."""
-    resnet = sk.nn_resnet(18)
-    return function(lambda x: sk.forward(sk.module_child(resnet, "layer2"), x), resnet=resnet)
+class Taps:
+    """Follows each batch norm of a model with a module that changes nothing, unless `pending` has a value for it."""
+
+    def __init__(self) -> None:
+        self.pending: list[Array] = []
+        self.pairs: list[tuple[Array, Array]] = []
+
+    def tap(self, x: Tensor) -> Tensor:
+        if not self.pending:
+            return x
+        self.pairs.append((self.pending[0], sk.numpy(x)))
+        return sk.tensor(self.pending.pop(0))
+
+    def insert(self, module: Module) -> Module:
+        for i in range(sk.module_child_count(module)):
+            child = sk.module_child_at(module, i)
+            if sk.module_kind(child) == "batch_norm":
+                norm = sk.nn_batch_norm(sk.numel(sk.module_tensor(child, "weight")))
+                sk.module_replace(module, sk.module_name(child), sequential(norm, function(self.tap)))
+            else:
+                self.insert(child)
+        return module
 
 
-def mobilenet_stage() -> Module:
-    mobilenet = sk.nn_mobilenet_v2()
-    first, second = (sk.module_child(mobilenet, f"features.{i}") for i in (2, 3))
-    return function(lambda x: sk.forward(second, sk.forward(first, x)), mobilenet=mobilenet)
+taps = Taps()
 
 
 def unet() -> Module:
@@ -112,10 +127,8 @@ def tokens(batch: int) -> Array:
 
 MODELS: dict[str, tuple[Callable[[], Module], Callable[[int], Array]]] = {
     "convnet": (convnet, images(1, 28, 28)),
-    "ResNet-50": (lambda: sk.nn_resnet(50), images(3, 32, 32)),
-    "ResNet stage": (resnet_stage, images(64, 6, 6)),
-    "MobileNetV2": (sk.nn_mobilenet_v2, images(3, 32, 32)),
-    "MobileNet stage": (mobilenet_stage, images(16, 8, 8)),
+    "ResNet-50": (lambda: taps.insert(sk.nn_resnet(50)), images(3, 32, 32)),
+    "MobileNetV2": (lambda: taps.insert(sk.nn_mobilenet_v2()), images(3, 32, 32)),
     "U-Net": (unet, images(1, 12, 12)),
     "GPT": (lambda: sk.nn_gpt2(vocabulary=50, context=16, width=32, layers=2, heads=4, dropout=0.1), tokens),
     "channels last": (channels_last, images(9, 11, 3)),
@@ -168,28 +181,49 @@ def check_low_precision(path: Path) -> None:
             sk.module_free(module)
 
 
+def check_pairs(graph: onnx.GraphProto) -> None:
+    makers = {output: node.op_type for node in graph.node for output in node.output}
+    for node in graph.node:
+        operands = [makers.get(value) for value in node.input[:2]]
+        assert node.op_type not in ("Conv", "ConvTranspose", "Gemm") or set(operands) == {"DequantizeLinear"}
+        assert node.op_type != "Add" or "BatchNormalization" not in operands or "DequantizeLinear" in operands
+        assert node.op_type != "MatMul" or operands.count("DequantizeLinear") != 1
+        assert node.op_type != "QuantizeLinear" or operands[0] != "DequantizeLinear"
+
+
+def check_each_layer(module: Module, x: Array, model: onnx.ModelProto) -> None:
+    """Our model goes on from the runtime's value after each batch norm. Only exact ops lie between there and the next
+    quantizer, so both round the same numbers, and every layer of every sample must agree."""
+    norms = [node.output[0] for node in model.graph.node if node.op_type == "BatchNormalization"]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in norms)
+    output, *taps.pending = runtime(model.SerializeToString(), optimize=False)([x])
+    taps.pairs = []
+    ours = sk.numpy(sk.forward(module, x))
+    assert len(taps.pairs) == len(norms)
+    for theirs, own in [*taps.pairs, (output, ours)]:
+        assert_close(theirs, own, 1e-5)
+
+
 def check_int8(name: str, module: Module, make_input: Callable[[int], Array], path: Path) -> None:
-    """Against our integer kernels, in units of the error that quantization itself makes. A value that rounds the other
-    way moves by a whole step, which fifty layers spread; the runtime's optimizer also rounds the biases."""
-    x = make_input(4)
-    exact = sk.numpy(sk.forward(module, x))
+    """Against our integer kernels. f32 rounding now and then puts a value on the other side of a tie, and later layers
+    spread that one step, so some samples differ. The rest agree to f32's precision, as few would if a scale or a pair
+    were wrong."""
+    x = make_input(16)
     sk.int8_prepare(module, x)
     sk.set_grad(False)
-    cases = [(part, sk.numpy(sk.forward(module, part))) for part in (x, x[:1])]
+    expected = sk.numpy(sk.forward(module, x))
     for target, optimize in (("TENSORRT", False), ("STANDARD", False), ("STANDARD", True)):
         with tally.case(f"{name} int8 {target} {optimize=}"):
             export(path, module, x[:2], target)
             run = load(path, target, optimize)
-            for part, expected in cases:
-                error = np.abs(run([part])[0] - expected).mean() / np.abs(exact[: len(part)] - expected).mean()
-                assert error < (1 if name in ("ResNet-50", "MobileNetV2") or optimize else 0.1), error
-            graph = onnx.load(path).graph
-            makers = {output: node.op_type for node in graph.node for output in node.output}
-            for node in graph.node:
-                operands = [makers.get(value) for value in node.input[:2]]
-                assert node.op_type not in ("Conv", "ConvTranspose", "Gemm") or set(operands) == {"DequantizeLinear"}
-                assert node.op_type != "Add" or "BatchNormalization" not in operands or "DequantizeLinear" in operands
-                assert node.op_type != "QuantizeLinear" or operands[0] != "DequantizeLinear"
+            for parts in (np.split(x, 1), np.split(x, len(x))):
+                actual = np.concatenate([run([part])[0] for part in parts])
+                errors = np.abs(actual - expected).reshape(len(x), -1).max(1) / np.abs(expected).max()
+                assert (errors < 1e-5).mean() >= (0.25 if name == "ResNet-50" else 0.5), errors
+            model = onnx.load(path)
+            check_pairs(model.graph)
+            if name in ("ResNet-50", "MobileNetV2") and target == "TENSORRT":
+                check_each_layer(module, x, model)
 
 
 with tempfile.TemporaryDirectory() as folder:
@@ -199,7 +233,7 @@ with tempfile.TemporaryDirectory() as folder:
             model = make_module()
             settle(model, inputs)
             check_model(model_name, model, inputs, file)
-            if model_name not in ("GPT", "batch arithmetic"):
+            if model_name != "batch arithmetic":
                 check_int8(model_name, model, inputs, file)
             sk.module_free(model)
     check_low_precision(file)

@@ -85,13 +85,13 @@ def check_tensorrt(model: onnx.ModelProto) -> None:
             assert not per_channel or attributes(weight)["axis"] == 0
 
 
-def runtime(path: Path, optimize: bool = True) -> Runner:
+def runtime(model: Path | bytes, optimize: bool = True) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.x64quantprecision", "1")  # its int8 sums must not saturate either
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_inputs()]
     return lambda inputs: list(session.run(None, dict(zip(names, inputs, strict=True))))
 

@@ -31,7 +31,8 @@ bool skf__describe_conv_layer(const skf_module *m, skf__product_layer *layer, sk
     if (m->forward != conv_forward)
         return false;
     const conv *own = m->state;
-    *layer = (skf__product_layer){own->weight, own->options.bias, &own->options, own->variant->transposed};
+    *layer =
+        (skf__product_layer){own->weight, own->options.bias, &own->options, .transposed = own->variant->transposed};
     *run = own->variant->run;
     return true;
 }

@@ -1,5 +1,6 @@
 /* GPT-2, with the names and weight shapes of its published files. */
 #include "nn/build.h"
+#include "nn/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,6 +13,13 @@ typedef skf_nn_gpt2_options settings; /* with the defaults filled in; the state 
 static skf_tensor projection_forward(skf_module *self, skf_tensor x)
 {
     return skf_linear(x, skf_transpose(self->members[0].handle, 0, 1), self->members[1].handle);
+}
+
+bool skf__describe_projection_layer(const skf_module *m, skf__product_layer *layer)
+{
+    if (m->forward == projection_forward)
+        *layer = (skf__product_layer){skf_transpose(m->members[0].handle, 0, 1), m->members[1].handle, .swapped = true};
+    return m->forward == projection_forward;
 }
 
 /* A linear layer whose weight is [in, out], but lies in memory as [out, in] does. */

@@ -18,6 +18,12 @@ typedef struct {
     skf__int8_weight *weight;
 } quantizer;
 
+bool skf__describe_product_layer(const skf_module *m, skf__product_layer *layer, skf__convolution *run)
+{
+    return skf__describe_conv_layer(m, layer, run) || skf__describe_linear_layer(m, layer) ||
+           skf__describe_projection_layer(m, layer);
+}
+
 static bool uses_integers(const quantizer *q)
 {
     return q->mode == SKF_INT8_ON && !skf__mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST | SKF__MODE_TRACE);
@@ -51,6 +57,15 @@ static skf__int8_weight *current_weight(quantizer *q, const skf__product_layer *
     return weight;
 }
 
+/* The parameter itself is rounded, so that an exported graph has its quantizer right after it. */
+static skf_tensor rounded_weight(const skf__product_layer *layer)
+{
+    const skf_tensor scales = skf__weight_scales(layer->weight, layer->transposed);
+    if (!layer->swapped)
+        return skf_fake_quantize(layer->weight, scales);
+    return skf_transpose(skf_fake_quantize(skf_transpose(layer->weight, 0, 1), scales, .axis = 1), 0, 1);
+}
+
 static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf__convolution convolve, skf_tensor x)
 {
     if (uses_integers(q) && skf__has_int8_kernel(layer)) {
@@ -60,7 +75,7 @@ static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf
         if (!skf_is_none(y))
             return y;
     }
-    const skf_tensor weight = skf_fake_quantize(layer->weight, skf__weight_scales(layer->weight, layer->transposed));
+    const skf_tensor weight = rounded_weight(layer);
     if (!convolve)
         return skf_linear(skf_fake_quantize(x, q->buffers[SKF__INPUT]), weight, layer->bias);
     /* Permuted first, so that in an exported graph nothing comes between the quantizer and the convolution. */
@@ -77,8 +92,7 @@ static skf_tensor forward(skf__module_wrapper *wrapper, skf_module *m, skf_tenso
         return m->forward(m, x);
     skf__product_layer layer;
     skf__convolution convolve = NULL;
-    const bool multiplies = !skf_is_none(q->buffers[SKF__INPUT]) &&
-                            (skf__describe_conv_layer(m, &layer, &convolve) || skf__describe_linear_layer(m, &layer));
+    const bool multiplies = !skf_is_none(q->buffers[SKF__INPUT]) && skf__describe_product_layer(m, &layer, &convolve);
     return quantized(q, SKF__OUTPUT,
                      multiplies ? run_product(q, &layer, convolve, x) : m->forward(m, quantized(q, SKF__INPUT, x)));
 }

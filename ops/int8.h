@@ -10,11 +10,12 @@ typedef struct {
     skf_tensor weight, bias;
     const skf_conv_options *options; /* NULL for a linear layer */
     bool transposed;
+    bool swapped; /* `weight` is a view of a parameter that is [in, out] */
 } skf__product_layer;
 
-/* Whether the layer's weight is one that can be quantized, and whether `weight`, which may be NULL, is what it now has.
- */
+/* Whether the layer's own tensors are f32 on the CPU. */
 bool skf__has_int8_kernel(const skf__product_layer *layer);
+/* Whether `weight`, which may be NULL, was made of the values that `source` now has. */
 bool skf__int8_weight_is_current(const skf__int8_weight *weight, const skf__tensor *source);
 /* NULL after an error. */
 skf__int8_weight *skf__int8_weight_new(const skf__product_layer *layer);

@@ -126,8 +126,7 @@ static skf_tensor trace_module(watcher *w, skf_module *m, skf_tensor x)
     const uint32_t output = skf_is_none(y) ? 0 : value_of(c, skf__resolve(y, c->who));
     skf__product_layer layer;
     skf__convolution run = NULL;
-    const bool multiplies =
-        !w->skipped && (skf__describe_conv_layer(m, &layer, &run) || skf__describe_linear_layer(m, &layer));
+    const bool multiplies = !w->skipped && skf__describe_product_layer(m, &layer, &run);
     w->ranges[SKF__INPUT].wanted |= multiplies;
     if (output && output != self.input) {
         c->values[output].returner = w;

@@ -160,6 +160,23 @@ TEST(residual_inputs_are_quantized_and_a_saved_model_loads)
     skf_module_free(copy);
 }
 
+TEST(the_projections_of_gpt2_are_quantized_and_go_on_training)
+{
+    skf_module *m = skf_nn_gpt2(.vocabulary = 20, .context = 8, .width = 12, .layers = 1, .heads = 2);
+    const skf_tensor ids = skf_randint(SKF_DIMS(3, 8), 0, 20);
+    skf_int8_prepare(m, ids);
+    skf_module *layer = skf_module_child(m, "h.0.mlp.c_fc");
+    const skf_tensor x = skf_randn(SKF_DIMS(3, 8, 12)), weight = skf_module_tensor(layer, "weight");
+    const skf_tensor steps = skf_div(skf_amax(skf_abs(weight), .axes = SKF_DIMS(0)), skf_scalar(127));
+    const skf_tensor rounded = skf_fake_quantize(x, skf_module_tensor(layer, "input_scale"));
+    const skf_tensor y = skf_forward(layer, x);
+    ASSERT_CLOSE(y, skf_matmul(rounded, skf_mul(skf_round(skf_div(weight, steps)), steps)), 1e-6);
+    const skf_tensor column = skf_reshape(skf_sum(rounded, .axes = SKF_DIMS(0, 1)), SKF_DIMS(12, 1));
+    ASSERT_CLOSE(skf_gradient(skf_sum(y), weight), skf_expand(column, SKF_DIMS(12, 48)), 1e-5);
+    check_against_simulation(layer, x);
+    skf_module_free(m);
+}
+
 TEST(training_goes_on_through_the_quantizers)
 {
     skf_module *m = skf_nn_sequential(skf_nn_linear(2, 16), skf_nn_relu(), skf_nn_linear(16, 1));
