@@ -280,7 +280,7 @@ TEST_LOOP(a_file_is_refused_within_a_second_and_512_mb, CASE_COUNT)
     }
     int status;
     ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert_msg(WIFEXITED(status) && WEXITSTATUS(status) == r.status, "case %d: status %#x", index, status);
+    ck_assert_msg(WIFEXITED(status) && WEXITSTATUS(status) == (int)r.status, "case %d: status %#x", index, status);
 }
 
 TEST(a_file_at_a_limit_is_read)

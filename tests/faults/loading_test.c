@@ -60,7 +60,7 @@ TEST_LOOP(a_load_is_all_or_nothing, 2)
         outcomes[loaded] = outcome(loaded);
     }
     ck_assert(outcomes[0] != outcomes[1]);
-    const trial loading = {start_other_run, load, check_load};
+    const scenario loading = {start_other_run, load, check_load};
     ck_assert_int_gt(sweep_allocations(&loading, recipe), 200);
     ck_assert_int_gt(sweep_disk(&loading, recipe, DISK_FLAKY), 20);
 }
@@ -92,7 +92,7 @@ TEST(a_header_of_any_token_length_survives_a_lack_of_memory)
                      "{\"%s\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0],\"more\":0.%s}}", name, name);
         memset(file + 8 + used, ' ', sizeof file - 8 - (size_t)used);
         path = sample_bytes("file", file, sizeof file);
-        ck_assert_int_gt(sweep_allocations(&(trial){NULL, open_file, check_name}, 0), 20);
+        ck_assert_int_gt(sweep_allocations(&(scenario){NULL, open_file, check_name}, 0), 20);
     }
 }
 
@@ -143,7 +143,7 @@ TEST_LOOP(an_import_gives_an_error_or_a_model_that_trains, 2)
     import_and_step(index);
     ASSERT_OK();
     trained = finish_imported();
-    const trial importing = {NULL, import_and_step, check_import};
+    const scenario importing = {NULL, import_and_step, check_import};
     ck_assert_int_gt(sweep_allocations(&importing, index), 400);
     ck_assert_int_gt(sweep_disk(&importing, index, DISK_FLAKY), 1);
 }

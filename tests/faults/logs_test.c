@@ -77,7 +77,7 @@ static void check_log(int unused, bool failed)
 
 TEST_LOOP(a_log_keeps_whole_records_and_goes_on_after_a_fault, DISK_FAULTS)
 {
-    const trial logging = {put_old_log, resume_and_log, check_log};
+    const scenario logging = {put_old_log, resume_and_log, check_log};
     const int64_t failures = index == DISK_SOUND ? sweep_allocations(&logging, 0) : sweep_disk(&logging, 0, index);
     ck_assert(index == DISK_INTERRUPTED ? failures == 0 : failures > 8);
 }

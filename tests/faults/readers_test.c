@@ -138,13 +138,13 @@ TEST_LOOP(a_reader_without_memory_gives_an_error_or_the_right_values, READERS)
 {
     skips_broken = true; /* which a lack of memory must not be taken for */
     set_up(index);
-    ck_assert_int_gt(sweep_allocations(&(trial){NULL, attempt, retry_and_check}, index), 2);
+    ck_assert_int_gt(sweep_allocations(&(scenario){NULL, attempt, retry_and_check}, index), 2);
 }
 
 TEST_LOOP(a_failing_disk_gives_an_error_or_the_right_values, FOLDER + 1)
 {
     set_up(index);
-    const trial reading = {NULL, attempt, check};
+    const scenario reading = {NULL, attempt, check};
     ck_assert_int_ge(sweep_disk(&reading, index, DISK_FLAKY), index != DLPACK);
     ck_assert_int_eq(sweep_disk(&reading, index, DISK_INTERRUPTED), 0);
 }

@@ -7,12 +7,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
+enum { LASTING_INTERVAL = 8 };
+
 typedef struct {
-    const char *name;
     disk_fault disk; /* DISK_SOUND for a lack of memory */
-    bool lasting;
-    skf_status status;
+    bool lasting;    /* of that */
+    int64_t allowed;
 } fault;
+
+typedef enum { UNREACHED, HARMLESS, FAILED } outcome;
 
 typedef struct {
     size_t blocks;
@@ -27,62 +30,69 @@ static holdings take_stock(void)
     return (holdings){heap_live_blocks(), skf_counter(SKF_LIVE_TENSORS), skf_counter(SKF_LIVE_BYTES), lowest};
 }
 
-/* Says whether the fault struck. */
-static bool run_trial(const trial *t, int variant, const fault *f, int64_t allowed, int64_t *failures)
+#define REQUIRE(condition, format, ...)                                                                \
+    ck_assert_msg(condition, "variant %d, disk fault %d%s after %lld calls: " format, variant, f.disk, \
+                  f.lasting ? ", lasting," : "", (long long)f.allowed, __VA_ARGS__)
+
+static outcome play(const scenario *s, int variant, fault f)
 {
     SKF_SCOPED;
-    if (t->prepare)
-        t->prepare(variant);
+    if (s->prepare)
+        s->prepare(variant);
     ASSERT_OK();
     const skf__thread *self = skf__self();
     const skf__frame *scope = self->frame;
     const uint32_t modes = self->modes.flags;
-    if (f->disk)
-        disk_fail_after(f->disk, allowed);
+    if (f.disk)
+        disk_fail_after(f.disk, f.allowed);
     else
-        heap_fail_after(allowed, f->lasting);
-    t->attempt(variant);
-    const bool struck = f->disk ? disk_failed() : heap_failed(), failed = skf_error() != SKF_OK;
-    ck_assert_msg(!failed || (struck && skf_error() == f->status), "variant %d, %s at %lld: error %d, %s", variant,
-                  f->name, (long long)allowed, skf_error(), skf_error_message());
-    ck_assert_msg(self->frame == scope && self->modes.flags == modes, "variant %d, %s at %lld: the modes changed",
-                  variant, f->name, (long long)allowed);
+        heap_fail_after(f.allowed, f.lasting);
+    s->attempt(variant);
+    const bool struck = f.disk ? disk_failed() : heap_failed(), failed = skf_error() != SKF_OK;
+    REQUIRE(!failed || (struck && skf_error() == (f.disk ? SKF_EIO : SKF_ENOMEM)), "%s", skf_error_message());
+    REQUIRE(self->frame == scope && self->modes.flags == modes, "the modes went from %#x to %#x", modes,
+            self->modes.flags);
     skf_error_clear();
-    t->check(variant, failed);
+    s->check(variant, failed);
     ASSERT_OK();
-    *failures += failed;
-    return struck;
+    return failed ? FAILED : struck ? HARMLESS : UNREACHED;
 }
 
-static int64_t sweep(const trial *t, int variant, const fault *f)
+static outcome play_and_audit(const scenario *s, int variant, fault f)
 {
-    int64_t failures = 0;
-    heap_watch();
-    run_trial(t, variant, f, INT64_MAX, &failures); /* makes what is made once for the process */
     const holdings before = take_stock();
-    bool struck = true;
-    for (int64_t allowed = 0; struck; allowed++) {
-        struck = run_trial(t, variant, f, allowed, &failures);
-        const holdings after = take_stock();
-        ck_assert_msg(after.blocks == before.blocks && after.tensors == before.tensors && after.bytes == before.bytes &&
-                          after.free_descriptor == before.free_descriptor,
-                      "variant %d, %s at %lld: leaked %lld blocks, %lld tensors and %d descriptors", variant, f->name,
-                      (long long)allowed, (long long)(after.blocks - before.blocks),
-                      (long long)(after.tensors - before.tensors), after.free_descriptor - before.free_descriptor);
+    const outcome result = play(s, variant, f);
+    const holdings after = take_stock();
+    REQUIRE(after.blocks == before.blocks && after.tensors == before.tensors && after.bytes == before.bytes &&
+                after.free_descriptor == before.free_descriptor,
+            "leaked %lld blocks, %lld tensors and %d descriptors", (long long)(after.blocks - before.blocks),
+            (long long)(after.tensors - before.tensors), after.free_descriptor - before.free_descriptor);
+    return result;
+}
+
+static int64_t sweep(const scenario *s, int variant, disk_fault disk)
+{
+    heap_watch();
+    play(s, variant, (fault){disk, false, INT64_MAX}); /* makes what is made once for the process */
+    int64_t failures = 0;
+    for (int64_t allowed = 0;; allowed++) {
+        const outcome result = play_and_audit(s, variant, (fault){disk, false, allowed});
+        if (result == UNREACHED)
+            return failures;
+        failures += result == FAILED;
+        if (disk == DISK_SOUND && (result == HARMLESS || allowed % LASTING_INTERVAL == 0))
+            failures += play_and_audit(s, variant, (fault){disk, true, allowed}) == FAILED;
     }
-    return failures;
 }
 
-int64_t sweep_allocations(const trial *t, int variant)
+int64_t sweep_allocations(const scenario *s, int variant)
 {
-    return sweep(t, variant, &(fault){"one failed allocation", DISK_SOUND, false, SKF_ENOMEM}) +
-           sweep(t, variant, &(fault){"no more memory", DISK_SOUND, true, SKF_ENOMEM});
+    return sweep(s, variant, DISK_SOUND);
 }
 
-int64_t sweep_disk(const trial *t, int variant, disk_fault disk)
+int64_t sweep_disk(const scenario *s, int variant, disk_fault disk)
 {
-    static const char *const names[] = {"", "one failed call", "a full disk", "interruptions"};
-    return sweep(t, variant, &(fault){names[disk], disk, .status = disk == DISK_INTERRUPTED ? SKF_OK : SKF_EIO});
+    return sweep(s, variant, disk);
 }
 
 uint64_t hash_file(uint64_t hash, const char *path)

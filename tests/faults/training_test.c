@@ -52,7 +52,7 @@ static void record_undisturbed_run(int recipe)
 TEST_LOOP(a_step_that_ran_out_of_memory_can_be_taken_again, RECIPES)
 {
     record_undisturbed_run(index);
-    ck_assert_int_gt(sweep_allocations(&(trial){start_run, train, finish_run}, index), 400);
+    ck_assert_int_gt(sweep_allocations(&(scenario){start_run, train, finish_run}, index), 400);
 }
 
 static void finish_or_free(int recipe, bool failed)
@@ -68,7 +68,7 @@ static void finish_or_free(int recipe, bool failed)
 TEST_LOOP(making_a_run_without_memory_gives_an_error_or_the_same_run, RECIPES)
 {
     record_undisturbed_run(index);
-    ck_assert_int_gt(sweep_allocations(&(trial){NULL, start_run, finish_or_free}, index), 100);
+    ck_assert_int_gt(sweep_allocations(&(scenario){NULL, start_run, finish_or_free}, index), 100);
 }
 
 /* Meets the table of handles, the cache and the thread's own state before they exist. */

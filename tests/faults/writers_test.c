@@ -112,7 +112,7 @@ static void check_files(int writer, bool failed)
     ck_assert(skf_module_is_training(run.net));
 }
 
-static const trial writing = {put_old_files, attempt, check_files};
+static const scenario writing = {put_old_files, attempt, check_files};
 
 /* False if this machine lacks what the writer needs. */
 static bool set_up(int writer)

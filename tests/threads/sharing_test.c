@@ -1,4 +1,5 @@
 /* Threads that train their own models, or share one for inference, get the bits of a serial run. */
+#include "device/cpu/conv.h"
 #include "tests/faults/trainee.h"
 #include "tests/sample_files.h"
 #include "tests/threads/team.h"
@@ -102,6 +103,30 @@ TEST_LOOP(four_threads_share_a_model_for_inference, SHARINGS)
     assert_team_matches_serial(infer);
     skf_drop(common_input);
     skf_module_free(shared);
+}
+
+/* Each algorithm has workspaces or caches of its own, and f64 goes to OpenBLAS. */
+static uint64_t convolve_every_way(int member)
+{
+    uint64_t hash = 0;
+    skf_seed((uint64_t)member);
+    for (int way = SKF__CONV_BY_RULE; way <= SKF__CONV_ONEDNN; way++) {
+        SKF_SCOPED;
+        *skf__forced_conv_algorithm() = (skf__conv_algorithm)way;
+        const skf_dtype dtype = way == SKF__CONV_BY_RULE ? SKF_F64 : SKF_F32;
+        const int64_t groups = way == SKF__CONV_DEPTHWISE ? 16 : 1;
+        const skf_tensor x = skf_randn(SKF_DIMS(2, 16, 16, 16), .dtype = dtype, .requires_grad = true);
+        const skf_tensor w = skf_randn(SKF_DIMS(16, 16 / groups, 3, 3), .dtype = dtype, .requires_grad = true);
+        skf_backward(skf_mean(skf_square(skf_conv2d(x, w, .padding = 1, .groups = groups))));
+        hash = hash_tensor(hash_tensor(hash, skf_grad(x)), skf_grad(w));
+    }
+    *skf__forced_conv_algorithm() = SKF__CONV_BY_RULE;
+    return hash;
+}
+
+TEST(four_threads_use_every_convolution_algorithm_at_once)
+{
+    assert_team_matches_serial(convolve_every_way);
 }
 
 static skf_dataset *parts[2][TEAM];
