@@ -70,10 +70,13 @@ enum { CHAINS = 12, ROUNDS = 100000 }; /* enough chains to hide the latency of t
 
 #if defined(__x86_64__)
 #include <immintrin.h>
-__attribute__((target("avx512f"))) BURST(burst_avx512, 16, _mm512_fmadd_ps, "+v") __attribute__((target("avx2,fma")))
-BURST(burst_avx2, 8, _mm256_fmadd_ps, "+x") BURST(burst_sse, 4, MULTIPLY_THEN_ADD, "+x")
+/* clang-format off */
+__attribute__((target("avx512f"))) BURST(burst_avx512, 16, _mm512_fmadd_ps, "+v")
+__attribute__((target("avx2,fma"))) BURST(burst_avx2, 8, _mm256_fmadd_ps, "+x")
+BURST(burst_sse, 4, MULTIPLY_THEN_ADD, "+x")
 
-    static double burst(void)
+static double burst(void)
+/* clang-format on */
 {
     return __builtin_cpu_supports("avx512f") ? burst_avx512()
            : __builtin_cpu_supports("fma")   ? burst_avx2()

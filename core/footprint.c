@@ -1,31 +1,15 @@
 /* Moorings on the buffers that recorded steps use, and the settings that those steps rest on. */
 #include "core/footprint.h"
 
+#include "core/lock.h"
 #include "core/memory.h"
 
-#include <pthread.h>
 #include <string.h>
 
 int32_t skf__open_footprints;
 static __thread skf__footprint *current __attribute__((tls_model("initial-exec")));
-/* Threads that share a model share its moorings. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* SKF__LOCK_FOOTPRINTS guards this list and the moorings, which threads share if they share a model. */
 static skf__footprint *living; /* atomic */
-
-static void take_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void drop_lock(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(take_lock, drop_lock, drop_lock);
-}
 
 static void release_mooring(skf__mooring *mooring)
 {
@@ -66,9 +50,9 @@ void skf__note_use(skf__buffer *buffer, skf__storage *writer)
     if (!current)
         return;
     const bool room = SKF__RESERVE(current->uses, current->capacity, current->count + 1);
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     skf__use *use = room ? use_of(current, buffer) : NULL;
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
     current->strayed |= !use;
     if (use && writer) {
         use->written = true;
@@ -90,11 +74,11 @@ void skf__note_trait(skf__buffer *buffer, uint64_t change)
     /* A step may read nothing of a frozen weight but its cached cast. */
     const skf__buffer *forms[] = {buffer, __atomic_load_n(&buffer->casts[0], __ATOMIC_ACQUIRE),
                                   __atomic_load_n(&buffer->casts[1], __ATOMIC_ACQUIRE)};
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     for (size_t i = 0; i < SKF__COUNT(forms); i++)
         if (forms[i] && forms[i]->mooring)
             forms[i]->mooring->traits += change;
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
 }
 
 void skf__note_premise(const void *object, skf__digest digest)
@@ -104,7 +88,7 @@ void skf__note_premise(const void *object, skf__digest digest)
     /* Other threads walk the list, so it changes only under the lock, where no error handler may run. */
     const size_t count = current->premise_count;
     skf__premise *spare = count < current->premise_capacity ? NULL : skf__calloc(2 * count + 1, sizeof *spare);
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     if (spare) {
         skf__premise *old = current->premises;
         current->premises = count ? memcpy(spare, old, count * sizeof *old) : spare;
@@ -118,7 +102,7 @@ void skf__note_premise(const void *object, skf__digest digest)
         current->strayed = true;
     else if (place == count)
         current->premises[current->premise_count++] = (skf__premise){object, digest, 0};
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
     skf__free(spare);
 }
 
@@ -126,12 +110,12 @@ void skf__forget_premise(const void *object)
 {
     if (!__atomic_load_n(&living, __ATOMIC_RELAXED))
         return;
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     for (skf__footprint *footprint = living; footprint; footprint = footprint->next)
         for (size_t i = 0; i < footprint->premise_count; i++)
             if (footprint->premises[i].object == object)
                 footprint->premises[i].object = NULL;
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
 }
 
 bool skf__has_footprint(void)
@@ -142,13 +126,11 @@ bool skf__has_footprint(void)
 void skf__footprint_begin(skf__footprint *footprint)
 {
     static uint64_t last_id;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     footprint->id = ++last_id;
     footprint->next = living;
     __atomic_store_n(&living, footprint, __ATOMIC_RELAXED);
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
     current = footprint;
     __atomic_fetch_add(&skf__open_footprints, 1, __ATOMIC_RELAXED);
 }
@@ -177,7 +159,7 @@ void skf__footprint_end(skf__footprint *footprint)
         footprint->uses[kept++] = use;
     }
     footprint->count = kept;
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     kept = 0;
     for (size_t i = 0; i < footprint->premise_count; i++) {
         const skf__premise premise = footprint->premises[i];
@@ -186,7 +168,7 @@ void skf__footprint_end(skf__footprint *footprint)
                 (skf__premise){premise.object, premise.digest, premise.digest(premise.object)};
     }
     footprint->premise_count = kept;
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
 }
 
 bool skf__footprint_holds(const skf__footprint *footprint)
@@ -206,14 +188,14 @@ bool skf__footprint_holds(const skf__footprint *footprint)
 bool skf__footprint_agrees(const skf__footprint *footprint)
 {
     bool agrees = true;
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     for (size_t i = 0; agrees && i < footprint->count; i++)
         agrees = footprint->uses[i].traits == footprint->uses[i].mooring->traits;
     for (size_t i = 0; agrees && i < footprint->premise_count; i++) {
         const skf__premise *premise = &footprint->premises[i];
         agrees = premise->object && premise->digest(premise->object) == premise->value;
     }
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
     return agrees;
 }
 
@@ -242,7 +224,7 @@ void skf__footprint_free(skf__footprint *footprint)
 {
     if (!footprint->id)
         return;
-    take_lock();
+    skf__lock(SKF__LOCK_FOOTPRINTS);
     skf__footprint **link = &living;
     while (*link != footprint)
         link = &(*link)->next;
@@ -253,7 +235,7 @@ void skf__footprint_free(skf__footprint *footprint)
             skf__lose_mooring(mooring->buffer);
         release_mooring(mooring);
     }
-    drop_lock();
+    skf__unlock(SKF__LOCK_FOOTPRINTS);
     skf__free(footprint->uses);
     skf__free(footprint->premises);
     *footprint = (skf__footprint){0};

@@ -76,9 +76,8 @@ static bool attempt(void *state, void *workspace)
     return execute(t->handle, t->execution, t->args, workspace) == CUDNN_STATUS_SUCCESS;
 }
 
-/* Gives the plan the first engine that this heuristic offers or, if `timed`, the fastest of the first few. Returns
- * whether the choice rests on a measurement. */
-static bool search(skf__device *device, plan *self, const convolution *c, cudnnBackendHeurMode_t mode, bool timed)
+/* Gives the plan the first engine that this heuristic offers or, if `timed`, the fastest of the first few that run. */
+static void search(skf__device *device, plan *self, const convolution *c, cudnnBackendHeurMode_t mode, bool timed)
 {
     cudnnHandle_t handle = skf__gpu_of(device)->cudnn;
     TEMPORARY descriptor heuristic = NULL;
@@ -89,10 +88,10 @@ static bool search(skf__device *device, plan *self, const convolution *c, cudnnB
         !set(heuristic, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode) || !finalize(heuristic) ||
         cudnnBackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count,
                                  NULL) != CUDNN_STATUS_SUCCESS)
-        return false;
+        return;
     count = skf__min(count, LIST_LENGTH);
     if (count <= 0 || !create_all(&configs, count, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR))
-        return false;
+        return;
     count = get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configs.items);
     const int64_t most = !timed ? 1 : c->args->bias ? MAX_TIMED_FUSED : MAX_TIMED;
     double best = INFINITY;
@@ -103,8 +102,8 @@ static bool search(skf__device *device, plan *self, const convolution *c, cudnnB
             continue;
         tried++;
         trial t = {handle, execution, c->args};
-        const double seconds = timed ? skf__cuda_time(device, (size_t)bytes, attempt, &t) : INFINITY;
-        if (self->execution && !(seconds < best))
+        const double seconds = timed ? skf__cuda_time(device, (size_t)bytes, attempt, &t) : 0;
+        if (!(seconds < best))
             continue;
         best = seconds;
         discard(&self->execution);
@@ -114,7 +113,6 @@ static bool search(skf__device *device, plan *self, const convolution *c, cudnnB
         self->workspace_bytes = bytes;
         execution = configs.items[i] = NULL;
     }
-    return best < INFINITY;
 }
 
 static bool read_choice(descriptor config, skf__engine_choice *choice)
@@ -176,11 +174,16 @@ static void choose_engine(skf__device *device, plan *self, const convolution *c)
     skf__engine_choice choice;
     if (timed && skf__cuda_recall(device, &c->key, &choice))
         restore_choice(self, skf__gpu_of(device)->cudnn, c, &choice);
-    bool measured = !self->execution && search(device, self, c, CUDNN_HEUR_MODE_A, timed);
+    if (self->execution)
+        return;
+    search(device, self, c, CUDNN_HEUR_MODE_A, timed);
     if (!self->execution)
-        measured = search(device, self, c, CUDNN_HEUR_MODE_FALLBACK, timed);
-    if (measured && read_choice(self->config, &choice))
+        search(device, self, c, CUDNN_HEUR_MODE_FALLBACK, timed);
+    if (self->execution && timed && read_choice(self->config, &choice))
         skf__cuda_remember(device, &c->key, &choice);
+    /* If nothing ran, memory may have been short for a moment, which must not cost the plain convolution its plan. */
+    if (!self->execution && timed && !c->args->bias)
+        search(device, self, c, CUDNN_HEUR_MODE_A, false);
 }
 
 static bool is_exact(skf__device *device, const plan *self, skf__conv_args args)

@@ -22,6 +22,7 @@ static const layer layers[] = {
     {3, 1, skf_gelu, SKF_F32, "", "", "conv/cudnn"},
     {3, 2, skf_relu, SKF_F32, "", "", "conv/cudnn"}, /* where fusing is slower */
     {3, 1, skf_relu, SKF_F32, "", "relu_loses_nan", "conv/cudnn"},
+    {3, 1, NULL, SKF_F32, "", "fusion_fails", "conv/cudnn"},
     {3, 1, skf_relu, SKF_F32, "epilogues", "", "conv/cudnn"},
     {3, 1, skf_relu, SKF_F32, "tuning", "", "conv/cudnn"},
     {1, 1, skf_relu, SKF_BF16, "", "", "conv/cublaslt fused"},

@@ -31,7 +31,8 @@ skf__device *describe_gpu(int32_t architecture)
         "\"maxSharedMemoryPerBlock\":49152,\"maxSharedMemoryPerBlockOptin\":%d,\"reservedSharedMemoryPerBlock\":1024,"
         "\"regsPerBlock\":65536,\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,\"maxThreadsPerSM\":2048,"
         "\"maxThreadsPerBlock\":1024,\"maxBlockSize\":[1024,1024,64],\"maxGridSize\":[2147483647,65535,65535],"
-        "\"smClockRateKHz\":1500000,\"memClockRateKHz\":1500000,\"l2CacheSize\":41943040}",
+        "\"smClockRateKHz\":1500000,\"memClockRateKHz\":1500000,\"l2CacheSize\":41943040,"
+        "\"oversizedSharedMemoryPerBlock\":0,\"memoryBusWidth\":5120}",
         architecture * 10, CUDART_VERSION, architecture < 90 ? 166912 : 232448);
     gpu.architecture = architecture;
     gpu.cudnn = (cudnnHandle_t)&gpu;

@@ -355,6 +355,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         if (!c.data[i] || (uintptr_t)c.data[i] % (uintptr_t)c.alignments[i])
             return CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER;
     }
+    if (c.data[BIAS] && emulated_quirk("fusion_fails"))
+        return CUDNN_STATUS_EXECUTION_FAILED;
     c.workspace = pointer_at(find(variantPack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE), 0);
     return emulate_queue(handle->stream, convolve, &c, sizeof c, 0, 0) ? CUDNN_STATUS_EXECUTION_FAILED
                                                                        : CUDNN_STATUS_SUCCESS;
