@@ -38,6 +38,8 @@ install: all ## install the libraries, headers, and pkg-config and CMake files u
 	$(Q)$(call fill_in,skiffConfigVersion.cmake,cmake/skiff)
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(DOCDIR)' LICENSE
 	$(Q)$(REFRESH_LOADER)
+	$(Q)[ -n '$(DESTDIR)' ] || [ "$$(pkg-config --variable=pcfiledir skiff 2>/dev/null)" -ef '$(LIBDIR)/pkgconfig' ] || \
+		echo "  for pkg-config to find it: export PKG_CONFIG_PATH='$(LIBDIR)/pkgconfig'"
 
 uninstall: ## remove what install put under PREFIX
 	$(Q)rm -rf '$(DESTDIR)$(INCLUDEDIR)/skiff' '$(DESTDIR)$(LIBDIR)/cmake/skiff'
