@@ -226,21 +226,32 @@ static void shared_extreme_backward(const skf__backward *pass, skf_tensor grad, 
     input_grads[0] = skf_where(ties, skf_div(skf__widened(lined_up(pass, grad)), count), skf_scalar(0));
 }
 
+/* Zeros like x, but for `grad` at the first extreme along an axis. `grad` has length 1 there. */
+static skf_tensor at_first_extreme(const skf__reduce_attrs *attrs, skf_tensor x, int axis, skf_tensor grad)
+{
+    const skf_tensor first = (attrs->reducer == SKF__REDUCE_MAX ? skf_argmax : skf_argmin)(x, axis);
+    const skf_tensor zero = skf_zeros((skf_dims){0}, .dtype = skf_dtype_of(grad), .device = skf_device_of(grad));
+    const skf_tensor index = skf_unsqueeze(first, axis);
+    return skf_scatter_add(skf_expand(zero, skf_shape(x)), axis, index, skf_reshape(grad, skf_shape(index)));
+}
+
 static void first_extreme_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
-    const skf_dims *shape = &skf__input_port(pass, 0)->shape;
-    const skf_tensor positions = skf__positions(skf__reduced_shape(shape, ~attrs->reduced, 0), grad);
-    skf_tensor first;
+    const skf_tensor x = skf_detach(skf__saved(pass, 0));
     if (__builtin_popcount(attrs->reduced) == 1) {
-        const int axis = __builtin_ctz(attrs->reduced);
-        first = skf_unsqueeze((attrs->reducer == SKF__REDUCE_MAX ? skf_argmax : skf_argmin)(skf__saved(pass, 0), axis),
-                              axis);
-    } else {
-        const skf_tensor tied = skf_where(find_ties(pass), positions, skf_scalar((double)attrs->count));
-        first = skf_min(tied, .axes = attrs->axes, .keepdim = true);
+        input_grads[0] = at_first_extreme(attrs, x, __builtin_ctz(attrs->reduced), grad);
+        return;
     }
-    input_grads[0] = skf_where(skf_eq(positions, first), lined_up(pass, grad), skf_scalar(0));
+    /* Several axes go last, and merge into one. */
+    skf_dims order = {.rank = skf__input_port(pass, 0)->shape.rank}, inverse = order;
+    int32_t kept = 0, reduced = order.rank - __builtin_popcount(attrs->reduced);
+    for (int32_t axis = 0; axis < order.rank; axis++) {
+        inverse.dim[axis] = attrs->reduced >> axis & 1 ? reduced++ : kept++;
+        order.dim[inverse.dim[axis]] = axis;
+    }
+    const skf_tensor moved = skf_permute(x, order), rows = skf_reshape(moved, SKF_DIMS(skf_numel(grad), attrs->count));
+    input_grads[0] = skf_permute(skf_reshape(at_first_extreme(attrs, rows, 1, grad), skf_shape(moved)), inverse);
 }
 
 #define REDUCTION(op, ...)           \
@@ -254,8 +265,8 @@ REDUCTION(sum_squares, .infer = infer_sum_squares, .amp = SKF__AMP_NONE, .needs 
           .backward = sum_squares_backward);
 REDUCTION(prod, .infer = infer_prod, .amp = SKF__AMP_BLOCK, .reads_low = true, .needs = {SKF__IN(0)},
           .backward = prod_backward);
-REDUCTION(max, .infer = infer_max, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = first_extreme_backward);
-REDUCTION(min, .infer = infer_min, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = first_extreme_backward);
+REDUCTION(max, .infer = infer_max, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
+REDUCTION(min, .infer = infer_min, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
 REDUCTION(amax, .infer = infer_max, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
 REDUCTION(amin, .infer = infer_min, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
 REDUCTION(any, .infer = infer_any, .amp = SKF__AMP_NONE);
