@@ -86,7 +86,9 @@ TEST(a_gradient_reaches_the_far_end)
 {
     const skf_tensor x = marked(SKF_DIMS(COUNT), SKF_BF16);
     skf_set_requires_grad(x, true);
-    assert_marked(skf_gradient(skf_max(x), x), 0, 1);
+    const skf_tensor clamped = skf_clamp(x, 2, 9), total = skf_sum(clamped);
+    skf_drop(clamped);
+    assert_marked(skf_gradient(total, x), 0, 1);
 }
 
 TEST(a_checkpoint_holds_it)
