@@ -206,6 +206,14 @@ TEST(depthwise_crosses_segment_and_thread_boundaries)
     }
 }
 
+TEST(depthwise_takes_narrow_groups)
+{
+    for (state = 7; index < 90; index++)
+        check(random_conv(between(2, 11), 2 << index % 3, 2 << index % 3), SKF__CONV_DEPTHWISE, DIRECT);
+    for (int64_t members = 2; members <= 8; members *= 2)
+        check(square_conv(2, 40, 40, 40 / members, 19, 3, 1), SKF__CONV_DEPTHWISE, DIRECT);
+}
+
 TEST(winograd_takes_any_size_padding_and_depth)
 {
     for (state = 3; index < 60; index++) {

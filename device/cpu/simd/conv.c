@@ -8,6 +8,14 @@
 
 enum { STAGED_FLOATS = 1 << 22 }; /* of x and y together, or one image if that is more */
 
+/* Groups so narrow would leave most of a matrix product's tiles empty. */
+static bool has_narrow_groups(const skf__conv_args *args)
+{
+    const int64_t members = args->in_channels / args->groups;
+    return args->groups > 1 && args->in_channels == args->out_channels && members <= skf__min(SKF__LANES, 8) &&
+           (members & (members - 1)) == 0;
+}
+
 static bool fits_winograd(const skf__conv_args *args)
 {
     const skf__window_axis *axis = args->window.axis;
@@ -39,7 +47,7 @@ static skf__conv_algorithm choose(const skf__conv_args *args)
     const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
     if (forced == SKF__CONV_GEMM)
         return forced;
-    if (skf__is_depthwise(args))
+    if (skf__is_depthwise(args) || has_narrow_groups(args))
         return SKF__CONV_DEPTHWISE;
     return fits_winograd(args) && (forced == SKF__CONV_WINOGRAD || winograd_pays(args)) ? SKF__CONV_WINOGRAD
                                                                                         : SKF__CONV_GEMM;
@@ -58,11 +66,7 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
         return true;
     if (SKF__LANES < 8 || choose(args) != SKF__CONV_GEMM)
         return false;
-    /* Results with only a few channels in a group leave most of our tiles empty. */
-    if (args->groups > 1)
-        return args->pass != SKF__CONV_FORWARD && args->in_channels == args->out_channels &&
-               (args->in_channels == 4 * args->groups || args->in_channels == 8 * args->groups);
-    if (args->out_channels < 16 || skf__window_taps(&args->window) == 1)
+    if (args->groups > 1 || args->out_channels < 16 || skf__window_taps(&args->window) == 1)
         return false;
     /* With AVX-512, oneDNN's direct kernels come close to the peak without gathering patches. */
     return (args->pass == SKF__CONV_INPUT_GRADIENT && args->in_channels <= 4) ||

@@ -8,7 +8,8 @@
 
 /* Any convolution, as matrix products over patches that are gathered a cache's worth at a time. */
 bool SKF__SIMD(conv_gemm)(skf__device *device, const skf__conv_args *args);
-/* One input channel in each group. It also takes bf16, with one filter each and whole vectors of channels. */
+/* One input channel in each group, or 2, 4 or 8 that fit in a vector and as many filters. It also takes bf16, with one
+ * channel and one filter in each group, and whole vectors of channels. */
 bool SKF__SIMD(conv_depthwise)(skf__device *device, const skf__conv_args *args);
 /* One group, and a height and width with kernel 3, stride 1 and dilation 1. */
 bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args);

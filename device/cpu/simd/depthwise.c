@@ -1,4 +1,5 @@
-/* Depthwise convolution, vectorized over channels, with a few neighbouring cells in registers at once. */
+/* Depthwise convolution, vectorized over channels, with a few neighbouring cells in registers at once. Groups of a few
+ * channels go the same way, once for each member, which is first spread over its group's lanes. */
 #include "device/allocator.h"
 #include "device/cpu/simd/conv.h"
 
@@ -13,8 +14,8 @@ enum {
 typedef struct {
     const skf__conv_args *args;
     void *read, *written;  /* the weight gradient reads both */
-    float *weights, *bias; /* [taps][padded] and [padded]; the weight gradient has two of the first for each worker */
-    int64_t channels, padded;
+    float *weights, *bias; /* [taps][members][padded] and [padded]; a gradient has two of the first for each worker */
+    int64_t channels, padded, members;
     int64_t rows, segments, workers;
     int64_t *next_job;
 } plan;
@@ -32,14 +33,19 @@ typedef struct {
     char *written;
     float *weights;
     int64_t read_cell, written_cell; /* from one cell to the next */
+    int64_t padded, members;
     const float *bias;
     lookahead *ahead;
 } stencil;
+
+/* With AVX2, only a group that FILLS a vector spans both of its halves. */
+typedef enum { SINGLE, NARROW, FILLS } grouping;
 
 /* What a copy of the inner loop is compiled for. `sliding` is three taps along the width, at stride and dilation 1. */
 typedef struct {
     bool correlates, bf16, sliding;
     int32_t cells;
+    grouping groups;
 } variant;
 
 SKF__INLINE skf__floats get(variant v, const char *cell, int64_t channel, int64_t lanes)
@@ -48,21 +54,44 @@ SKF__INLINE skf__floats get(variant v, const char *cell, int64_t channel, int64_
                   : skf__get_first((const float *)cell + channel, lanes);
 }
 
-/* Runs the taps along the width for one vector of channels. */
+/* Each lane gets one member of its group. */
+SKF__INLINE skf__floats get_member(variant v, const stencil *s, const char *cell, int64_t channel, int64_t lanes,
+                                   int32_t member)
+{
+    const skf__floats values = get(v, cell, channel, lanes);
+    if (v.groups == SINGLE)
+        return values;
+    skf__float_words sources;
+    for (uint32_t lane = 0; lane < SKF__LANES; lane++)
+        sources[lane] = lane;
+    sources = (sources & -(uint32_t)s->members) + (uint32_t)member;
+#if defined(SKF__FOR_avx512)
+    return _mm512_permutexvar_ps((__m512i)sources, values);
+#elif defined(SKF__FOR_avx2)
+    return v.groups == FILLS ? _mm256_set1_ps(((const float *)cell)[channel + member])
+                             : _mm256_permutevar_ps(values, (__m256i)sources);
+#else
+    return (skf__floats){values[sources[0]], values[sources[1]], values[sources[2]], values[sources[3]]};
+#endif
+}
+
+/* Runs the taps along the width for one vector of channels and one member. */
 SKF__INLINE void run_taps(variant v, const stencil *s, const char *read, float *weights, int64_t channel, int64_t lanes,
-                          skf__floats values[CELLS])
+                          int32_t member, skf__floats values[CELLS])
 {
     skf__floats inputs[CELLS + 2];
     SKF__UNROLL
     for (int32_t i = 0; i < CELLS + 2; i++)
         if (v.sliding)
-            inputs[i] = get(v, read + i * s->read_cell, channel, lanes);
+            inputs[i] = get_member(v, s, read + i * s->read_cell, channel, lanes, member);
     const int64_t taps = v.sliding ? 3 : s->taps[2];
+    weights += member * s->padded;
     for (int64_t x = 0; x < taps; x++, read += s->read_step[2], weights += s->weight_step[2]) {
         skf__floats weight = skf__get(weights + channel);
         SKF__UNROLL
         for (int32_t i = 0; i < v.cells; i++) {
-            const skf__floats input = v.sliding ? inputs[i + x] : get(v, read + i * s->read_cell, channel, lanes);
+            const skf__floats input =
+                v.sliding ? inputs[i + x] : get_member(v, s, read + i * s->read_cell, channel, lanes, member);
             if (v.correlates)
                 weight += input * values[i];
             else
@@ -87,11 +116,12 @@ SKF__INLINE void run_vectors(variant v, const stencil *s, int64_t channel, int32
     for (int64_t z = 0; z < s->taps[0]; z++) {
         const char *read = s->read + z * s->read_step[0];
         float *weights = s->weights + z * s->weight_step[0];
-        for (int64_t y = 0; y < s->taps[1]; y++, read += s->read_step[1], weights += s->weight_step[1]) {
-            SKF__UNROLL
-            for (int32_t j = 0; j < vectors; j++)
-                run_taps(v, s, read, weights, channel + j * SKF__LANES, lanes, values[j]);
-        }
+        for (int64_t y = 0; y < s->taps[1]; y++, read += s->read_step[1], weights += s->weight_step[1])
+            for (int32_t member = 0; member < (v.groups == SINGLE ? 1 : s->members); member++) {
+                SKF__UNROLL
+                for (int32_t j = 0; j < vectors; j++)
+                    run_taps(v, s, read, weights, channel + j * SKF__LANES, lanes, member, values[j]);
+            }
     }
     if (v.correlates)
         return;
@@ -126,27 +156,42 @@ SKF__INLINE void run_channels(variant v, const stencil *given, int64_t channels)
         run_vectors(v, &s, channel, 1, channels - channel);
 }
 
-SKF__INLINE void run_shape(bool correlates, bool bf16, const stencil *s, int64_t channels, int32_t cells)
+SKF__INLINE void run_shape(bool correlates, bool bf16, grouping groups, const stencil *s, int64_t channels,
+                           int32_t cells)
 {
     if (cells == CELLS && s->taps[2] == 3 && s->read_step[2] == s->read_cell)
-        run_channels((variant){correlates, bf16, true, CELLS}, s, channels);
+        run_channels((variant){correlates, bf16, true, CELLS, groups}, s, channels);
     else if (cells == CELLS)
-        run_channels((variant){correlates, bf16, false, CELLS}, s, channels);
+        run_channels((variant){correlates, bf16, false, CELLS, groups}, s, channels);
     else
-        run_channels((variant){correlates, bf16, false, 1}, s, channels);
+        run_channels((variant){correlates, bf16, false, 1, groups}, s, channels);
 }
 
-static void run_cells(const plan *p, const stencil *s, int32_t cells)
+static void run_single_channels(const plan *p, const stencil *s, int32_t cells)
 {
     const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, bf16 = p->args->dtype == SKF_BF16;
     if (correlates && bf16)
-        run_shape(true, true, s, p->channels, cells);
+        run_shape(true, true, SINGLE, s, p->channels, cells);
     else if (correlates)
-        run_shape(true, false, s, p->channels, cells);
+        run_shape(true, false, SINGLE, s, p->channels, cells);
     else if (bf16)
-        run_shape(false, true, s, p->channels, cells);
+        run_shape(false, true, SINGLE, s, p->channels, cells);
     else
-        run_shape(false, false, s, p->channels, cells);
+        run_shape(false, false, SINGLE, s, p->channels, cells);
+}
+
+/* Apart from the other, whose loops would lose registers to these. */
+__attribute__((noinline)) static void run_groups(const plan *p, const stencil *s, int32_t cells)
+{
+    const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, fills = SKF__LANES == 8 && p->members == 8;
+    if (correlates && fills)
+        run_shape(true, false, FILLS, s, p->channels, cells);
+    else if (correlates)
+        run_shape(true, false, NARROW, s, p->channels, cells);
+    else if (fills)
+        run_shape(false, false, FILLS, s, p->channels, cells);
+    else
+        run_shape(false, false, NARROW, s, p->channels, cells);
 }
 
 /* Narrows the stencil along one axis to the taps of a position that are inside. A cell is `cell` bytes of the
@@ -185,8 +230,11 @@ static void run_segment(const plan *p, const stencil *row, const skf__stencil_ax
         s.read = row->read;
         s.weights = row->weights;
         s.written = row->written + (width->first + x * width->step) * cell;
-        narrow(&s, 2, width, x, cell, p->padded);
-        run_cells(p, &s, cells);
+        narrow(&s, 2, width, x, cell, p->members * p->padded);
+        if (p->members > 1)
+            run_groups(p, &s, cells);
+        else
+            run_single_channels(p, &s, cells);
         x += cells;
     }
 }
@@ -200,10 +248,15 @@ static void run_item(const plan *p, int64_t item, float *weights)
     const int64_t width = backwards ? axes[2].input : axes[2].output;
     const int64_t span = SEGMENT * (backwards ? axes[2].stride : 1), first = segment * span;
     lookahead ahead;
-    stencil row = {.read = p->read, .weights = weights, .bias = p->bias, .ahead = &ahead};
+    stencil row = {.read = p->read,
+                   .weights = weights,
+                   .padded = p->padded,
+                   .members = p->members,
+                   .bias = p->bias,
+                   .ahead = &ahead};
     row.written = (char *)p->written + index * width * cell_bytes(p);
     int64_t rest = index, cell = (backwards ? axes[2].output : axes[2].input) * cell_bytes(p);
-    int64_t tap = axes[2].kernel * p->padded;
+    int64_t tap = axes[2].kernel * p->members * p->padded;
     for (int32_t i = 1; i >= 0; i--) {
         const int64_t length = backwards ? axes[i].input : axes[i].output, at = rest % length;
         const skf__stencil_axis axis =
@@ -235,7 +288,7 @@ static void run_workers(const void *context, int64_t begin, int64_t end, int32_t
 {
     (void)thread;
     const plan *p = context;
-    const int64_t items = p->rows * p->segments, size = skf__window_taps(&p->args->window) * p->padded;
+    const int64_t items = p->rows * p->segments, size = skf__window_taps(&p->args->window) * p->members * p->padded;
     const int64_t flush_items = FLUSH_CELLS / skf__min(p->args->window.axis[2].output, SEGMENT);
     if (p->args->pass != SKF__CONV_WEIGHT_GRADIENT) {
         const int64_t bundle = skf__ceil_div(items, 16 * p->workers);
@@ -259,6 +312,19 @@ static void run_workers(const void *context, int64_t begin, int64_t end, int32_t
     }
 }
 
+/* The input gradient reads the member that the forward pass writes, so each group's weights at a tap are transposed. */
+static void swap_members(const plan *p, int64_t taps)
+{
+    for (float *tap = p->weights; taps > 0; taps--, tap += p->members * p->padded)
+        for (int64_t a = 1; a < p->members; a++)
+            for (int64_t b = 0; b < a; b++)
+                for (float *group = tap; group < tap + p->channels; group += p->members) {
+                    const float weight = group[a * p->padded + b];
+                    group[a * p->padded + b] = group[b * p->padded + a];
+                    group[b * p->padded + a] = weight;
+                }
+}
+
 static bool one_filter_each(skf__device *device, const skf__conv_args *args)
 {
     const skf__window_axis *width = &args->window.axis[2];
@@ -270,13 +336,15 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
               .written = backwards ? args->x : args->y,
               .channels = args->out_channels,
               .padded = skf__round_up(args->out_channels, SKF__LINE_FLOATS),
+              .members = args->in_channels / args->groups,
               .rows = args->batch * (backwards ? skf__window_inputs(&args->window) / width->input
                                                : skf__window_outputs(&args->window) / width->output),
               .segments =
                   skf__ceil_div(backwards ? skf__ceil_div(width->input, width->stride) : width->output, SEGMENT),
               .workers = skf__threads_for(4 * skf__conv_multiplies(args))};
-    const int64_t taps = skf__window_taps(&args->window), size = taps * p.padded;
-    const int64_t sums = size * (correlates ? 2 * p.workers : 1), weights = taps * p.channels;
+    const int64_t length = skf__window_taps(&args->window) * p.members,
+                  size = length * p.padded; /* of a filter, and all */
+    const int64_t sums = size * (correlates ? 2 * p.workers : 1), weights = length * p.channels;
     SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)(sums + p.padded + weights) * sizeof(float));
     if (!memory.data)
         return false;
@@ -286,7 +354,9 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
     if (!correlates) {
         memset(p.weights, 0, (size_t)(size + p.padded) * sizeof(float));
         const float *given = SKF__SIMD(load)(filters, SKF_F32, args->w, args->dtype, 1, weights);
-        SKF__SIMD(transpose)(p.weights, p.padded, given, taps, p.channels, taps);
+        SKF__SIMD(transpose)(p.weights, p.padded, given, length, p.channels, length);
+        if (backwards)
+            swap_members(&p, skf__window_taps(&args->window));
         for (int64_t i = 0; args->bias && i < p.channels; i++)
             p.bias[i] = (float)skf__load_double(args->bias, args->dtype, i);
     }
@@ -295,7 +365,7 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
         return args->dtype == SKF_F32 ||
                skf__finish_product(device, skf__conv_operand(args, args->pass), NULL, args->epilogue);
     SKF__SIMD(sum_parts)(p.weights, p.weights, 2 * size, p.workers, size);
-    SKF__SIMD(transpose)(filters, taps, p.weights, p.padded, taps, p.channels);
+    SKF__SIMD(transpose)(filters, length, p.weights, p.padded, length, p.channels);
     SKF__SIMD(store)(args->w, args->dtype, 1, filters, SKF_F32, weights);
     return true;
 }

@@ -23,8 +23,8 @@ static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t t
     const skf__grid *grid = &job->args->grid;
     for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&job->parts, index);
-        PICK(moments, grid->dtype)
-        (grid, job->args->x, part.sample, part.first, part.end, job->sums + index * 2 * grid->channels);
+        double *sums = job->sums + index * 2 * grid->channels;
+        PICK(moments, grid->dtype)(grid, job->args->x, part.sample, part.first, part.end, sums);
     }
 }
 

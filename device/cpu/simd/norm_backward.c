@@ -22,8 +22,8 @@ static void run_parts(const void *context, int64_t begin, int64_t end, int32_t t
     const skf__grid *grid = &j->args->grid;
     for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&j->parts, index);
-        PICK(pass, grid->dtype)
-        (j, &part, j->sums ? j->sums + index * 2 * grid->channels : NULL, j->lines + (size_t)thread * j->line_bytes);
+        double *sums = j->sums ? j->sums + index * 2 * grid->channels : NULL;
+        PICK(pass, grid->dtype)(j, &part, sums, j->lines + (size_t)thread * j->line_bytes);
     }
 }
 

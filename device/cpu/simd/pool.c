@@ -65,9 +65,9 @@ static void pool_bands(const void *context, int64_t begin, int64_t end, int32_t 
     const skf__pooling *pooling = &job->args->pooling;
     for (int64_t index = begin; index < end; index++) {
         const int64_t first = index % job->bands * job->band;
-        PICK(pool_band, pooling->dtype)
-        (job, index / job->bands, first, skf__min(first + job->band, pooling->window.axis[1].output),
-         job->space + (size_t)thread * 2 * (job->band_bytes + job->staged_bytes));
+        const int64_t stop = skf__min(first + job->band, pooling->window.axis[1].output);
+        char *scratch = job->space + (size_t)thread * 2 * (job->band_bytes + job->staged_bytes);
+        PICK(pool_band, pooling->dtype)(job, index / job->bands, first, stop, scratch);
     }
 }
 
