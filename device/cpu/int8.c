@@ -13,6 +13,13 @@ enum {
     QUAD = 4,                /* channels that oneDNN multiplies at once */
 };
 
+/* What threads share as they go; atomic. */
+typedef struct {
+    int64_t next_image;
+    uint32_t seen;
+    int32_t status; /* oneDNN's */
+} progress;
+
 /* The images go in groups. Either each thread takes whole groups `alone`, or all of them work on one at a time. A
  * convolution that treats each cell by itself can be cut anywhere, so its "images" are cells. */
 typedef struct {
@@ -26,11 +33,7 @@ typedef struct {
     skf__onednn_product products[2];    /* for a whole group and for a shorter last one; unused without an entry */
     int8_t *space;                      /* a share for each thread that is alone, or one for all */
     size_t share, sums_at, folded_at, onednn_at, scratch_at;
-    struct progress {
-        int64_t next_image;
-        uint32_t seen;
-        int32_t status; /* oneDNN's */
-    } * progress;       /* atomic */
+    progress *progress;
 } job;
 
 typedef struct {
@@ -49,6 +52,7 @@ static const skf__int8_loops *pick_loops(void)
     return &skf__int8_loops_baseline;
 }
 
+/* Without VNNI, oneDNN has no exact kernel for a signed input. */
 static bool tries_onednn(const skf__conv_args *conv)
 {
     const skf__conv_algorithm forced = *skf__forced_conv_algorithm();
@@ -285,13 +289,13 @@ bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *s
     const skf__channels sums = skf__conv_operand(conv, conv->pass);
     const skf__channels read =
         skf__conv_operand(conv, conv->pass == SKF__CONV_FORWARD ? SKF__CONV_INPUT_GRADIENT : SKF__CONV_FORWARD);
-    struct progress progress = {0};
+    progress shared = {0};
     job j = {device,
              pick_loops(),
              {args, sums.channels, .run = skf__ceil_div(RUN_LENGTH, sums.channels)},
              .by_cells = skf__is_pointwise(&conv->window) && !args->pool.rank,
              .threads = skf__cpu_threads(),
-             .progress = &progress};
+             .progress = &shared};
     j.images = j.by_cells ? sums.outer : conv->batch;
     j.read_size = read.outer / j.images * read.channels;
     j.sums_size = sums.outer / j.images * sums.channels;
@@ -305,7 +309,7 @@ bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *s
     const bool ok = prepared != SKF__ONEDNN_FAILED && run_job(&j);
     skf__packing_free(j.products[0].unkept);
     skf__packing_free(j.products[1].unkept);
-    *seen = progress.seen;
+    *seen = shared.seen;
     return ok;
 }
 
