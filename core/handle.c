@@ -4,6 +4,7 @@
  * safely. Each thread keeps some free slots, and trades batches of them with a shared list. */
 #include "core/handle.h"
 
+#include "core/blame.h"
 #include "core/lock.h"
 #include "core/pool.h"
 
@@ -193,11 +194,13 @@ static skf__tensor *new_reference(skf_tensor t, const char *who)
 
 skf_tensor skf_keep(skf_tensor t)
 {
+    SKF__BLAME("keep");
     return is_placeholder(t) ? t : open_unscoped(new_reference(t, "keep"), KEPT);
 }
 
 skf_tensor skf_escape(skf_tensor t)
 {
+    SKF__BLAME("escape");
     skf__thread *self = skf__self();
     skf__frame *outer = self->frame->outer ? self->frame->outer : self->frame;
     return is_placeholder(t) ? t : open_slot(self, new_reference(t, "escape"), outer, self->id);
@@ -227,6 +230,7 @@ void skf_drop(skf_tensor t)
 
 void skf_assign(skf_tensor *kept, skf_tensor t)
 {
+    SKF__BLAME("assign");
     if (!skf__given(kept, "assign", "the destination"))
         return;
     const skf_tensor old = *kept;

@@ -26,6 +26,8 @@ static void destroy(skf_module *m)
         m->replica->release(m->replica);
     if (m->wrapper)
         m->wrapper->release(m->wrapper);
+    if (m->on_free)
+        m->on_free(m->state);
     if (m->destroy)
         m->destroy(m->state);
     for (size_t i = 0; i < m->child_count; i++)
@@ -59,7 +61,7 @@ skf_status skf_module_on_free(skf_module *m, void (*destroy_state)(void *state))
 {
     if (!skf__given(m, "module_on_free", "the module"))
         return skf_error();
-    m->destroy = destroy_state;
+    m->on_free = destroy_state;
     return SKF_OK;
 }
 

@@ -31,7 +31,8 @@ struct skf_module {
     skf_tensor (*forward)(skf_module *self, skf_tensor x);
     skf__module_wrapper *wrapper; /* owned; NULL unless it is quantized */
     void *state;
-    void (*destroy)(void *state);
+    void (*on_free)(void *state); /* the user's, which runs first */
+    void (*destroy)(void *state); /* of a state that the library made */
     /* Whether a file's entry, named relative to this module, is a leftover that loading should pass over. */
     bool (*ignores)(const char *dotted_name);
     const char *kind; /* static, or `own_kind` */

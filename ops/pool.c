@@ -171,7 +171,8 @@ static skf_tensor pool(const skf__op *op, skf_tensor x, skf__pool_attrs *attrs)
     skf__dispatch(op, &x, 1, attrs, outputs, OUTPUTS);
     if (indices)
         *indices = skf_escape(skf__to_format(outputs[POSITIONS], format));
-    return skf__scope_return(scope, skf__to_format(outputs[Y], format));
+    return skf__scope_return(scope,
+                             indices && skf__is_poison(*indices) ? SKF__POISON : skf__to_format(outputs[Y], format));
 }
 
 static skf_tensor plain_pool(const skf__op *op, int32_t rank, bool max, skf_tensor x, const skf_pool_options *options)

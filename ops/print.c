@@ -1,13 +1,20 @@
 /* Prints a tensor as nested lists. */
 #include "core/memory.h"
+#include "core/text.h"
 #include "ops/dispatch.h"
 
 #include <inttypes.h>
-#include <locale.h>
 #include <stdio.h>
 
 /* A tensor with more than FULL elements shows EDGE positions at each end of a long axis. */
 enum { FULL = 1000, EDGE = 3 };
+
+static void print_real(double value, bool is_float)
+{
+    char text[32] = "";
+    skf__append_text(text, sizeof text, is_float ? "%.6g" : "%.0f", value);
+    fputs(text, stdout);
+}
 
 static void print_element(const skf__tensor *t, const void *data, int64_t index)
 {
@@ -16,7 +23,7 @@ static void print_element(const skf__tensor *t, const void *data, int64_t index)
     else if (t->dtype == SKF_I64)
         printf("%" PRId64, ((const int64_t *)data)[index]);
     else
-        printf(skf__is_float(t->dtype) ? "%.6g" : "%.0f", skf__load_double(data, t->dtype, index));
+        print_real(skf__load_double(data, t->dtype, index), skf__is_float(t->dtype));
 }
 
 static void print_axis(const skf__tensor *t, const void *data, int32_t axis, int64_t index)
@@ -52,15 +59,11 @@ void skf_print(skf_tensor t)
     const skf__tensor *tensor = skf__resolve(t, "print");
     void *data = tensor ? skf__malloc(skf__bytes(tensor)) : NULL;
     if (data && skf__read_host(tensor, data)) {
-        const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), callers = uselocale(plain);
         printf("tensor %s %s on %s%s\n", SKF__DIMS_TEXT(&tensor->shape), skf__dtype_name(tensor->dtype),
                tensor->device->name, tensor->requires_grad ? ", requires grad" : "");
         if (tensor->numel > 0)
             print_axis(tensor, data, 0, 0);
         puts(tensor->numel > 0 ? "" : "[]");
-        uselocale(callers);
-        if (plain)
-            freelocale(plain);
     }
     skf__free(data);
 }

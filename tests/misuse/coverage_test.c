@@ -1,4 +1,4 @@
-/* Every exported function is misused. */
+/* The list of misused functions: every exported one is on it, and those that take objects also run in any order. */
 #include "tests/misuse/misuse.h"
 
 #include <fcntl.h>
@@ -9,19 +9,27 @@
 #include <unistd.h>
 
 enum { MOST_FUNCTIONS = 1024 };
-static const char *covered[MOST_FUNCTIONS];
+static struct {
+    const char *function;
+    void (*round)(void);
+    bool in_sequences;
+} covered[MOST_FUNCTIONS];
 static size_t covered_count;
 
-void cover(const char *function)
+void cover(const char *function, const char *file, void (*round)(void), int cost)
 {
-    if (covered_count < MOST_FUNCTIONS)
-        covered[covered_count++] = function;
+    if (covered_count == MOST_FUNCTIONS)
+        return;
+    const bool takes_objects = strstr(file, "modules_") || strstr(file, "training_") || strstr(file, "data_");
+    covered[covered_count].function = function;
+    covered[covered_count].round = round;
+    covered[covered_count++].in_sequences = takes_objects && cost <= 2 && !strstr(function, "_nn_");
 }
 
 static bool is_covered(const char *function)
 {
     for (size_t i = 0; i < covered_count; i++)
-        if (strcmp(covered[i], function) == 0)
+        if (strcmp(covered[i].function, function) == 0)
             return true;
     return false;
 }
@@ -54,4 +62,22 @@ TEST(every_exported_function_has_its_rounds)
         }
     }
     ck_assert_uint_eq(exported, covered_count);
+}
+
+static void sequence_of_calls(void)
+{
+    now.plain = false;
+    now.reuses = now.unruly = true;
+    for (int calls = 0; calls < 8;) {
+        const int index = below((int64_t)covered_count);
+        if (covered[index].in_sequences) {
+            covered[index].round();
+            calls++;
+        }
+    }
+}
+
+TEST_LOOP(objects_survive_any_sequence_of_calls, 4)
+{
+    run_rounds((const char *[]){"first", "second", "third", "fourth"}[index], sequence_of_calls, 1);
 }

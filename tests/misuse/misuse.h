@@ -13,7 +13,7 @@
     static void round_of_##name(void);                          \
     __attribute__((constructor)) static void cover_##name(void) \
     {                                                           \
-        cover("skf_" #name);                                    \
+        cover("skf_" #name, __FILE__, round_of_##name, cost);   \
     }                                                           \
     TEST(misusing_##name)                                       \
     {                                                           \
@@ -43,7 +43,8 @@
     {                          \
         JUDGE_VOID(name, ());  \
     }
-void cover(const char *function);
+void cover(const char *function, const char *file, void (*round)(void), int cost);
+/* `function` seeds the rounds. If it is an exported one's name, they have to call it. */
 void run_rounds(const char *function, void (*round)(void), int cost);
 
 /* `TRY(add, a, b)` evaluates the arguments in order, calls skf_add in the round's modes, judges the outcome, clears any
@@ -125,6 +126,7 @@ extern struct round_state {
     double wildness; /* the chance that one argument or option is spoiled */
     bool plain;      /* nothing is odd, so the call has to succeed */
     bool unruly;     /* a callback has misbehaved, or a graph has lost its module */
+    bool reuses;     /* the objects that earlier calls of the round have made or changed */
     skf_dims shape;  /* of tensor() */
     skf_dtype dtype;
 } now;

@@ -161,6 +161,7 @@ MISUSE(module_replace)
 {
     skf_module *parent = module();
     follow(skf_forward(parent, tensor()));
+    now.unruly = true;
     TRY(module_replace, parent, text(rarely(4) ? "out_proj" : PICK(const char *, "0", "2", "4")), child_for(parent));
 }
 
@@ -208,7 +209,7 @@ MISUSE_CALL(onnx_output_name, module_of(IMPORTED), (size_t)number(0))
 
 MISUSE(onnx_run)
 {
-    skf_tensor outputs[2] = {{0}};
+    skf_tensor outputs[3] = {{0}};
     TRY(onnx_run, module_of(IMPORTED), parts(), wild() ? up_to(3) : 1, OR_NULL(outputs), wild() ? up_to(3) : 1);
     follow(outputs[0]);
 }

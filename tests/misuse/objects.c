@@ -1,11 +1,12 @@
 /* Modules, optimizers, loaders and the other objects of a round: making them, using them and freeing them. */
 #include "tests/misuse/misuse.h"
 
-enum { MOST_OBJECTS = 32 };
+enum { MOST_OBJECTS = 128 };
 
 static struct owned {
     kind what;
     void *object;
+    skf_dims shape; /* of an input, for a module */
 } owned[MOST_OBJECTS];
 static int owned_count;
 
@@ -23,7 +24,25 @@ void own(kind what, void *object)
         return;
     disown(object);
     ck_assert_int_lt(owned_count, MOST_OBJECTS);
-    owned[owned_count++] = (struct owned){what, object};
+    owned[owned_count++] = (struct owned){what, object, now.shape};
+}
+
+/* Returns from the function that makes an object, if one that the round already has is to serve. */
+#define MAY_REUSE(what)                   \
+    void *const earlier = reusable(what); \
+    if (earlier)                          \
+    return earlier
+
+static void *reusable(kind what)
+{
+    for (int tries = 0; now.reuses && tries < 2 * owned_count; tries++) {
+        const struct owned *item = &owned[below(owned_count)];
+        if (item->what == what) {
+            now.shape = what == MODULE ? item->shape : now.shape;
+            return item->object;
+        }
+    }
+    return NULL;
 }
 
 skf_module *new_network(void)
@@ -56,6 +75,7 @@ static skf_module *new_module(module_kind which)
 
 skf_module *module_of(module_kind which)
 {
+    MAY_REUSE(MODULE);
     if (wild() && one_in(2))
         return NULL;
     which = wild() ? (module_kind)below(MODULE_KINDS) : which;
@@ -83,10 +103,7 @@ skf_module *module(void)
 static void fill_gradients(skf_module *m)
 {
     SKF_SCOPED;
-    const double wildness = now.wildness;
-    now.wildness = 0;
     skf_backward(skf_sum(skf_forward(m, skf_rand(now.shape, .dtype = now.dtype))));
-    now.wildness = wildness;
     if (now.plain)
         ASSERT_OK();
     skf_error_clear();
@@ -94,6 +111,7 @@ static void fill_gradients(skf_module *m)
 
 skf_optimizer *optimizer_of(skf_module *m)
 {
+    MAY_REUSE(OPTIMIZER);
     if (wild())
         return NULL;
     skf_error_clear();
@@ -119,6 +137,7 @@ skf_optimizer *optimizer(void)
 
 skf_scaler *scaler(void)
 {
+    MAY_REUSE(SCALER);
     skf_scaler *made = wild() ? NULL : skf_scaler_new(.scale = 4, .disabled = rarely(8));
     own(SCALER, made);
     return made;
@@ -126,6 +145,7 @@ skf_scaler *scaler(void)
 
 skf_ema *ema_of(skf_module *m)
 {
+    MAY_REUSE(EMA);
     skf_ema *made = wild() ? NULL : skf_ema_new(m, 0.9, .buffers = flag());
     own(EMA, made);
     if (one_in(2))
@@ -139,6 +159,7 @@ skf_ema *ema_of(skf_module *m)
 
 skf_dataset *dataset(void)
 {
+    MAY_REUSE(DATASET);
     skf_error_clear();
     skf_dataset *made = NULL;
     if (!wild())
@@ -153,6 +174,7 @@ skf_dataset *dataset(void)
 
 skf_loader *loader(void)
 {
+    MAY_REUSE(LOADER);
     skf_dataset *samples = dataset();
     skf_loader *made = skf_loader_new(disown(samples), .batch_size = 2, .workers = rarely(8) ? 1 : SKF_NO_WORKERS);
     own(LOADER, made);
@@ -179,6 +201,7 @@ static void use_loader(skf_loader *batches)
 static void use(struct owned item)
 {
     if (item.what == MODULE) {
+        now.shape = item.shape;
         use_module(item.object);
     } else if (item.what == OPTIMIZER) {
         TRY(optimizer_step, item.object);

@@ -220,5 +220,5 @@ void run_rounds(const char *function, void (*round)(void), int cost)
     for (round_number = only < 0 ? 0 : only; round_number <= rounds; round_number++)
         run_round(round);
     setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL);
-    ck_assert_msg(calls > 0, "no round calls %s", function);
+    ck_assert_msg(calls > 0 || strncmp(function, "skf_", 4) != 0, "no round calls %s", function);
 }

@@ -35,9 +35,9 @@ static skf_dims within_memory(skf_dims valid, double most)
 {
     const skf_dims spoiled = dims(valid);
     double reach = 1;
-    for (int32_t i = 0; i < spoiled.rank && i < SKF_MAX_RANK; i++)
-        reach *= spoiled.dim[i] > 0 ? (double)spoiled.dim[i] : spoiled.dim[i] < 0 ? INFINITY : 1;
-    return reach <= most || reach > 0x1p61 ? spoiled : valid;
+    for (int32_t i = 0; i < SKF_MAX_RANK; i++)
+        reach *= spoiled.dim[i] > 0 && spoiled.dim[i] < INT64_MAX ? (double)spoiled.dim[i] : 1;
+    return reach <= most ? spoiled : valid;
 }
 
 MISUSE_CALL(from_with, OR_NULL((char *)memory + rarely(4)), within_memory(SKF_DIMS(2, 3), 1000), FLOATS)

@@ -214,9 +214,12 @@ skf_tensor *parts(void)
 /* Whatever went forward must go backward, unless that is refused for a reason that the user can mend. */
 static skf_status differentiate(skf_tensor t, bool create_graph)
 {
+    const skf_tensor total = TRY(sum_with, t, NULL);
+    if (skf__is_poison(total))
+        return SKF_ENONFINITE;
     const skf_status status =
-        TRY(backward_with, TRY(sum_with, t, NULL), SKF__OPTIONS(skf_backward_options, .create_graph = create_graph));
-    if (status == SKF_ESHAPE || status == SKF_EDTYPE || status == SKF_EDEVICE || status == SKF_ESTALE)
+        TRY(backward_with, total, SKF__OPTIONS(skf_backward_options, .create_graph = create_graph));
+    if (status != SKF_OK && status != SKF_EGRAD && status != SKF_ENOMEM && status != SKF_ENONFINITE)
         ck_assert_msg(now.unruly, "a backward rule failed with status %d", status);
     return status;
 }
