@@ -148,7 +148,7 @@ template <typename T> DEVICE void write_rows(const Matrix &m, const Job &job, co
 }
 
 template <typename T>
-static __global__ void __launch_bounds__(BLOCK) forward_kernel(ARGUMENT Attention a, int64_t blocks)
+static __global__ void __launch_bounds__(BLOCK, 2) forward_kernel(ARGUMENT Attention a, int64_t blocks)
 {
     __shared__ Tile<T> tiles[2];
     const skf__attention_args &args = a.args;

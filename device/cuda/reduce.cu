@@ -133,7 +133,7 @@ static __global__ void __launch_bounds__(BLOCK, SUM_BLOCKS)
     FOR_EACH_BLOCK (block, columns.blocks) {
         const Column column = column_of<WIDE>(columns, block);
         Pack<float, WIDE> sums = splat<float, WIDE>(0);
-        for_rows<4>(
+        for_rows<3>(
             columns, column, [&](int64_t offset) { return fetch<float, WIDE>(x, dtype, offset); },
             [&](const Raw<float, WIDE> &raw, int64_t) {
                 const Pack<float, WIDE> row = unpack(raw, dtype);

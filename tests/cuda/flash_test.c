@@ -8,9 +8,9 @@ typedef struct {
     int64_t batch, heads, queries, keys;
     mask_kind mask;
     bool causal, deterministic;
+    bool tiled_forward, tiled_backward; /* on the emulator */
     double dropout;
     const char *disabled, *quirks;
-    bool tiled_forward, tiled_backward; /* on the emulator */
 } attention;
 
 /* With a workspace of 1 MiB, the last two go in parts: by samples, and by heads that start inside a random block. */

@@ -71,7 +71,8 @@ static void perform(const work *item, int device)
 
 static void run_until(point goal)
 {
-    for (cudaStream_t stream = goal.stream; stream && stream->done < goal.count; stream->done++) {
+    for (cudaStream_t stream = goal.stream; stream && stream->queue.first && stream->done < goal.count;
+         stream->done++) {
         work *item = stream->queue.first;
         run_until(item->awaited);
         perform(item, stream->queue.device);
