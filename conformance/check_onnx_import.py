@@ -20,9 +20,14 @@ from PIL import Image
 from skiff import ROOT, Skiff
 from tally import Tally
 
-COORDINATE_MODES = (
-    "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize".split()
-)
+COORDINATE_MODES = [
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+]
 
 
 class FirstOutput(torch.nn.Module):
@@ -120,7 +125,7 @@ def check_resize(sk: Skiff, rng: np.random.Generator, path: Path) -> None:
     x = rng.normal(size=(1, 8, 16))
     net = sk.onnx_import(str(path))
     with sk.scope():
-        expected = list(ReferenceEvaluator(model).run(None, {"x": x}))[0]
+        expected = next(iter(ReferenceEvaluator(model).run(None, {"x": x})))
         np.testing.assert_allclose(
             sk.numpy(sk.forward(net, x)), expected, atol=1e-5, err_msg=f"{attributes} {settings}"
         )

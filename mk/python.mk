@@ -6,3 +6,6 @@ VENV_READY := $(VENV)/requirements.txt
 
 $(VENV_READY): tools/requirements.txt
 	$(Q)cmp -s $< $@ || { python3 -m venv $(VENV) && $(PYTHON) -m pip install -q -r $< && cp $< $@; }
+
+.PHONY: venv
+venv: $(VENV_READY) ## install the Python peers and checkers

@@ -29,7 +29,9 @@ def output_of(*command: str | Path) -> str:
 def macros(header: Path) -> Facts:
     """Numbers keep their values, and a call with options keeps its function and its count of arguments."""
     facts: Facts = {}
-    for name, body in re.findall(r"^#define ((?:skf|SKF)_(?!_)\w+)(.*)", output_of("clang", "-E", "-dM", header), re.M):
+    for name, body in re.findall(
+        r"^#define ((?:skf|SKF)_(?!_)\w+)(.*)", output_of("clang", "-E", "-dM", header), re.MULTILINE
+    ):
         number = re.fullmatch(r" \(?(-?\d+)\)?", body)
         call = re.search(r"SKF__CALL(\d)\((\w+),", body)
         facts["macro", name] = number[1] if number else f"{call[2]} after {call[1]} arguments" if call else "defined"
