@@ -144,7 +144,7 @@ static skf_onnx_value upsample(skf_onnx_graph *g)
 {
     const skf__upsample_attrs *attrs = g->call->attrs;
     const skf_dims *shape = skf__result_shape(g);
-    const skf__resample_axis *axes = attrs->axes + 5 - shape->rank;
+    const skf__resample_axis *axes = attrs->axes + (5 - shape->rank);
     const bool linear = attrs->mode == SKF_UPSAMPLE_LINEAR;
     bool plain = skf__is_float(skf__dtype_of_result(g)), whole = true;
     for (int32_t i = 0; i < shape->rank - 2; i++) {
