@@ -55,6 +55,17 @@ static skf_tensor gather_elements(const skf__onnx_node *node)
     return skf_gather(X, axis, index);
 }
 
+static skf_tensor scatter_elements(const skf__onnx_node *node)
+{
+    int32_t axis;
+    const skf_tensor index = positions(node, &axis);
+    if (SKF__ONNX_CHOICE(node, "reduction", "none", "add"))
+        return skf_scatter_add(X, axis, index, INPUT(2));
+    /* No position may be listed twice, so each sum has one term. */
+    const skf_tensor hits = skf_scatter_add(skf_full_like(X, 0), axis, index, skf_full_like(INPUT(2), 1));
+    return skf_where(skf_eq(hits, skf_scalar(0)), X, skf_scatter_add(skf_full_like(X, 0), axis, index, INPUT(2)));
+}
+
 /* Input 1 holds a tuple of positions along its last axis, after `batch` axes that it shares with X. Gives each tuple as
  * a row of X, seen as a matrix that starts its columns at axis `*first_column`. */
 static skf_tensor rows_of_tuples(const skf__onnx_node *node, int64_t batch, int32_t *first_column)
@@ -159,6 +170,7 @@ const skf__onnx_operator skf__onnx_indexing[] = {
     {"GatherElements", .run = gather_elements},
     {"GatherND", .run = gather_tuples},
     {"Pad", pad, .settings = 14},
+    {"ScatterElements", .run = scatter_elements},
     {"ScatterND", .run = scatter_tuples},
     {"Slice", slice, .settings = 30},
     {.name = NULL},

@@ -107,6 +107,8 @@ TEST(positions_count_from_either_end)
     ASSERT_VALUES(RUN("GatherND a b", matrix(), SHAPED(I(1, 0, 0, -1), 2, 2)), 4, 3);
     ASSERT_VALUES(RUN("GatherND batch_dims=1 a b", matrix(), SHAPED(I(2, 1), 2, 1)), 3, 5);
     ASSERT_VALUES(RUN("ScatterND a b c", matrix(), SHAPED(I(1, 0, 0, -1), 2, 2), F(8, 9)), 1, 2, 9, 8, 5, 6);
+    ASSERT_VALUES(RUN("ScatterElements axis=1 a b c", matrix(), SHAPED(I(-1, 0), 2, 1), SHAPED(F(8, 9), 2, 1)), 1, 2, 8,
+                  9, 5, 6);
     ASSERT_VALUES(RUN("Pad a b c", F(1, 2, 3), I(2, -1), F(9)), 9, 9, 1, 2);
     RUN("GatherND a b", matrix(), I(0, 3));
     ck_assert_int_eq(skf_error(), SKF_EINVAL);

@@ -1,0 +1,47 @@
+/* Every op sample is exported and imported again, and gives what it gave. */
+#include "tests/samples/trial.h"
+
+static const sample *exported_row;
+
+static void call_row(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
+{
+    (void)m;
+    outputs[0] = exported_row->call(inputs);
+}
+
+static void round_trip(const sample *row, int variant)
+{
+    static const struct {
+        skf_onnx_target target;
+        int32_t opset;
+    } variants[] = {{SKF_ONNX_STANDARD, 0}, {SKF_ONNX_STANDARD, 24}, {SKF_ONNX_TENSORRT, 0}};
+    /* Random graphs agree only in distribution, which `make conformance` checks. */
+    if (row->traits & SAMPLE_RANDOM)
+        return;
+    skf_tensor x[SAMPLE_INPUTS] = {skf_ones(SKF_DIMS(1))}, actual = SKF_NONE;
+    const size_t count = sample_input_count(row) > 0 ? (size_t)sample_input_count(row) : 1;
+    if (sample_input_count(row) > 0)
+        sample_inputs(row, SKF_F32, x);
+    exported_row = row;
+    skf_module *container = skf_module_new(NULL, 0);
+    skf_onnx_export_many(temp_path("sample.onnx"), container, call_row, x, count, 1, .target = variants[variant].target,
+                         .opset = variants[variant].opset);
+    skf_module_free(container);
+    skf_module *imported = skf_onnx_import(temp_path("sample.onnx"));
+    skf_onnx_run(imported, x, count, &actual, 1);
+    skf_module_free(imported);
+    const skf_tensor expected = row->call(x);
+    if (report_error(row, "round trip"))
+        return;
+    if (skf_dtype_of(actual) != skf_dtype_of(expected))
+        report_sample(row, "the imported graph gives another dtype");
+    trial ours = {.output = expected}, theirs = {.output = actual};
+    for (size_t i = 0; i < count; i++)
+        ours.inputs[i] = theirs.inputs[i] = x[i];
+    compare_trials(row, "round trip", &theirs, &ours, SKF_F32);
+}
+
+TEST_LOOP(every_sample_survives_export_and_import, 3)
+{
+    walk_samples(round_trip, index);
+}
