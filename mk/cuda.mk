@@ -28,7 +28,8 @@ CUDNN_FRONTEND ?= $(or $(call cuda_headers,cudnn_frontend.h),$(wildcard $(BUILD)
 $(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
 $(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/plans.o
 
-.PHONY: gpu-check gpu-compare cuda-notice
+.PHONY: gpu-check gpu-compare check-cudnn cuda-notice
+check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
 gpu-check: ## on a GPU: the tests, compute-sanitizer, the demo and the comparison; PREBUILT=1 builds nothing first
 gpu-check: $(if $(PREBUILT),,all $(addprefix $(BUILD)/tests/,cuda ops))
 	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check
@@ -38,6 +39,8 @@ gpu-compare: $(if $(PREBUILT),,all)
 
 ifneq ($(HAVE_CUDA),1)
 TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/*/*.c))
+check-cudnn:
+	@echo 'skipped check-cudnn: the CUDA backend is not built'
 ifneq ($(CUDA),0)
 all: cuda-notice
 cuda-notice:
@@ -111,7 +114,6 @@ $(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj
 	$(Q)$(CXX) $(SANITIZER) $(LDFLAGS) $^ -o $@ $(CUDA_PATHS) -lcudnn -lcudart $(if $(CUDNN_FRONTEND),-lnvrtc) \
 		$(addprefix -Xlinker --wrap=cudnnBackend,CreateDescriptor SetAttribute GetAttribute Finalize Execute)
 	$(Q)ln -sf $(call cuda_folder_of,lib64/stubs lib/stubs lib/*-linux-gnu/stubs,libcuda.so)/libcuda.so $(@D)/libcuda.so.1
-.PHONY: check-cudnn
-check-cudnn: $(DEVICELESS) ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
+check-cudnn: $(DEVICELESS)
 	@LD_LIBRARY_PATH=$(<D):$$LD_LIBRARY_PATH $< $(if $(COMPILE),compile)
 endif
