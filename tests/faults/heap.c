@@ -38,8 +38,12 @@ static size_t block_count, requested_bytes;
 static int add_ranges(struct dl_phdr_info *object, size_t size, void *unused)
 {
     (void)size, (void)unused;
-    static const char *const libraries[] = {"/libc.so", "/libjansson", "/libprotobuf-c", "/libz.so",
-                                            "/libpng",  "/libjpeg",    "/libuv"};
+    static const char *const libraries[] = {
+        "/libjansson", "/libprotobuf-c", "/libz.so", "/libpng", "/libjpeg", "/libuv",
+#ifndef __SANITIZE_ADDRESS__ /* which starts each thread with a call to libc that must not fail */
+        "/libc.so",
+#endif
+    };
     bool wanted = object->dlpi_name[0] == '\0'; /* the program, with skiff in it */
     for (size_t i = 0; i < SKF__COUNT(libraries); i++)
         wanted |= strstr(object->dlpi_name, libraries[i]) != NULL;

@@ -1,7 +1,8 @@
 /* The loop over the places of a fault, and what must hold after each. */
 #include "tests/faults/sweep.h"
 
-#include "core/thread.h"
+#include "device/allocator.h"
+#include "device/device.h"
 #include "tests/faults/trainee.h"
 
 #include <stdio.h>
@@ -70,16 +71,29 @@ static outcome play_and_audit(const scenario *s, int variant, fault f)
     return result;
 }
 
+/* The sanitizers make a sweep five times as slow, so there it samples all but the first places, unless told not to. */
+static int64_t stride_from(int64_t allowed)
+{
+#ifdef __SANITIZE_ADDRESS__
+    return allowed < 32 || skf__switch("EVERY_FAULT", false) ? 1 : 11;
+#else
+    (void)allowed;
+    return 1;
+#endif
+}
+
 static int64_t sweep(const scenario *s, int variant, disk_fault disk)
 {
     heap_watch();
+    /* Emptying the cache would otherwise return its segment each time, and most of the time would go on new ones. */
+    SKF__WORKSPACE __attribute__((unused)) skf__memory anchor = skf__allocate(skf__cpu(), 1);
     play(s, variant, (fault){disk, false, INT64_MAX}); /* makes what is made once for the process */
     int64_t failures = 0;
-    for (int64_t allowed = 0;; allowed++) {
+    for (int64_t allowed = 0;; allowed += stride_from(allowed)) {
         const outcome result = play_and_audit(s, variant, (fault){disk, false, allowed});
         if (result == UNREACHED)
             return failures;
-        failures += result == FAILED;
+        failures += result == FAILED ? stride_from(allowed) : 0;
         if (disk == DISK_SOUND && (result == HARMLESS || allowed % LASTING_INTERVAL == 0))
             failures += play_and_audit(s, variant, (fault){disk, true, allowed}) == FAILED;
     }

@@ -13,7 +13,8 @@ typedef struct {
 } scenario;
 
 /* Each requires that an attempt succeeds or gives the fault's status, that it restores the modes, and that the scenario
- * leaves no block, tensor or descriptor behind. Each returns how many attempts failed. */
+ * leaves no block, tensor or descriptor behind. Each returns how many attempts failed, counting a sample
+ * for all the places that it stands for. */
 
 /* Fails the nth allocation for every n. Where the library finds a way around that, and for every eighth n anyway, it
  * then fails all from the nth on. */
