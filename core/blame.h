@@ -30,4 +30,13 @@ static inline void skf__end_blame(const skf__blame *blame)
  * which is less than `size`. */
 size_t skf__write_blame(const skf__blame *calls, const char *who, char *text, size_t size);
 
+#ifdef __clang_analyzer__ /* which does not see cleanups, and would take the frame for a dangling one */
+#undef SKF__BLAME
+#define SKF__BLAME(...)    \
+    (void)(skf__blame)     \
+    {                      \
+        .who = __VA_ARGS__ \
+    }
+#endif
+
 #endif

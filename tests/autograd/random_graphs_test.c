@@ -168,10 +168,11 @@ static void run_graph(const skf_tensor *inputs, skf_tensor *outputs, void *seed)
     outputs[0] = skf_cat(g.values, (size_t)g.count, 0);
 }
 
-/* GRAPHS sets how many there are. */
+/* SKIFF_TEST_GRAPHS sets how many there are. */
 TEST(a_gradient_of_either_order_is_right_or_refused)
 {
-    const uint64_t graphs = getenv("GRAPHS") ? strtoull(getenv("GRAPHS"), NULL, 10) : 500;
+    const char *setting = getenv("SKIFF_TEST_GRAPHS");
+    const uint64_t graphs = setting ? strtoull(setting, NULL, 10) : 500;
     uint64_t checked = 0;
     for (uint64_t seed = 0; seed < graphs; seed++) {
         SKF_SCOPED;

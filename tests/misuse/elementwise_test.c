@@ -48,42 +48,41 @@ UNARY(softplus) UNARY(log_sigmoid) UNARY(isnan) UNARY(isinf) UNARY(isfinite)
 BINARY_IN_PLACE(add_) BINARY_IN_PLACE(sub_) BINARY_IN_PLACE(mul_) BINARY_IN_PLACE(div_) BINARY_IN_PLACE(copy_)
 UNARY_IN_PLACE(neg_) UNARY_IN_PLACE(abs_) UNARY_IN_PLACE(sqrt_) UNARY_IN_PLACE(exp_) UNARY_IN_PLACE(log_)
 UNARY_IN_PLACE(tanh_) UNARY_IN_PLACE(relu_) UNARY_IN_PLACE(sigmoid_) UNARY_IN_PLACE(silu_)
-    /* clang-format on */
+/* clang-format on */
 
-    MISUSE_CALL(where, mask(), operand(), operand()) MISUSE_CALL(masked_fill, tensor(), mask(), real(1))
-        MISUSE_CALL(masked_fill_, target(), mask(), real(1)) MISUSE_CALL(clamp, tensor(), real(0.5), real(0.75))
-            MISUSE_CALL(clamp_, target(), real(0.5), real(0.75)) MISUSE_CALL(fill_, target(), real(1))
-                MISUSE_CALL(uniform_, target(), real(0), real(1)) MISUSE_CALL(normal_, target(), real(0), real(1))
-                    MISUSE_CALL(leaky_relu, tensor(), real(0.1)) MISUSE_CALL(elu, tensor(), real(1))
-                        MISUSE_CALL(prelu, tensor(), shaped(SKF_DIMS(flag() ? 1 : length(1))))
-                            MISUSE_CALL(dropout_with, tensor(), real(0.5),
-                                        OPTIONS(skf_dropout_options, .eval = flag(), .downscale_in_eval = flag(),
-                                                .axes = axes()))
-                                MISUSE_CALL(fake_quantize_with, tensor(), shaped(SKF_DIMS(flag() ? 1 : length(0))),
-                                            OPTIONS(skf_fake_quantize_options, .axis = STRAY))
+MISUSE_CALL(where, mask(), operand(), operand())
+MISUSE_CALL(masked_fill, tensor(), mask(), real(1))
+MISUSE_CALL(masked_fill_, target(), mask(), real(1))
+MISUSE_CALL(clamp, tensor(), real(0.5), real(0.75))
+MISUSE_CALL(clamp_, target(), real(0.5), real(0.75))
+MISUSE_CALL(fill_, target(), real(1))
+MISUSE_CALL(uniform_, target(), real(0), real(1))
+MISUSE_CALL(normal_, target(), real(0), real(1))
+MISUSE_CALL(leaky_relu, tensor(), real(0.1))
+MISUSE_CALL(elu, tensor(), real(1))
+MISUSE_CALL(prelu, tensor(), shaped(SKF_DIMS(flag() ? 1 : length(1))))
+MISUSE_CALL(dropout_with, tensor(), real(0.5),
+            OPTIONS(skf_dropout_options, .eval = flag(), .downscale_in_eval = flag(), .axes = axes()))
+MISUSE_CALL(fake_quantize_with, tensor(), shaped(SKF_DIMS(flag() ? 1 : length(0))),
+            OPTIONS(skf_fake_quantize_options, .axis = STRAY))
 
 #define DISTANCE OPTIONS(skf_distance_options, .reduction = choice(3))
-                                    MISUSE_CALL(mse_loss_with, tensor(), operand(), DISTANCE)
-                                        MISUSE_CALL(l1_loss_with, tensor(), operand(), DISTANCE)
-                                            MISUSE_CALL(huber_loss_with, tensor(), operand(),
-                                                        OPTIONS(skf_huber_options, .reduction = choice(3),
-                                                                .delta = real(0)))
-                                                MISUSE_CALL(bce_with_logits_with, tensor(), operand(),
-                                                            OPTIONS(skf_bce_options, .reduction = choice(3),
-                                                                    .weight = optional(broadcastable()),
-                                                                    .pos_weight = optional(broadcastable())))
-                                                    MISUSE_CALL(kl_div_with, tensor(), operand(),
-                                                                OPTIONS(skf_kl_options, .reduction = choice(3),
-                                                                        .batch_mean = rarely(3), .log_target = flag()))
+MISUSE_CALL(mse_loss_with, tensor(), operand(), DISTANCE)
+MISUSE_CALL(l1_loss_with, tensor(), operand(), DISTANCE)
+MISUSE_CALL(huber_loss_with, tensor(), operand(), OPTIONS(skf_huber_options, .reduction = choice(3), .delta = real(0)))
+MISUSE_CALL(bce_with_logits_with, tensor(), operand(),
+            OPTIONS(skf_bce_options, .reduction = choice(3), .weight = optional(broadcastable()),
+                    .pos_weight = optional(broadcastable())))
+MISUSE_CALL(kl_div_with, tensor(), operand(),
+            OPTIONS(skf_kl_options, .reduction = choice(3), .batch_mean = rarely(3), .log_target = flag()))
 
-                                                        MISUSE_CALL(init_constant_, leaf(), real(1))
-                                                            MISUSE_CALL(init_uniform_, leaf(), real(0), real(1))
-                                                                MISUSE_CALL(init_normal_, leaf(), real(0), real(1))
-                                                                    MISUSE_CALL(init_truncated_normal_, leaf(), real(0),
-                                                                                real(1), real(-2), real(2))
+MISUSE_CALL(init_constant_, leaf(), real(1))
+MISUSE_CALL(init_uniform_, leaf(), real(0), real(1))
+MISUSE_CALL(init_normal_, leaf(), real(0), real(1))
+MISUSE_CALL(init_truncated_normal_, leaf(), real(0), real(1), real(-2), real(2))
 #define BY_SHAPE(name) MISUSE_CALL(name, leaf(), OPTIONS(skf_init_options, .gain = real(0), .fan_out = flag()))
-                                                                        BY_SHAPE(init_kaiming_uniform_with)
-                                                                            BY_SHAPE(init_kaiming_normal_with)
-                                                                                BY_SHAPE(init_xavier_uniform_with)
-                                                                                    BY_SHAPE(init_xavier_normal_with)
-                                                                                        BY_SHAPE(init_orthogonal_with)
+BY_SHAPE(init_kaiming_uniform_with)
+BY_SHAPE(init_kaiming_normal_with)
+BY_SHAPE(init_xavier_uniform_with)
+BY_SHAPE(init_xavier_normal_with)
+BY_SHAPE(init_orthogonal_with)

@@ -1,23 +1,32 @@
 /* Misuse of modules, of the layers that have no window, and of quantization and ONNX. */
 #include "tests/misuse/misuse.h"
 
-/* clang-format off */
-MISUSE_BARE(nn_relu) MISUSE_BARE(nn_relu6) MISUSE_BARE(nn_sigmoid) MISUSE_BARE(nn_tanh) MISUSE_BARE(nn_silu) MISUSE_BARE(nn_gelu)
-MISUSE_BARE(nn_gelu_tanh) MISUSE_BARE(nn_hardsigmoid) MISUSE_BARE(nn_hardswish) MISUSE_BARE(nn_softplus) MISUSE_BARE(nn_log_sigmoid)
-MISUSE_BARE(nn_identity) MISUSE_BARE(nn_flatten)
-    /* clang-format on */
+MISUSE_BARE(nn_relu)
+MISUSE_BARE(nn_relu6)
+MISUSE_BARE(nn_sigmoid)
+MISUSE_BARE(nn_tanh)
+MISUSE_BARE(nn_silu)
+MISUSE_BARE(nn_gelu)
+MISUSE_BARE(nn_gelu_tanh)
+MISUSE_BARE(nn_hardsigmoid)
+MISUSE_BARE(nn_hardswish)
+MISUSE_BARE(nn_softplus)
+MISUSE_BARE(nn_log_sigmoid)
+MISUSE_BARE(nn_identity)
+MISUSE_BARE(nn_flatten)
 
-    MISUSE_CALL(nn_leaky_relu, real(0.1)) MISUSE_CALL(nn_elu, real(1)) MISUSE_CALL(nn_softmax, axis())
-        MISUSE_CALL(nn_log_softmax, axis()) MISUSE_CALL(nn_prelu, number(length(1)))
-            MISUSE_CALL(nn_unflatten, small(-1), dims(SKF_DIMS(1, -1)))
-                MISUSE_CALL(nn_pad_with, dims(SKF_DIMS(1)), dims(SKF_DIMS(1)),
-                            OPTIONS(skf_pad_options, .border = choice(4), .value = real(0)))
-                    MISUSE_CALL(nn_dropout_with, real(0.5),
-                                OPTIONS(skf_nn_dropout_options, .downscale_in_eval = flag(), .axes = axes()))
-                        MISUSE_CALL(nn_linear_with, number(length(-1)), number(2),
-                                    OPTIONS(skf_nn_linear_options, .no_bias = flag()))
+MISUSE_CALL(nn_leaky_relu, real(0.1))
+MISUSE_CALL(nn_elu, real(1))
+MISUSE_CALL(nn_softmax, axis())
+MISUSE_CALL(nn_log_softmax, axis())
+MISUSE_CALL(nn_prelu, number(length(1)))
+MISUSE_CALL(nn_unflatten, small(-1), dims(SKF_DIMS(1, -1)))
+MISUSE_CALL(nn_pad_with, dims(SKF_DIMS(1)), dims(SKF_DIMS(1)),
+            OPTIONS(skf_pad_options, .border = choice(4), .value = real(0)))
+MISUSE_CALL(nn_dropout_with, real(0.5), OPTIONS(skf_nn_dropout_options, .downscale_in_eval = flag(), .axes = axes()))
+MISUSE_CALL(nn_linear_with, number(length(-1)), number(2), OPTIONS(skf_nn_linear_options, .no_bias = flag()))
 
-                            MISUSE(nn_lstm_cell_with)
+MISUSE(nn_lstm_cell_with)
 {
     TRY(nn_lstm_cell_with, number(reshape_round(2).dim[1]), number(2),
         OPTIONS(skf_nn_lstm_cell_options, .no_bias = flag()));
@@ -123,27 +132,29 @@ static bool visitor(const skf_named_tensor *entry, void *user)
 /* clang-format off */
 OF_MODULE(module_state) OF_MODULE(module_kind) OF_MODULE(module_name) OF_MODULE(module_child_count)
 OF_MODULE(module_numel) OF_MODULE(module_is_training) OF_MODULE(module_keep_f32) OF_MODULE(module_broadcast)
-    /* clang-format on */
-    MISUSE_CALL(module_new, OR_NULL(unruly_forward), (size_t)number(MAYBE(8))) MISUSE_CALL(module_on_free, module(),
-                                                                                           OR_NULL(destroy_state))
-        MISUSE_CALL(module_set_kind, module(), text("kind")) MISUSE_CALL(forward, module(), tensor())
-            MISUSE_CALL(module_child, module(), text("0")) MISUSE_CALL(module_child_at, module(), number(-1))
-                MISUSE_CALL(module_add_parameter, module(), text("added"),
-                            tensor()) MISUSE_CALL(module_add_buffer, module(), text("added"),
-                                                  tensor()) MISUSE_CALL(module_tensor, module(), text("0.weight"))
-                    MISUSE_CALL(module_tie, module(), text(PICK(const char *, "1.bias", "4.added")), text("0.bias"))
-                        MISUSE_CALL(module_visit, module(), OR_NULL(visitor), NULL)
-                            MISUSE_VOID(module_train, module(), flag()) MISUSE_CALL(module_freeze, module(), flag())
-                                MISUSE_CALL(module_set_recompute, module(), flag())
-                                    MISUSE_CALL(module_to_with, module(),
-                                                OPTIONS(skf_module_to_options, .dtype = dtype(MAYBE(SKF_F64)),
-                                                        .device = device())) MISUSE_CALL(module_to_o2, module(),
-                                                                                         dtype(SKF_BF16))
-                                        MISUSE_CALL(module_summary_with, module(),
-                                                    OPTIONS(skf_module_summary_options, .example = optional(now.shape),
-                                                            .depth = small(below(2)), .path = MAYBE(output_path())))
+/* clang-format on */
+MISUSE_CALL(module_new, OR_NULL(unruly_forward), (size_t)number(MAYBE(8)))
+MISUSE_CALL(module_on_free, module(), OR_NULL(destroy_state))
+MISUSE_CALL(module_set_kind, module(), text("kind"))
+MISUSE_CALL(forward, module(), tensor())
+MISUSE_CALL(module_child, module(), text("0"))
+MISUSE_CALL(module_child_at, module(), number(-1))
+MISUSE_CALL(module_add_parameter, module(), text("added"), tensor())
+MISUSE_CALL(module_add_buffer, module(), text("added"), tensor())
+MISUSE_CALL(module_tensor, module(), text("0.weight"))
+MISUSE_CALL(module_tie, module(), text(PICK(const char *, "1.bias", "4.added")), text("0.bias"))
+MISUSE_CALL(module_visit, module(), OR_NULL(visitor), NULL)
+MISUSE_VOID(module_train, module(), flag())
+MISUSE_CALL(module_freeze, module(), flag())
+MISUSE_CALL(module_set_recompute, module(), flag())
+MISUSE_CALL(module_to_with, module(),
+            OPTIONS(skf_module_to_options, .dtype = dtype(MAYBE(SKF_F64)), .device = device()))
+MISUSE_CALL(module_to_o2, module(), dtype(SKF_BF16))
+MISUSE_CALL(module_summary_with, module(),
+            OPTIONS(skf_module_summary_options, .example = optional(now.shape), .depth = small(below(2)),
+                    .path = MAYBE(output_path())))
 
-                                            MISUSE(module_free)
+MISUSE(module_free)
 {
     skf_module *m = module();
     follow(skf_forward(m, tensor()));

@@ -12,12 +12,13 @@ ALONG_AXIS(squeeze) ALONG_AXIS(unsqueeze)
 /* clang-format on */
 
 #define VARIANCE OPTIONS(skf_variance_options, .axes = axes(), .keepdim = flag(), .biased = flag())
-                MISUSE_CALL(var_with, tensor(), VARIANCE) MISUSE_CALL(std_with, tensor(), VARIANCE)
-                    MISUSE_CALL(vector_norm_with, tensor(),
-                                OPTIONS(skf_vector_norm_options, .axes = axes(), .keepdim = flag(),
-                                        .p = real(PICK(double, 0, 1, 3, INFINITY))))
+MISUSE_CALL(var_with, tensor(), VARIANCE)
+MISUSE_CALL(std_with, tensor(), VARIANCE)
+MISUSE_CALL(vector_norm_with, tensor(),
+            OPTIONS(skf_vector_norm_options, .axes = axes(), .keepdim = flag(),
+                    .p = real(PICK(double, 0, 1, 3, INFINITY))))
 
-                        MISUSE(topk_with)
+MISUSE(topk_with)
 {
     skf_tensor positions = SKF_NONE;
     TRY(topk_with, tensor(), number(2), axis(),

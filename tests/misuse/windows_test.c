@@ -79,7 +79,10 @@ static skf_tensor positions;
         choose_images(spatial);               \
         TRY(nn_##name##_with, HOW(false));    \
     }
-#define POOLS(stem, HOW, max) POOL(stem##1d, 1, HOW, max) POOL(stem##2d, 2, HOW, max) POOL(stem##3d, 3, HOW, max)
+#define POOLS(stem, HOW, max)   \
+    POOL(stem##1d, 1, HOW, max) \
+    POOL(stem##2d, 2, HOW, max) \
+    POOL(stem##3d, 3, HOW, max)
 POOLS(max_pool, PLAIN, true)
 POOLS(avg_pool, PLAIN, false)
 POOLS(adaptive_max_pool, ADAPTIVE, true)
