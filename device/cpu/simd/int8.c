@@ -142,10 +142,12 @@ static uint32_t finish_run(const skf__int8_finish *job, float *sums, int64_t fir
     for (int32_t s = 0; s < args->step_count; s++, p.in = p.floats) {
         const skf__int8_step *step = &args->steps[s];
         const bool rectifies = skf__is_rectifier(step->activation), apart = step->activation && !rectifies;
-        p.addend = step->addend.data && step->addend.scale == 0 ? (const float *)step->addend.data + first : NULL;
-        if (step->addend.scale != 0) {
+        p.addend = step->addend.data;
+        if (p.addend && step->addend.scale != 0) {
             dequantize(spare, (const int8_t *)step->addend.data + first, step->addend.scale, count);
             p.addend = spare;
+        } else if (p.addend) {
+            p.addend += first;
         }
         p.tables = job->tables + s * SKF__INT8_TABLES * job->length;
         p.floor = rectifies ? 0 : -INFINITY;
