@@ -66,7 +66,7 @@ typedef struct {
 /** Options of skf_dataset_callback_with(). */
 typedef struct {
     SKF__HEADER;
-    skf_field x, y, extra[6]; /**< what the callback fills; x is required */
+    skf_field x, y, extra[6];    /**< what the callback fills; x is required */
     void *user;                  /**< passed to the callbacks */
     void (*release)(void *user); /**< called once, when the samples are no longer needed or creation fails */
 } skf_dataset_callback_options;

@@ -84,9 +84,9 @@ typedef struct {
     const skf_tensor *tensors; /**< these too; ones that the optimizer lacks are added to it */
     size_t tensor_count;       /**< of `tensors` */
     double lr, weight_decay, momentum, eps; /**< as in the optimizer's own options */
-    double betas[2]; /**< Adam's, as in skf_adam_options */
-    double alpha;    /**< RMSprop's */
-    bool adamw;      /**< under Muon, take AdamW's update: for embeddings and heads */
+    double betas[2];                        /**< Adam's, as in skf_adam_options */
+    double alpha;                           /**< RMSprop's */
+    bool adamw;                             /**< under Muon, take AdamW's update: for embeddings and heads */
 } skf_optimizer_group_options;
 /** Moves parameters to a new group and returns its number, or -1. All start in group 0. A name that matches nothing is
  * SKF_EINVAL. */
