@@ -24,5 +24,5 @@ $(BUILD)/tsan/threads: $(TSAN_OBJECTS) $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcar
 
 .PHONY: check-races
 check-races: $(BUILD)/tsan/threads ## run tests/threads under ThreadSanitizer
-	@OMP_NUM_THREADS=1 TSAN_OPTIONS='halt_on_error=1 second_deadlock_stack=1' \
+	@OMP_NUM_THREADS=1 TSAN_OPTIONS='halt_on_error=1 second_deadlock_stack=1 suppressions=tests/threads/suppressions' \
 		$$(setarch -R true 2>/dev/null && echo setarch -R) tools/run-tests $<

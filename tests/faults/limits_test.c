@@ -256,12 +256,12 @@ TEST_LOOP(nothing_is_allocated_for_what_a_file_only_claims, CASE_COUNT)
     ck_assert_msg(requested <= r.mebibytes * MIB, "case %d asked for %zu bytes", index, requested);
 }
 
-/* OpenBLAS sets address space aside for every core as it loads, which on a large machine is past the cap already. */
+/* Half of 512 MiB, on top of what is mapped: OpenBLAS alone sets 128 MiB aside for every core, and never touches it. */
 static rlim_t address_space_cap(void)
 {
     size_t bytes;
     const size_t mapped = strtoull((char *)file_contents("/proc/self/statm", &bytes), NULL, 10) * (size_t)getpagesize();
-    return mapped < 256 * MIB ? 512 * MIB : mapped + 256 * MIB;
+    return mapped + 256 * MIB;
 }
 
 TEST_LOOP(a_file_is_refused_within_a_second_and_512_mb, CASE_COUNT)
