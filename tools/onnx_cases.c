@@ -1,4 +1,5 @@
 /* Runs folders in ONNX's test layout: model.onnx, and test_data_set_N/ with input_N.pb and output_N.pb. */
+#include "core/memory.h"
 #include "core/shape.h"
 #include "onnx/import/proto.h"
 
@@ -18,7 +19,9 @@ static skf_tensor read_tensor(const char *folder, const char *kind, size_t index
     char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s_%zu.pb", folder, kind, index);
     Onnx__TensorProto *proto = skf__read_message(path, &onnx__tensor_proto__descriptor);
-    const skf_tensor t = proto ? skf__take_tensor(proto, path) : SKF_NONE;
+    skf__tensor_source source = {.path = path};
+    const skf_tensor t = proto ? skf__take_tensor(proto, &source) : SKF_NONE;
+    skf__free(source.files);
     skf__free_message(proto);
     return t;
 }

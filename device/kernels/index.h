@@ -15,19 +15,6 @@ typedef struct {
     const char *who; /* for the message; static */
 } skf__indexing;
 
-/* The index of element `element` of the list. */
-SKF__SHARED int64_t skf__index_of(const skf__indexing *indexing, int64_t element)
-{
-    return indexing->index[indexing->per_element ? element : element / indexing->table.inner % indexing->count];
-}
-
-/* Where that element's partner lies in the table. */
-SKF__SHARED int64_t skf__table_offset(const skf__indexing *indexing, int64_t element, int64_t index)
-{
-    const int64_t inner = indexing->table.inner;
-    return (element / inner / indexing->count * indexing->table.length + index) * inner + element % inner;
-}
-
 struct skf__gather_args {
     skf__indexing indexing;
     skf_dtype dtype; /* of both */

@@ -62,10 +62,10 @@ static skf_tensor add_named(skf_module *root, const skf__onnx_value *value, size
     return (trainable ? skf_module_add_parameter : skf_module_add_buffer)(owner, part, t);
 }
 
-static void add_initializer(skf_module *m, skf__onnx_value *value, size_t index, const char *path)
+static void add_initializer(skf_module *m, skf__onnx_value *value, size_t index, skf__tensor_source *source)
 {
     SKF_SCOPED;
-    skf_tensor t = skf__take_tensor(value->initializer, path);
+    skf_tensor t = skf__take_tensor(value->initializer, source);
     const skf_dtype dtype = skf_dtype_of(t);
     /* Shapes, axes and other settings are read at every run, so they stay on the host. */
     value->kept = value->role <= SKF__SETTING || dtype == SKF_I64;
@@ -86,12 +86,12 @@ static void add_initializer(skf_module *m, skf__onnx_value *value, size_t index,
         add_named(m, value, index, skf_to(t, .device = skf__self()->modes.device ? "cuda" : "cpu"), trainable);
 }
 
-static skf_tensor read_constant(const Onnx__NodeProto *node, bool required, const char *path)
+static skf_tensor read_constant(const Onnx__NodeProto *node, bool required, skf__tensor_source *source)
 {
     const skf_dims scalar = {.rank = 0};
     const Onnx__AttributeProto *a = skf__onnx_attribute(node, "value");
     if (a && a->t)
-        return skf__take_tensor(a->t, path);
+        return skf__take_tensor(a->t, source);
     if ((a = skf__onnx_attribute(node, "value_float")))
         return skf_from(&a->f, scalar, .device = "cpu");
     if ((a = skf__onnx_attribute(node, "value_floats")))
@@ -102,7 +102,7 @@ static skf_tensor read_constant(const Onnx__NodeProto *node, bool required, cons
         return skf_from(a->ints, SKF_DIMS((int64_t)a->n_ints), .dtype = SKF_I64, .device = "cpu");
     if (!required)
         return skf_zeros(scalar, .device = "cpu");
-    skf__raise(SKF_EUNSUPPORTED, SKF__IMPORT, "%s: Constant \"%.200s\" is not a dense tensor of numbers", path,
+    skf__raise(SKF_EUNSUPPORTED, SKF__IMPORT, "%s: Constant \"%.200s\" is not a dense tensor of numbers", source->path,
                skf__text(node->name));
     return SKF__POISON;
 }
@@ -114,18 +114,20 @@ static bool build(skf_module *m, const char *path)
     if (!graph->model || !skf__onnx_link(graph, path))
         return false;
     const Onnx__GraphProto *proto = graph->model->graph;
+    skf__tensor_source source = {.path = path};
     for (size_t i = 0; i < proto->n_initializer && skf_error() == SKF_OK; i++) {
         skf__onnx_value *value = skf__onnx_find(graph, proto->initializer[i]->name);
         if (value)
-            add_initializer(m, value, i, path);
+            add_initializer(m, value, i, &source);
     }
     for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++) {
         skf__onnx_step *step = &graph->steps[i];
         if (strncmp(step->op->name, "Constant", 8) == 0) {
             SKF_SCOPED;
-            step->constant = skf_keep(read_constant(step->proto, !step->op->name[8], path));
+            step->constant = skf_keep(read_constant(step->proto, !step->op->name[8], &source));
         }
     }
+    skf__free(source.files);
     return skf_error() == SKF_OK;
 }
 

@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 /* protobuf-c recurses once for each nested message and has no limits of its own, but it allocates at every level. So
  * the allocator is where a file that nests or swells without bound is stopped. */
@@ -121,9 +122,37 @@ static skf__tensor *host_tensor(const skf_dims *shape, skf_dtype dtype)
     return skf__empty(shape, dtype, skf__cpu(), skf__row_major());
 }
 
-static bool read_external(const Onnx__TensorProto *proto, const char *path, const skf_dims *shape, skf_dtype dtype,
-                          skf__tensor **t)
+struct skf__data_file {
+    dev_t device;
+    ino_t inode;
+    int64_t taken;
+};
+
+/* Tensors may share bytes, but a small file must not fill memory by being named many times. */
+static bool count_taken(skf__tensor_source *source, const skf__input_file *file, int64_t bytes)
 {
+    struct stat status;
+    if (fstat(file->descriptor, &status) != 0)
+        return skf__fail(SKF_EIO, SKF__IMPORT, "%s: %s", file->path, strerror(errno));
+    size_t i = 0;
+    while (i < source->file_count &&
+           (source->files[i].inode != status.st_ino || source->files[i].device != status.st_dev))
+        i++;
+    if (i == source->file_count) {
+        if (!SKF__RESERVE(source->files, source->file_capacity, i + 1))
+            return false;
+        source->files[source->file_count++] = (struct skf__data_file){status.st_dev, status.st_ino, 0};
+    }
+    source->files[i].taken += bytes;
+    return source->files[i].taken / SWELLING <= file->size ||
+           skf__fail(SKF_ELIMIT, SKF__IMPORT, "%s takes more than four times the size of %s from it", source->path,
+                     file->path);
+}
+
+static bool read_external(const Onnx__TensorProto *proto, skf__tensor_source *source, const skf_dims *shape,
+                          skf_dtype dtype, skf__tensor **t)
+{
+    const char *path = source->path;
     char resolved[PATH_MAX];
     if (!locate(proto, path, resolved))
         return false;
@@ -134,7 +163,7 @@ static bool read_external(const Onnx__TensorProto *proto, const char *path, cons
     const int64_t offset = external_number(proto, "offset", 0);
     if (offset < 0 || external_number(proto, "length", bytes) != bytes || offset > file.size - bytes)
         return DAMAGED("needs %" PRId64 " bytes, which its offset and length in %s do not give", bytes, resolved);
-    *t = host_tensor(shape, dtype);
+    *t = count_taken(source, &file, bytes) ? host_tensor(shape, dtype) : NULL;
     return *t && skf__input_read(&file, offset, skf__data(*t), (size_t)bytes);
 }
 
@@ -167,8 +196,9 @@ static bool read_inline(Onnx__TensorProto *proto, const char *path, const skf_di
     return true;
 }
 
-static bool read_tensor(Onnx__TensorProto *proto, const char *path, skf__tensor **t)
+static bool read_tensor(Onnx__TensorProto *proto, skf__tensor_source *source, skf__tensor **t)
 {
+    const char *path = source->path;
     const skf_dtype dtype = skf__onnx_dtype(proto->data_type);
     if (!dtype)
         return skf__fail(SKF_EUNSUPPORTED, SKF__IMPORT,
@@ -185,15 +215,15 @@ static bool read_tensor(Onnx__TensorProto *proto, const char *path, skf__tensor 
             return DAMAGED("has the impossible length %" PRId64, shape.dim[i]);
     }
     const bool external = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
-    if (!(external ? read_external(proto, path, &shape, dtype, t) : read_inline(proto, path, &shape, dtype, t)))
+    if (!(external ? read_external(proto, source, &shape, dtype, t) : read_inline(proto, path, &shape, dtype, t)))
         return false;
     for (int64_t i = 0; dtype == SKF_BOOL && i < (*t)->numel; i++)
         skf__store_double(skf__data(*t), dtype, i, skf__load_double(skf__data(*t), dtype, i));
     return true;
 }
 
-skf_tensor skf__take_tensor(Onnx__TensorProto *proto, const char *path)
+skf_tensor skf__take_tensor(Onnx__TensorProto *proto, skf__tensor_source *source)
 {
     SKF__OWNED skf__tensor *t = NULL;
-    return read_tensor(proto, path, &t) ? skf__handle(skf__retain(t)) : SKF__POISON;
+    return read_tensor(proto, source, &t) ? skf__handle(skf__retain(t)) : SKF__POISON;
 }

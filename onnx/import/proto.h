@@ -10,9 +10,16 @@
 void *skf__read_message(const char *path, const ProtobufCMessageDescriptor *type);
 void skf__free_message(void *message); /* accepts NULL */
 
-/* A host tensor. `path` is the file that held the message, and external data must lie in its folder. The message loses
- * its raw bytes, so that a model is not in memory twice. */
-skf_tensor skf__take_tensor(Onnx__TensorProto *proto, const char *path);
+/* The file that held some tensors, and how much they have taken from files beside it. Its maker frees `files`. */
+typedef struct {
+    const char *path;
+    struct skf__data_file *files;
+    size_t file_count, file_capacity;
+} skf__tensor_source;
+
+/* A host tensor. External data must lie in the source's folder. The message loses its raw bytes, so that a model is not
+ * in memory twice. */
+skf_tensor skf__take_tensor(Onnx__TensorProto *proto, skf__tensor_source *source);
 
 /* An optional string field. */
 static inline const char *skf__text(const char *field)

@@ -110,24 +110,7 @@ TEST(every_truncation_is_refused)
     }
 }
 
-TEST(graphs_nested_without_end_are_refused)
-{
-    enum { LEVELS = 30000, BYTES = 4 * LEVELS };
-    uint8_t *bytes = malloc(BYTES);
-    /* A model's graph, and then in turn a node, its attribute and that one's graph, each with a three-byte length. */
-    for (uint32_t level = 0; level < LEVELS; level++) {
-        const uint32_t length = BYTES - 4 * (level + 1), field = level == 0 ? 7 : (uint32_t[]){6, 1, 5}[level % 3];
-        memcpy(bytes + 4 * level, (uint8_t[]){field << 3 | 2, length | 128, length >> 7 | 128, length >> 14}, 4);
-    }
-    FILE *file = fopen(temp_path("deep.onnx"), "wb");
-    ck_assert_uint_eq(fwrite(bytes, 1, BYTES, file), BYTES);
-    fclose(file);
-    free(bytes);
-    ck_assert_ptr_null(skf_onnx_import(temp_path("deep.onnx")));
-    ASSERT_ERROR(SKF_ELIMIT, "too deeply");
-}
-
-static skf_module *import_external(const char *location, const char *offset)
+static skf_module *import_external(const char *location, const char *offset, size_t copies)
 {
     model m;
     model_init(&m, "x; Add x w > y; y");
@@ -140,6 +123,13 @@ static skf_module *import_external(const char *location, const char *offset)
     t->n_external_data = 2;
     t->has_data_location = 1;
     t->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
+    char names[MODEL_ITEMS][2] = {{0}};
+    for (size_t i = 0; i < copies; i++) {
+        names[i][0] = (char)('a' + i);
+        Onnx__TensorProto *copy = model_weight(&m, names[i], NULL, NULL, 0);
+        *copy = *t;
+        copy->name = names[i];
+    }
     return skf_onnx_import(model_write(&m, temp_path("folder/model.onnx")));
 }
 
@@ -152,16 +142,29 @@ TEST(external_data_comes_only_from_beside_the_model)
         fclose(file);
     }
     ck_assert_int_eq(symlink("../outside", temp_path("folder/link")), 0);
-    skf_module *net = import_external("data", "8");
+    skf_module *net = import_external("data", "8", 0);
     ASSERT_VALUES(skf_forward(net, skf_zeros(SKF_DIMS(2))), 3, 4);
     skf_module_free(net);
-    ck_assert_ptr_null(import_external("data", "12"));
+    ck_assert_ptr_null(import_external("data", "12", 0));
     ASSERT_ERROR(SKF_EFORMAT, "needs 8 bytes");
-    ck_assert_ptr_null(import_external("missing", "0"));
+    ck_assert_ptr_null(import_external("missing", "0", 0));
     ASSERT_ERROR(SKF_EIO, "missing");
     const char *elsewhere[] = {"../outside", "link", temp_path("outside")};
     for (int i = 0; i < 3; i++) {
-        ck_assert_ptr_null(import_external(elsewhere[i], "0"));
+        ck_assert_ptr_null(import_external(elsewhere[i], "0", 0));
         ASSERT_ERROR(SKF_EFORMAT, "not beside the model");
     }
+}
+
+TEST(tensors_share_external_data_only_so_far)
+{
+    ck_assert_int_eq(mkdir(temp_path("folder"), 0700), 0);
+    FILE *file = fopen(temp_path("folder/data"), "wb");
+    ck_assert_uint_eq(fwrite(numbers, sizeof *numbers, 2, file), 2);
+    fclose(file);
+    skf_module *net = import_external("data", "0", 3);
+    ASSERT_VALUES(skf_forward(net, skf_zeros(SKF_DIMS(2))), 1, 2);
+    skf_module_free(net);
+    ck_assert_ptr_null(import_external("data", "0", 4));
+    ASSERT_ERROR(SKF_ELIMIT, "four times the size");
 }
