@@ -4,15 +4,16 @@ CFLAGS ?= -O2 -g1
 Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-5s %s\n' $(1) $(2))
 
-PACKAGES := openblas libuv zlib jansson libjpeg libpng libprotobuf-c
+PACKAGES := libuv zlib jansson libjpeg libpng libprotobuf-c
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
 LIBRARY_CFLAGS := $(PUBLIC_CFLAGS) -I. -I$(BUILD)/generated -fPIC -fvisibility=hidden -fno-semantic-interposition \
-	-fno-math-errno -fno-trapping-math -fopenmp $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
-# Debian's alternatives prefer OpenBLAS's pthread build, which fights OpenMP for the cores.
-OPENBLAS_DIR ?= $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openblas-openmp)
-LIBRARY_LIBS := $(OPENBLAS_DIR:%=-L%) $(OPENBLAS_DIR:%=-Wl,-rpath,%) -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
+	-fno-math-errno -fno-trapping-math -fopenmp $(patsubst -I%,-isystem %,$(shell pkg-config --cflags openblas $(PACKAGES)))
+# Debian's alternatives prefer OpenBLAS's pthread build, which fights OpenMP for the cores. It is loaded on first use.
+OPENBLAS_DIR ?= $(or $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openblas-openmp),$(shell pkg-config --variable=libdir openblas))
+%/blas.o %/blas.c.passed: LIBRARY_CFLAGS += -DSKF__OPENBLAS_DIR='"$(OPENBLAS_DIR)"'
+LIBRARY_LIBS := -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
 
 # Files in device/cpu/simd/ are compiled once for each instruction set.
 ISAS := baseline

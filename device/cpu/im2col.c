@@ -1,6 +1,7 @@
 /* f64 convolution by im2col and OpenBLAS, in either order, with a workspace of bounded size. */
 #include "core/profile.h"
 #include "device/allocator.h"
+#include "device/cpu/blas.h"
 #include "device/cpu/conv.h"
 #include "device/cpu/cpu.h"
 #include "device/cpu/product.h"

@@ -256,21 +256,13 @@ TEST_LOOP(nothing_is_allocated_for_what_a_file_only_claims, CASE_COUNT)
     ck_assert_msg(requested <= r.mebibytes * MIB, "case %d asked for %zu bytes", index, requested);
 }
 
-/* Half of 512 MiB, on top of what is mapped: OpenBLAS alone sets 128 MiB aside for every core, and never touches it. */
-static rlim_t address_space_cap(void)
-{
-    size_t bytes;
-    const size_t mapped = strtoull((char *)file_contents("/proc/self/statm", &bytes), NULL, 10) * (size_t)getpagesize();
-    return mapped + 256 * MIB;
-}
-
 TEST_LOOP(a_file_is_refused_within_a_second_and_512_mb, CASE_COUNT)
 {
 #ifdef __SANITIZE_ADDRESS__
     SKIP("AddressSanitizer needs terabytes of address space");
 #endif
     const refusal r = make_case(index);
-    const rlim_t cap = address_space_cap();
+    const rlim_t cap = 512 * MIB;
     const pid_t child = fork(); /* whose processor time starts at zero */
     if (child == 0) {
         if (setrlimit(RLIMIT_AS, &(struct rlimit){cap, cap}) != 0 || setrlimit(RLIMIT_CPU, &(struct rlimit){1, 1}) != 0)
@@ -295,4 +287,19 @@ TEST(a_large_picture_in_a_tiny_file_is_still_read)
 {
     const char *path = sample_png("blank.png", skf_full(SKF_DIMS(2100, 2100), 51, .dtype = SKF_U8));
     ASSERT_NEAR(skf_min(skf_image_read(path)), 1e-6, 0.2);
+}
+
+TEST(a_product_without_room_for_openblas_fails_and_works_later)
+{
+#ifdef __SANITIZE_ADDRESS__
+    SKIP("AddressSanitizer needs terabytes of address space");
+#endif
+    const skf_tensor ones = skf_ones(SKF_DIMS(64, 64), .dtype = SKF_F64);
+    struct rlimit before;
+    ck_assert_int_eq(getrlimit(RLIMIT_AS, &before), 0);
+    ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){300 * MIB, before.rlim_max}), 0);
+    skf_item(skf_max(skf_matmul(ones, ones)));
+    ASSERT_ERROR(SKF_ENOMEM, "ulimit -v");
+    ck_assert_int_eq(setrlimit(RLIMIT_AS, &before), 0);
+    ASSERT_VALUES(skf_max(skf_matmul(ones, ones)), 64);
 }

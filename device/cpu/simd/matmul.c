@@ -1,6 +1,7 @@
 /* The matrix product kernel: picks the code for each dtype and shape. */
 #include "core/profile.h"
 #include "device/allocator.h"
+#include "device/cpu/blas.h"
 #include "device/cpu/onednn.h"
 #include "device/cpu/product.h"
 #include "device/cpu/simd/gemm.h"
