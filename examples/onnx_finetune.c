@@ -36,14 +36,13 @@ int main(int argc, char **argv)
     skf_transform_normalize(dataset);
     const int64_t classes = skf_dataset_classes(dataset);
     skf_loader *loader = skf_loader_new(dataset, .batch_size = batch_size, .shuffle = true, .drop_last = true);
-    if (skf_loader_batches(loader) == 0 && skf_error() == SKF_OK) {
-        fprintf(stderr, "%s has too few photos for one batch; lower --batch\n", photos);
+    if (skf_loader_batches(loader) <= 0) { /* the loader has said why */
         skf_loader_free(loader);
         return 1;
     }
 
     const skf_tensor example = skf_zeros(SKF_DIMS(batch_size, 3, size, size));
-    skf_module *net = skf_error() == SKF_OK ? with_new_head(skf_onnx_import(model), example, classes) : NULL;
+    skf_module *net = with_new_head(skf_onnx_import(model), example, classes);
     skf_optimizer *optimizer = skf_adamw(net, lr);
     skf_optimizer_add_group(optimizer, .names = "2", .lr = 10 * lr);
 
