@@ -59,7 +59,7 @@ TEST(constructors_refuse_bad_sizes_and_options)
     REFUSED(skf_nn_batch_norm(4, .data_format = 7), SKF_EINVAL, "nn_batch_norm: 7 is not a data format");
     REFUSED(skf_nn_upsample(), SKF_EINVAL, "nn_upsample: needs exactly one of");
     REFUSED(skf_nn_pad(SKF_DIMS(1), SKF_DIMS(1), .border = 7), SKF_EINVAL, "nn_pad: 7 is not a skf_border");
-    REFUSED(skf_nn_linear(1 << 30, 1 << 29), SKF_ENOMEM, "nn_linear: uniform: allocate: ");
+    REFUSED(skf_nn_linear(INT32_MAX, INT32_MAX), SKF_ELIMIT, "nn_linear: uniform: shape");
     REFUSED(skf_nn_group_norm(3, 4), SKF_EINVAL, "groups=3 must divide channels=4");
     REFUSED(skf_nn_batch_norm(4, .eps = NAN), SKF_EINVAL, "eps");
     REFUSED(skf_nn_batch_norm(4, .momentum = 2), SKF_EINVAL, "momentum");
