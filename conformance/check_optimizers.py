@@ -117,7 +117,7 @@ def check_schedules() -> None:
         "constant": ([], {}, lambda o, _: lr_scheduler.ConstantLR(o, 1.0)),
         "cosine": ([20], {"min_lr": 1e-3}, lambda o, steps: lr_scheduler.CosineAnnealingLR(o, steps, 1e-3)),
         "linear": ([20], {}, lambda o, steps: lr_scheduler.LinearLR(o, 1, 0, steps)),
-        "step": ([4, 0.5], {}, lambda o, _: lr_scheduler.StepLR(o, 4, 0.5)),
+        "step_decay": ([4, 0.5], {}, lambda o, _: lr_scheduler.StepLR(o, 4, 0.5)),
     }
     for name, (arguments, options, make) in schedules.items():
         for warmup in (0, 5):

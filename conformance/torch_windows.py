@@ -149,7 +149,12 @@ def upsample(d: Draw, name: str) -> Case:
     size = d.several(rank, 1, 20 // rank) if d.chance() else None
     scales = None if size else [d.choice([0.5, 1, 1.5, 2, 2, 3]) for _ in range(rank)]
     mode = ["linear", "bilinear", "trilinear"][rank - 1] if name == "linear" else name.replace("_", "-")
-    options = {"size": size or [], "scales": scales or [], "mode": getattr(sk, name.upper()), "align_corners": align}
+    options = {
+        "size": size or [],
+        "scales": scales or [],
+        "mode": getattr(sk, f"UPSAMPLE_{name.upper()}"),
+        "align_corners": align,
+    }
     # PyTorch finds the nearest cell in the input's dtype, and ours always does in f32.
     d.dtype = "F32" if name != "linear" and d.dtype == "F64" else d.dtype
     return Case(
