@@ -213,7 +213,7 @@ static void split_backward(const skf__backward *pass, skf_tensor grad, skf_tenso
 {
     (void)grad;
     const int32_t axis = ((const skf__parts_attrs *)skf__attrs(pass))->axis, count = pass->node->output_count;
-    skf_tensor local[SKF__CAT_PARTS];
+    skf_tensor local[SKF__CAT_PARTS] = {{0}};
     skf_tensor *grads = count <= SKF__CAT_PARTS ? local : skf__calloc((size_t)count, sizeof *grads);
     input_grads[0] = SKF__POISON;
     if (!grads)
