@@ -1,7 +1,7 @@
 # Live comparisons with other frameworks. Each conformance/check_NAME.py is a script; CHECKS="NAME ..." picks some.
 
 CHECKS ?= $(patsubst conformance/check_%.py,%,$(sort $(wildcard conformance/check_*.py)))
-RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) $(PYTHON)
 
 .PHONY: conformance
 conformance: all $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the other peers
