@@ -113,7 +113,7 @@ static cell make_cell(const skf__onnx_node *node, int64_t direction)
 {
     const cell_kind *kind = kind_of(node);
     cell c = {node, skf_size(INPUT(RECURRENCE), 2), .recurrence = part(node, RECURRENCE, 0, direction),
-              .peepholes = part(node, PEEPHOLES, 0, direction)};
+              .peepholes = part(node, PEEPHOLES, 0, direction), .activations = {skf_tanh, skf_tanh, skf_tanh}};
     for (size_t i = 0; i < kind->activation_count; i++)
         c.activations[i] =
             listed_activation(node, (size_t)direction * kind->activation_count + i, kind->activations[i]);
