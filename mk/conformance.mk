@@ -5,7 +5,11 @@ RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) $(PYTHON)
 
 .PHONY: conformance
 conformance: all $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the other peers
-	$(Q)status=0; for check in $(CHECKS); do $(RUN_PEER) conformance/check_$$check.py || status=1; done; exit $$status
+	$(Q)$(MAKE) --keep-going --output-sync $(CHECKS:%=conformance-%)
+
+# The scripts run side by side, so their idle threads must sleep.
+conformance-%:
+	$(Q)OMP_WAIT_POLICY=passive $(RUN_PEER) conformance/check_$*.py
 
 # check_finetune.py runs these.
 conformance: $(BUILD)/bin/finetune $(BUILD)/bin/classify

@@ -4,6 +4,7 @@
 FUZZERS ?= $(patsubst tests/fuzz/%_fuzz.c,%,$(sort $(wildcard tests/fuzz/*_fuzz.c)))
 FUZZ_SECONDS ?= 10
 FUZZ_CC ?= clang
+FUZZ_CFLAGS ?= -O1 -g1
 
 # The CPU kernels, which read no files, keep the usual compiler and its OpenMP runtime. So does generated code.
 FUZZ_SOURCES := $(filter-out device/cpu/%,$(SOURCES)) tests/fuzz/harness.c
@@ -13,7 +14,7 @@ FUZZ_SANITIZER := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 $(BUILD)/obj/fuzz/%.o: %.c | generated
 	$(call say,CC,"$< (fuzz)")
 	@mkdir -p $(@D)
-	$(Q)$(FUZZ_CC) $(filter-out -fopenmp,$(LIBRARY_CFLAGS)) $(CPPFLAGS) $(FUZZ_SANITIZER) -O1 -g1 -MMD -MP -c $< -o $@
+	$(Q)$(FUZZ_CC) $(filter-out -fopenmp,$(LIBRARY_CFLAGS)) $(CPPFLAGS) $(FUZZ_SANITIZER) $(FUZZ_CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%_fuzz.o $(FUZZ_OBJECTS)
 	$(call say,LINK,$@)
