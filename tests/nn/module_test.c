@@ -1,6 +1,7 @@
 /* Trees of modules: ownership, names, ties, modes and moves. */
 #include "nn/module.h"
 #include "tests/nn/state.h"
+#include "tests/scarce.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -324,13 +325,6 @@ TEST(threads_share_a_model_for_inference)
     skf_module_free(m);
 }
 
-static int allocations_left;
-
-static void *failing_malloc(size_t bytes)
-{
-    return allocations_left-- == 0 ? NULL : malloc(bytes);
-}
-
 static skf_module *one_of_each(void)
 {
     return skf_nn_sequential(conv_and_norm(), skf_nn_embedding(4, 2, .padding_index = 1), skf_nn_lstm(2, 2),
@@ -340,21 +334,20 @@ static skf_module *one_of_each(void)
 
 TEST(a_constructor_without_memory_gives_null_and_leaks_nothing)
 {
-    skf_set_allocator(failing_malloc, free);
     skf_module *m = NULL;
     int attempt = 0;
     for (; !m; attempt++) {
-        allocations_left = attempt;
+        fail_allocation_after(attempt);
         m = one_of_each();
+        const bool failed = allocation_failed();
         if (!m)
             ASSERT_ERROR(SKF_ENOMEM, "");
-        else if (allocations_left < 0) { /* the allocator found another way */
+        else if (failed) { /* the allocator found another way */
             skf_module_free(m);
             m = NULL;
         }
         ASSERT_OK();
     }
-    skf_set_allocator(NULL, NULL);
     ck_assert_int_gt(attempt, 100);
     skf_module_free(m);
 }
@@ -363,13 +356,12 @@ TEST(a_move_without_memory_changes_nothing)
 {
     skf_module *m = skf_nn_sequential(skf_nn_linear(8, 2048), skf_nn_linear(2048, 4096));
     const skf_tensor first = skf_module_tensor(m, "0.weight"), last = skf_module_tensor(m, "1.bias");
-    skf_set_allocator(failing_malloc, free);
     int attempt = 0;
-    for (; allocations_left = attempt, skf_module_to(m, .dtype = SKF_F64) != SKF_OK; attempt++) {
+    for (; fail_allocation_after(attempt), skf_module_to(m, .dtype = SKF_F64) != SKF_OK; attempt++) {
         ASSERT_ERROR(SKF_ENOMEM, "");
         ck_assert(skf_dtype_of(first) == SKF_F32 && skf_dtype_of(last) == SKF_F32);
     }
-    skf_set_allocator(NULL, NULL);
+    countdown_stop();
     ck_assert(attempt > 0 && skf_dtype_of(first) == SKF_F64 && skf_dtype_of(last) == SKF_F64);
     skf_module_free(m);
 }

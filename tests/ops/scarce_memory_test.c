@@ -1,22 +1,13 @@
 /* Ops that need workspaces or lists of their own, while the host allocator fails. */
 #include "tests/ops/inputs.h"
-
-#include "device/allocator.h"
-#include "device/device.h"
-
-static int64_t allocations_left;
-
-static void *scarce_malloc(size_t bytes)
-{
-    return allocations_left-- == 0 ? NULL : malloc(bytes);
-}
+#include "tests/scarce.h"
 
 /* Fails one allocation after its scope is open: handles made without one would outlive the call. */
 static double mixed_program(int64_t failing)
 {
     enum { PARTS = 70 };
     SKF_SCOPED;
-    allocations_left = failing;
+    fail_allocation_after(failing);
     float data[3] = {1, 2, 3};
     skf_tensor parts[PARTS];
     skf_seed(1);
@@ -33,20 +24,17 @@ static double mixed_program(int64_t failing)
 
 TEST(each_failed_allocation_is_an_error_or_harmless)
 {
-    const double expected = mixed_program(0);
+    const double expected = mixed_program(INT64_MAX);
+    ck_assert(!allocation_failed());
     ASSERT_OK();
     const int64_t live = skf_counter(SKF_LIVE_BYTES);
     int errors = 0;
-    skf_set_allocator(scarce_malloc, free);
-    for (int64_t failing = 0; failing == 0 || allocations_left < 0; failing++) {
-        allocations_left = -1;
-        skf__trim_cache(skf__cpu());
+    for (int64_t failing = 0; failing == 0 || allocation_failed(); failing++) {
         const double result = mixed_program(failing);
         ck_assert(skf_error() == SKF_ENOMEM || (skf_error() == SKF_OK && result == expected));
         errors += skf_error() == SKF_ENOMEM;
         skf_error_clear();
         ck_assert_int_eq(skf_counter(SKF_LIVE_BYTES), live);
     }
-    skf_set_allocator(NULL, NULL);
     ck_assert_int_gt(errors, 3);
 }
