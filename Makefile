@@ -20,6 +20,7 @@ LATER := $(filter-out deps,$(MAKECMDGOALS))
 .PHONY: deps after-deps $(LATER)
 deps:
 	@tools/install-deps
+	@$(MAKE) cuda-deps
 after-deps: deps
 	@$(MAKE) $(LATER)
 $(LATER): after-deps ; @:
@@ -42,6 +43,6 @@ all: ## build the libraries, examples and benchmarks
 clean: ## remove everything that was built
 	rm -rf $(BUILD)
 help: ## list the targets
-	@{ echo 'deps: ## install the Debian packages that the build needs'; cat Makefile mk/*.mk; } | \
+	@{ echo 'deps: ## install the Debian packages that the build needs, and cudnn-frontend for CUDA'; cat Makefile mk/*.mk; } | \
 		sed -n 's/^\([a-z-]*\):.* \#\# /\1\t/p' | sort | expand -t 16
 endif

@@ -17,12 +17,21 @@ CUDA_MISSING := $(strip $(if $(NVCC),,nvcc) $(if $(call cuda_headers,cudnn.h),,c
 	$(if $(call cuda_headers,cublasLt.h),,cuBLASLt))
 HAVE_CUDA := $(if $(filter 0,$(CUDA))$(CUDA_MISSING),,1)
 
-# Flash attention needs NVIDIA's cudnn-frontend headers, in CUDNN_FRONTEND, beside cuDNN's, or from this target.
+# Flash attention needs NVIDIA's cudnn-frontend headers: in CUDNN_FRONTEND, beside cuDNN's, or fetched by `make deps`.
+# The wheel is only unpacked, so it need not match this machine's Python. Without a network, the rest still builds.
 FRONTEND_WHEEL := nvidia-cudnn-frontend==1.18.0
-.PHONY: cudnn-frontend
-cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, with pip; then run make again
-	$(Q)python3 -m pip install -q --no-deps --upgrade --target $(BUILD)/cudnn-frontend $(FRONTEND_WHEEL)
-CUDNN_FRONTEND ?= $(or $(call cuda_headers,cudnn_frontend.h),$(wildcard $(BUILD)/cudnn-frontend/include))
+CUDNN_FRONTEND ?= $(or $(call cuda_headers,cudnn_frontend.h),$(firstword \
+	$(wildcard $(BUILD)/cudnn-frontend/include build/cudnn-frontend/include)))
+.PHONY: cuda-deps cudnn-frontend
+cuda-deps:
+	@$(if $(HAVE_CUDA),$(if $(CUDNN_FRONTEND),,$(MAKE) cudnn-frontend || { \
+		echo 'deps: could not fetch cudnn-frontend; attention on a GPU will be slow without it' >&2; \
+		test '$(CUDA)' != 1; }))
+cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, as deps does where there is a toolkit
+	$(call say,PIP,$(FRONTEND_WHEEL))
+	$(Q)python3 -m pip --version >/dev/null 2>&1 || tools/install-deps python3-pip
+	$(Q)python3 -m pip install -q --no-deps --no-compile --upgrade --only-binary :all: --python-version 3.12 \
+		--target $(BUILD)/cudnn-frontend $(FRONTEND_WHEEL)
 
 # The caches of plans are plain C, so they are tested and fuzzed with or without a toolkit.
 $(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
@@ -75,9 +84,12 @@ $(BUILD)/obj/%.cu.o: %.cu
 # The frontend is large, and runs mostly when a plan is built, so it is not optimized.
 $(BUILD)/obj/device/cuda/cudnn_attention.o: FRONTEND_FLAGS := -isystem $(CUDNN_FRONTEND) -DSKF__HAVE_CUDNN_FRONTEND \
 	-DCUDNN_FRONTEND_SKIP_JSON_LIB
+# Only one of these two objects exists at a time. make would not miss the other when the headers come or go.
+.PHONY: frontend-changed
+$(CUDA_ATTENTION): $(if $(wildcard $(CUDA_ATTENTION)),,frontend-changed)
 $(addprefix $(BUILD)/obj/device/cuda/cudnn_attention,.o .absent.o): device/cuda/cudnn_attention.cpp
-	$(call say,CXX,"$<$(if $(CUDNN_FRONTEND),, (no flash attention: see make cudnn-frontend))")
-	@mkdir -p $(@D)
+	$(call say,CXX,"$<$(if $(CUDNN_FRONTEND),, (no flash attention: see make deps))")
+	@mkdir -p $(@D) && rm -f $(@D)/cudnn_attention.o $(@D)/cudnn_attention.absent.o
 	$(Q)$(CXX) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(CUDA_HOST_FLAGS) $(FRONTEND_FLAGS) -MMD -MP -c $< -o $@
 
 LINK_PLUGIN = $(CXX) -shared -Wl,--version-script=device/cuda/exports.map,-z,nodelete,--as-needed \
