@@ -33,6 +33,10 @@ typedef struct skf__storage {
     int32_t refs;
     int32_t views;  /* live tensors that are views; atomic */
     bool parameter; /* its low-precision casts are worth caching */
+    bool averaged;  /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
+    bool replaced;  /* its layer has been taken out of its tree */
+    uint8_t optimizers; /* that hold it */
+    uint32_t load;      /* identifies the last load from a file that wrote it, or 0 */
     uint64_t version;
     uint64_t segment_run; /* the run of a checkpointed function that made it, or 0 */
     const char *writer;   /* the call that made this version; static */

@@ -161,6 +161,9 @@ static bool may_write(const skf__tensor *t, const char *who)
     const skf__thread *self = skf__self();
     if (SKF__UNLIKELY(self->modes.flags & SKF__MODE_RERUN) && t->storage->segment_run != self->modes.segment_run)
         return skf__fail(SKF_EGRAD, who, "it would write a second time to a tensor from outside the function");
+    if (SKF__UNLIKELY(t->storage->averaged))
+        return skf__fail(SKF_EINVAL, who,
+                         "the parameter holds its average, so the write would be lost; call skf_ema_restore() first");
     return self->error == SKF_OK;
 }
 
