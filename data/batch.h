@@ -10,6 +10,7 @@
 typedef struct {
     skf_dataset *dataset;
     skf_loader_options options;    /* with the defaults filled in */
+    uint64_t given_seed;           /* 0 if the program left it out */
     skf_field fields[SKF__FIELDS]; /* of a sample, after the transforms */
     bool is_image;                 /* x goes through the pipeline, and lies channels-last */
     int64_t capacity;              /* rows of every batch's tensors, so that each allocation is like the last */

@@ -39,6 +39,7 @@ static bool complete_options(skf__batch_plan *plan, const char *who)
     options->classes = options->classes ? options->classes : source->classes;
     if (options->workers == 0)
         options->workers = costly ? (int32_t)skf__min(skf__cpu_threads(), MOST_USUAL_WORKERS) : 1;
+    plan->given_seed = options->seed;
     if (options->seed == 0 && options->world_size == 1)
         options->seed = skf__self()->random.seed;
     return check_range(options->world_size, 1, INT32_MAX, "world_size", who) &&
@@ -222,6 +223,16 @@ void skf_loader_reset(skf_loader *loader)
     if (!skf__epoch_over(&loader->plan, &loader->position))
         skf__queue_clear(loader->queue);
     start_next_epoch(loader);
+}
+
+skf__loader_order skf__loader_get_order(const skf_loader *loader)
+{
+    return (skf__loader_order){loader->plan.given_seed, loader->plan.options.shuffle};
+}
+
+bool skf__loader_is_inside_epoch(const skf_loader *loader, const skf__loader_position *position)
+{
+    return position->consumed > 0 && !skf__epoch_over(&loader->plan, position);
 }
 
 skf__loader_position skf__loader_get_position(const skf_loader *loader)

@@ -1,4 +1,4 @@
-/* A loader's position, for checkpoints. */
+/* A loader's order and position, for checkpoints. */
 #ifndef SKF_DATA_LOADER_H
 #define SKF_DATA_LOADER_H
 
@@ -11,6 +11,16 @@ typedef struct {
     int64_t consumed; /* samples of this epoch's order that have been handed out, over all ranks */
     int64_t length;   /* of the dataset, without which the order is another one */
 } skf__loader_position;
+
+/* What the program has asked for that decides the order of an epoch. */
+typedef struct {
+    uint64_t seed; /* the option as it was given: 0 if it was left out */
+    bool shuffle;
+} skf__loader_order;
+
+skf__loader_order skf__loader_get_order(const skf_loader *loader);
+/* Whether an epoch has given some of its batches at this position, and has more to give. */
+bool skf__loader_is_inside_epoch(const skf_loader *loader, const skf__loader_position *position);
 
 skf__loader_position skf__loader_get_position(const skf_loader *loader);
 /* Raises an error unless the position fits this loader. Changes nothing. */

@@ -58,6 +58,26 @@ static bool check_members(const skf_optimizer *o, const skf_optimizer_group_opti
     return options->tensor_count == 0 || skf__given(options->tensors, who, "tensors");
 }
 
+bool skf__prepare_group(skf_optimizer *o, const skf__update_group *group)
+{
+    if (!SKF__RESERVE(o->groups, o->group_capacity, o->group_count + 1) ||
+        !SKF__RESERVE(o->initial_groups, o->initial_group_capacity, o->group_count + 1))
+        return false;
+    o->groups[o->group_count] = *group;
+    o->initial_groups[o->group_count] = (skf__initial_group){*group, group->lr};
+    return true;
+}
+
+void skf__begin_run(skf_optimizer *o)
+{
+    if (o->begun)
+        return;
+    o->begun = true;
+    o->initial_settings = o->settings;
+    for (size_t i = 0; i < o->group_count; i++)
+        o->initial_groups[i].first_lr = o->groups[i].lr;
+}
+
 static bool add_group(skf_optimizer *o, const skf_optimizer_group_options *options, const char *who)
 {
     skf__update_group group = o->groups[0];
@@ -67,12 +87,11 @@ static bool add_group(skf_optimizer *o, const skf_optimizer_group_options *optio
     group.eps = skf__or_default(options->eps, group.eps);
     group.weight_decay = skf__or_default(options->weight_decay, group.weight_decay);
     skf__read_betas(options->betas, &group);
-    if (!skf__check_group(&group, who) || !SKF__RESERVE(o->groups, o->group_capacity, o->group_count + 1))
+    if (!skf__check_group(&group, who) || !skf__prepare_group(o, &group))
         return false;
     for (size_t i = 0; i < options->tensor_count; i++)
         if (skf__slot_of(o, options->tensors[i], who) < 0)
             return false;
-    o->groups[o->group_count] = group;
     return skf__counters_resize(&o->counters, o->counters.status->device, o->groups, o->group_count + 1, o->slot_count);
 }
 

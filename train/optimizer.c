@@ -70,6 +70,7 @@ void skf_optimizer_free(skf_optimizer *o)
     skf__free(o->slots);
     skf__free(o->entries);
     skf__free(o->groups);
+    skf__free(o->initial_groups);
     skf__free(o);
 }
 
@@ -117,9 +118,9 @@ static skf_optimizer *new_optimizer(const skf_optimizer *rule, const skf__update
     *o = *rule;
     o->settings.clip_norm = o->settings.clip_value = INFINITY;
     trust_gradients(o);
-    if (add_parameters(o, m, tensors, count, who) && SKF__RESERVE(o->groups, o->group_capacity, 1) &&
+    if (add_parameters(o, m, tensors, count, who) && skf__prepare_group(o, group) &&
         skf__counters_resize(&o->counters, o->slots[0].parameter->device, group, 1, o->slot_count)) {
-        o->groups[o->group_count++] = *group;
+        o->group_count = 1;
         return o;
     }
     skf_optimizer_free(o);

@@ -20,6 +20,12 @@ typedef struct {
     bool adamw; /* under Muon */
 } skf__parameter_slot;
 
+/* A group as the program set it up. */
+typedef struct {
+    skf__update_group group; /* as it was made */
+    double first_lr;         /* its rate when the run began */
+} skf__initial_group;
+
 struct skf_optimizer {
     skf__optimizer_kind kind;
     skf__optimizer_args settings; /* with no pointers set */
@@ -33,6 +39,11 @@ struct skf_optimizer {
     size_t entry_capacity;
     skf__update_group *groups; /* the host's copy */
     size_t group_count, group_capacity;
+    /* A run begins with its first step or load. Loading compares what it began with to what the saved run did. */
+    bool begun;
+    skf__optimizer_args initial_settings; /* once it has begun */
+    skf__initial_group *initial_groups;
+    size_t initial_group_capacity;
     skf__counters counters;
     uint32_t thread;           /* that last cleared the gradients */
     uint64_t failed_backwards; /* on it, until then */
@@ -42,6 +53,7 @@ struct skf_scaler {
     skf__tensor *state; /* a skf__loss_scale */
     skf__loss_scale_args settings;
     bool disabled;
+    double initial_scale;
 };
 
 const char *skf__optimizer_name(const skf_optimizer *o);
@@ -49,6 +61,10 @@ const char *skf__optimizer_name(const skf_optimizer *o);
 int64_t skf__slot_of(skf_optimizer *o, skf_tensor tensor, const char *who);
 /* Forgets the slots past `count`. */
 void skf__truncate_slots(skf_optimizer *o, size_t count);
+/* Makes room for a group and writes it after the last, without counting it yet. */
+bool skf__prepare_group(skf_optimizer *o, const skf__update_group *group);
+/* Notes the present settings as those that the run began with, unless it has begun. */
+void skf__begin_run(skf_optimizer *o);
 bool skf__check_group(const skf__update_group *group, const char *who);
 /* Reads `betas` as skf_adam_options has them, over the defaults in `group`. */
 void skf__read_betas(const double *betas, skf__update_group *group);

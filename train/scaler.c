@@ -29,7 +29,7 @@ skf_scaler *skf_scaler_new_with(const skf_scaler_options *options)
     SKF__OWNED skf__tensor *vector = device ? skf__doubles(&state, SKF__DOUBLES(state), device) : NULL;
     skf_scaler *scaler = vector ? skf__malloc(sizeof *scaler) : NULL;
     if (scaler)
-        *scaler = (skf_scaler){skf__retain(vector), settings, options->disabled};
+        *scaler = (skf_scaler){skf__retain(vector), settings, options->disabled, state.scale};
     return scaler;
 }
 

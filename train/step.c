@@ -178,6 +178,7 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
     if (!device)
         return false;
     SKF__SPAN("train", who, device);
+    skf__begin_run(o);
     skf__optimizer_args args = o->settings;
     args.tensors = o->entries;
     args.measured = o->measures_norm || scaler;
