@@ -197,7 +197,7 @@ static bool begin(const skf__plan *plan, bool create_graph, void **state)
 
 static bool leaf_done(void *state)
 {
-    return send_whole_buckets(state, false);
+    return send_whole_buckets(state, false) && skf__transfers_advance();
 }
 
 static bool end(void *state, bool ok)

@@ -22,8 +22,11 @@ skf__label skf__label_of(const char *format, ...) SKF__PRINTF(1);
 
 /* NULL after an error. */
 skf__transfer *skf__transfer_start(skf__world *world, const skf__transfer_request *request);
+/* Hands NCCL the gradients that every rank has started to send. Waits for no label. */
+bool skf__transfers_advance(void);
 bool skf__transfer_is_done(const skf__transfer *transfer);
-/* Waits for it and frees it. NULL gives false. With an error pending it fails the job rather than wait. */
+/* Waits for it and frees it; a channel's transfers finish in the order of their start. NULL gives false.
+ * With an error pending it fails the job rather than wait. */
 bool skf__transfer_finish(skf__transfer *transfer);
 
 static inline bool skf__transfer_run(skf__world *world, const skf__transfer_request *request)

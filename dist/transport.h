@@ -34,6 +34,12 @@ typedef struct {
     char text[256];
 } skf__label;
 
+/* What the ranks exchange before each collective. */
+typedef struct {
+    skf__label label;
+    uint64_t made_beside; /* the collectives that the rank had started on the other channel */
+} skf__announcement;
+
 /* A rank's last word to the others: an error, or how many collectives it made before it exited. */
 typedef struct {
     int32_t rank;
@@ -48,11 +54,11 @@ typedef struct {
 
 typedef struct {
     bool (*make_ticket)(skf__gpu_ticket *ticket, skf__reason *why);
-    /* Collective, with rank 0's ticket. */
-    bool (*open)(skf__channel channel, int32_t gpu, const skf__place *place, const skf__gpu_ticket *ticket,
-                 skf__reason *why);
-    /* Queues a collective after the work in `stream`. On SKF__GRADIENTS it runs beside later work, until `finish`. */
-    bool (*start)(const skf__collective *collective, void *stream, skf__reason *why);
+    /* Collective, with rank 0's ticket. The channels share one communicator. */
+    bool (*open)(int32_t gpu, const skf__place *place, const skf__gpu_ticket *ticket, skf__reason *why);
+    /* Queues a collective after the work in `stream`. On SKF__GRADIENTS it runs beside later work, until `finish`.
+     * All ranks must launch in one order, across channels, and a launch may block until the others have made it. */
+    bool (*launch)(const skf__collective *collective, void *stream, skf__reason *why);
     bool (*finish)(skf__channel channel, void *stream, skf__reason *why);
     void (*close)(bool abandon);
 } skf__gpu_transport;
@@ -62,9 +68,9 @@ typedef struct {
     /* False if MPI has been shut down by the program itself. */
     bool (*is_alive)(void);
     void (*leave)(void);
-    /* Starts to fill in the other ranks' labels, and then says whether they have come. Neither waits. */
-    bool (*post_label)(skf__channel channel, skf__label *labels, skf__reason *why);
-    bool (*poll_labels)(skf__channel channel, bool *arrived, skf__reason *why);
+    /* Starts to fill in the other ranks' announcements, and then says whether they have come. Neither waits. */
+    bool (*announce)(skf__channel channel, skf__announcement *all, skf__reason *why);
+    bool (*poll_announcements)(skf__channel channel, bool *arrived, skf__reason *why);
     bool (*run)(const skf__collective *collective, skf__reason *why);
     /* Sends a notice, which must last, to all other ranks. */
     void (*notify)(const skf__notice *notice);

@@ -9,8 +9,9 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
-enum { DEFAULT_TIMEOUT = 300 };
+enum { DEFAULT_TIMEOUT = 300, NAP = 1000000 };
 
 static skf__world world = {.place = {.size = 1}};
 static struct {
@@ -20,7 +21,8 @@ static struct {
     bool failed;                      /* atomic */
     skf__notice verdict;              /* the first error */
     skf__notice exits[SKF__CHANNELS]; /* of the ranks that have exited, the one that made fewest collectives */
-    bool any_exit;
+    int32_t farewells;
+    bool has_left;
 } job;
 static pthread_mutex_t verdict_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -45,24 +47,60 @@ static void fail_job(int32_t rank, skf_status status, const char *message)
     pthread_mutex_unlock(&verdict_lock);
 }
 
+static void read_notices(void)
+{
+    for (skf__notice notice; world.transport->take_notice(&notice);) {
+        if (notice.status != SKF_OK) {
+            fail_job(notice.rank, notice.status, notice.message);
+            continue;
+        }
+        for (int i = 0; i < SKF__CHANNELS; i++)
+            if (job.farewells == 0 || notice.made[i] < job.exits[i].made[i])
+                job.exits[i] = notice;
+        job.farewells++;
+    }
+}
+
+static void nap(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+}
+
+/* MPI must not shut down with messages on their way, and a farewell is a rank's last. */
+static void exchange_farewells(void)
+{
+    static skf__notice farewell;
+    farewell = (skf__notice){.rank = world.place.rank, .made = {world.made[0], world.made[1]}};
+    world.transport->notify(&farewell);
+    for (read_notices(); job.farewells < world.place.size - 1 && !skf__job_has_failed(); read_notices())
+        nap();
+}
+
 /* After a failure MPI is left running, since shutting it down waits for every rank. The launcher then ends the job. */
 static void leave_job(int status, void *unused)
 {
     (void)unused;
-    if (job.fork_depth != skf__fork_depth() || !world.transport->is_alive() || skf__job_has_failed())
+    if (job.has_left || job.fork_depth != skf__fork_depth() || skf__job_has_failed())
         return;
-    if (status != 0) {
+    job.has_left = true;
+    const bool has_mpi = world.transport->is_alive();
+    if (has_mpi && status != 0) {
         char message[64];
         snprintf(message, sizeof message, "it exited with status %d", status);
         fail_job(world.place.rank, skf_error() ? skf_error() : SKF_EIO, skf_error() ? skf_error_message() : message);
         return;
     }
-    static skf__notice farewell;
-    farewell = (skf__notice){world.place.rank, SKF_OK, {world.made[0], world.made[1]}, ""};
-    world.transport->notify(&farewell);
+    if (has_mpi)
+        exchange_farewells();
     if (world.transport->gpu)
-        world.transport->gpu->close(false);
-    world.transport->leave();
+        world.transport->gpu->close(status != 0);
+    if (has_mpi)
+        world.transport->leave();
+}
+
+void skf__leave_job_at_exit(void)
+{
+    on_exit(leave_job, NULL);
 }
 
 /* OpenMP gives each rank every processor that it may run on, and teams that share processors spin on one another. */
@@ -93,7 +131,7 @@ static void join_once(void)
     job.fork_depth = skf__fork_depth();
     __atomic_store_n(&skf__joined_rank, place.rank, __ATOMIC_RELAXED);
     share_processors();
-    on_exit(leave_job, NULL);
+    skf__leave_job_at_exit();
 }
 
 skf__world *skf__join(const char *who)
@@ -113,7 +151,7 @@ static bool repeat_verdict(const char *who)
 
 static bool can_communicate(void)
 {
-    return world.transport && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
+    return world.transport && !job.has_left && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
 }
 
 skf__world *skf__enter_collective(const char *who)
@@ -136,19 +174,10 @@ bool skf__leave_collective(bool ok)
 
 bool skf__check_other_ranks(skf__channel channel, uint64_t number, const char *who)
 {
-    for (skf__notice notice; world.transport->take_notice(&notice);) {
-        if (notice.status != SKF_OK) {
-            fail_job(notice.rank, notice.status, notice.message);
-            continue;
-        }
-        for (int i = 0; i < SKF__CHANNELS; i++)
-            if (!job.any_exit || notice.made[i] < job.exits[i].made[i])
-                job.exits[i] = notice;
-        job.any_exit = true;
-    }
+    read_notices();
     if (skf__job_has_failed())
         return repeat_verdict(who);
-    return !job.any_exit || number <= job.exits[channel].made[channel] ||
+    return job.farewells == 0 || number <= job.exits[channel].made[channel] ||
            skf__fail(SKF_EIO, who, "rank %d has exited; every rank must take the same number of steps",
                      job.exits[channel].rank);
 }

@@ -17,6 +17,9 @@ skf__world *skf__join(const char *who);
 skf__world *skf__enter_collective(const char *who);
 /* Ends a collective call. Unless `ok`, it tells the other ranks of this thread's error, and the job has failed. */
 bool skf__leave_collective(bool ok);
+/* Exit handlers run newest first, and CUDA's own must come after NCCL has closed. So call this once CUDA has started.
+ */
+void skf__leave_job_at_exit(void);
 /* For any thread. */
 bool skf__job_has_failed(void);
 /* Reads the others' notices. Raises an error if one has failed, or has exited before that channel's collective. */

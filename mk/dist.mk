@@ -22,7 +22,8 @@ NCCL_FOLDERS := $(foreach library,libnccl.so libcudart_static.a,$(call nccl_fold
 HAVE_NCCL := $(if $(filter 0,$(NCCL) $(CUDA)),,$(if $(word 4,$(NCCL_INCLUDES) $(NCCL_FOLDERS)),1))
 
 DIST_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags ompi-c))
-DIST_LIBS := $(shell pkg-config --libs ompi-c)
+MPI_LIBS := $(shell pkg-config --libs ompi-c)
+DIST_LIBS := $(MPI_LIBS)
 DIST_OBJECTS := $(BUILD)/obj/dist/plugin/mpi.o
 ifeq ($(HAVE_NCCL),1)
 DIST_CFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(sort $(NCCL_INCLUDES))))
@@ -43,7 +44,29 @@ $(DIST_LIBRARY): $(DIST_OBJECTS) dist/plugin/exports.map \
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared -Wl,--version-script=dist/plugin/exports.map,-z,nodelete,--as-needed $(if $(SANITIZE),,-z defs) \
 		$(SANITIZER) $(LDFLAGS) $(DIST_OBJECTS) $(DIST_LIBS) -o $@
+
+# The same transports for the tests, on a mock NCCL and the emulated GPU.
+ifeq ($(HAVE_NCCL)$(HAVE_CUDA),11)
+MOCK_NCCL := $(BUILD)/tests/libskiff-cuda-mock-nccl.so
+MOCK_NCCL_OBJECTS := $(patsubst %,$(BUILD)/obj/tests/dist/mock/%.o,nccl messages mpi)
+$(BUILD)/tidy/tests/dist/mock/%.passed: TIDY_FLAGS += $(DIST_CFLAGS)
+$(MOCK_NCCL_OBJECTS): LIBRARY_CFLAGS += $(DIST_CFLAGS) $(CUDA_INCLUDES)
+$(BUILD)/obj/tests/dist/mock/mpi.o: $(BUILD)/obj/dist/plugin/mpi.o
+	@mkdir -p $(@D)
+	$(Q)objcopy --redefine-sym skf__plugin=skf__mock_dist_plugin $< $@
+$(MOCK_NCCL): $(MOCK_NCCL_OBJECTS) $(BUILD)/obj/dist/plugin/nccl.o $(CUDA_KERNELS:%.cu=$(BUILD)/obj/%.emulated.o) \
+		$(CUDA_HOST_OBJECTS) $(EMULATOR_OBJECTS) $(CUDA_SHARED)
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CXX) -shared -Wl,--version-script=tests/dist/mock/exports.map,-z,nodelete,-soname,$(@F) $(SANITIZER) \
+		$(LDFLAGS) $^ $(MPI_LIBS) -lpthread -o $@
+$(BUILD)/tests/libskiff-dist-mock-nccl.so: $(BUILD)/obj/tests/dist/mock/entry.o $(MOCK_NCCL)
+	$(call say,LINK,$@)
+	$(Q)$(CC) -shared -Wl,-rpath,'$$ORIGIN' $(SANITIZER) $(LDFLAGS) $^ -o $@
+$(BUILD)/tests/dist: | $(BUILD)/tests/libskiff-dist-mock-nccl.so
 endif
+endif
+TIDY_SKIPPED += $(if $(MOCK_NCCL),,$(wildcard tests/dist/mock/*.c))
 
 all: $(BUILD)/bin/bench_scaling
 

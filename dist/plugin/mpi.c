@@ -13,7 +13,7 @@ static struct {
     bool started_here;
     int rank, size;
     MPI_Comm channels[SKF__CHANNELS], notices;
-    MPI_Request labels[SKF__CHANNELS];
+    MPI_Request announcements[SKF__CHANNELS];
     MPI_Op sum_bf16, least, greatest;
 } mpi;
 
@@ -115,17 +115,17 @@ static void leave(void)
         MPI_Finalize();
 }
 
-static bool post_label(skf__channel channel, skf__label *labels, skf__reason *why)
+static bool announce(skf__channel channel, skf__announcement *all, skf__reason *why)
 {
-    return succeeded(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, labels, sizeof *labels, MPI_BYTE, mpi.channels[channel],
-                                    &mpi.labels[channel]),
+    return succeeded(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, all, sizeof *all, MPI_BYTE, mpi.channels[channel],
+                                    &mpi.announcements[channel]),
                      why);
 }
 
-static bool poll_labels(skf__channel channel, bool *arrived, skf__reason *why)
+static bool poll_announcements(skf__channel channel, bool *arrived, skf__reason *why)
 {
     int done = 0;
-    const bool ok = succeeded(MPI_Test(&mpi.labels[channel], &done, MPI_STATUS_IGNORE), why);
+    const bool ok = succeeded(MPI_Test(&mpi.announcements[channel], &done, MPI_STATUS_IGNORE), why);
     *arrived = done;
     return ok;
 }
@@ -194,7 +194,7 @@ extern const skf__gpu_transport skf__nccl __attribute__((weak, visibility("hidde
 
 const void *skf__plugin(const skf__host *host)
 {
-    static const skf__transport transport = {join, is_alive, leave,       post_label, poll_labels,
+    static const skf__transport transport = {join, is_alive, leave,       announce,  poll_announcements,
                                              run,  notify,   take_notice, &skf__nccl};
     return strcmp(host->version, SKF__PLUGIN_VERSION) == 0 ? &transport : NULL;
 }

@@ -1,4 +1,4 @@
-/* The transport for GPU memory, on NCCL. */
+/* The transport for GPU memory, on NCCL. It has one communicator, since the kernels of two can wait for each other. */
 #include "dist/transport.h"
 
 #include <cuda_runtime_api.h>
@@ -10,7 +10,7 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(skf__gpu_ticket), "a ticket is NCC
 static struct {
     int gpu;
     skf__place place;
-    ncclComm_t channels[SKF__CHANNELS];
+    ncclComm_t communicator;
     cudaStream_t beside; /* of SKF__GRADIENTS */
     cudaEvent_t event;
 } nccl;
@@ -40,20 +40,17 @@ static bool make_ticket(skf__gpu_ticket *ticket, skf__reason *why)
     return true;
 }
 
-static bool open_channel(skf__channel channel, int32_t gpu, const skf__place *place, const skf__gpu_ticket *ticket,
-                         skf__reason *why)
+static bool open_communicator(int32_t gpu, const skf__place *place, const skf__gpu_ticket *ticket, skf__reason *why)
 {
     ncclUniqueId id;
     memcpy(&id, ticket, sizeof id);
     nccl.gpu = gpu;
     nccl.place = *place;
     int lowest, highest;
-    return cuda_ok(cudaSetDevice(gpu), why) &&
-           (channel != SKF__GRADIENTS ||
-            (cuda_ok(cudaDeviceGetStreamPriorityRange(&lowest, &highest), why) &&
-             cuda_ok(cudaStreamCreateWithPriority(&nccl.beside, cudaStreamNonBlocking, highest), why) &&
-             cuda_ok(cudaEventCreateWithFlags(&nccl.event, cudaEventDisableTiming), why))) &&
-           nccl_ok(ncclCommInitRank(&nccl.channels[channel], place->size, id, place->rank), why);
+    return cuda_ok(cudaSetDevice(gpu), why) && cuda_ok(cudaDeviceGetStreamPriorityRange(&lowest, &highest), why) &&
+           cuda_ok(cudaStreamCreateWithPriority(&nccl.beside, cudaStreamNonBlocking, highest), why) &&
+           cuda_ok(cudaEventCreateWithFlags(&nccl.event, cudaEventDisableTiming), why) &&
+           nccl_ok(ncclCommInitRank(&nccl.communicator, place->size, id, place->rank), why);
 }
 
 /* Makes later work in `waiting` follow what `first` holds now. */
@@ -65,22 +62,21 @@ static bool follow(cudaStream_t waiting, cudaStream_t first, skf__reason *why)
 
 static ncclResult_t enqueue(const skf__collective *c, cudaStream_t stream)
 {
-    ncclComm_t channel = nccl.channels[c->channel];
+    ncclComm_t all = nccl.communicator;
     const size_t bytes = (size_t)c->count * skf__dtype_size(c->dtype), share = bytes / (size_t)nccl.place.size;
     if (c->kind == SKF__BROADCAST)
-        return ncclBroadcast(c->data, c->data, bytes, ncclUint8, c->root, channel, stream);
+        return ncclBroadcast(c->data, c->data, bytes, ncclUint8, c->root, all, stream);
     if (c->kind == SKF__ALL_GATHER)
-        return ncclAllGather((char *)c->data + share * (size_t)nccl.place.rank, c->data, share, ncclUint8, channel,
-                             stream);
+        return ncclAllGather((char *)c->data + share * (size_t)nccl.place.rank, c->data, share, ncclUint8, all, stream);
     const ncclDataType_t type = c->dtype == SKF_F32    ? ncclFloat32
                                 : c->dtype == SKF_F64  ? ncclFloat64
                                 : c->dtype == SKF_BF16 ? ncclBfloat16
                                                        : ncclInt64;
     const ncclRedOp_t op = c->reduction == SKF_RANKS_MIN ? ncclMin : c->reduction == SKF_RANKS_MAX ? ncclMax : ncclSum;
-    return ncclAllReduce(c->data, c->data, (size_t)c->count, type, op, channel, stream);
+    return ncclAllReduce(c->data, c->data, (size_t)c->count, type, op, all, stream);
 }
 
-static bool start(const skf__collective *collective, void *stream, skf__reason *why)
+static bool launch(const skf__collective *collective, void *stream, skf__reason *why)
 {
     const bool beside = collective->channel == SKF__GRADIENTS;
     return cuda_ok(cudaSetDevice(nccl.gpu), why) && (!beside || follow(nccl.beside, stream, why)) &&
@@ -90,17 +86,15 @@ static bool start(const skf__collective *collective, void *stream, skf__reason *
 static bool finish(skf__channel channel, void *stream, skf__reason *why)
 {
     ncclResult_t fault;
-    return nccl_ok(ncclCommGetAsyncError(nccl.channels[channel], &fault), why) && nccl_ok(fault, why) &&
+    return nccl_ok(ncclCommGetAsyncError(nccl.communicator, &fault), why) && nccl_ok(fault, why) &&
            (channel != SKF__GRADIENTS || follow(stream, nccl.beside, why));
 }
 
-static void close_channels(bool abandon)
+static void close_communicator(bool abandon)
 {
-    for (int channel = 0; channel < SKF__CHANNELS; channel++) {
-        if (nccl.channels[channel])
-            (abandon ? ncclCommAbort : ncclCommDestroy)(nccl.channels[channel]);
-        nccl.channels[channel] = NULL;
-    }
+    if (nccl.communicator)
+        (abandon ? ncclCommAbort : ncclCommDestroy)(nccl.communicator);
+    nccl.communicator = NULL;
 }
 
-const skf__gpu_transport skf__nccl = {make_ticket, open_channel, start, finish, close_channels};
+const skf__gpu_transport skf__nccl = {make_ticket, open_communicator, launch, finish, close_communicator};

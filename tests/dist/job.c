@@ -91,12 +91,17 @@ static const char *this_program(void)
     return path;
 }
 
+const char *beside_program(const char *name)
+{
+    static char path[PATH_MAX + 64];
+    const char *program = this_program();
+    snprintf(path, sizeof path, "%.*s/%s", (int)(strrchr(program, '/') - program), program, name);
+    return path;
+}
+
 static const char *plugin_path(void)
 {
-    static char path[PATH_MAX + 32];
-    const char *program = this_program();
-    snprintf(path, sizeof path, "%.*s/../lib/libskiff-dist.so", (int)(strrchr(program, '/') - program), program);
-    return path;
+    return beside_program("../lib/libskiff-dist.so");
 }
 
 const char *launcher_problem(void)

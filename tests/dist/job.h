@@ -18,6 +18,8 @@ skf_loader *new_loader(bool shared);
 void train_steps(skf_module *net, skf_optimizer *optimizer, skf_loader *loader, int steps);
 void assert_same_state(skf_module *actual, skf_module *expected, double tolerance);
 
+/* The path of a file in this program's folder. Valid until the next call. */
+const char *beside_program(const char *name);
 /* Why no job can be started here, or NULL. */
 const char *launcher_problem(void);
 #define REQUIRE_MPI()       \
