@@ -1,23 +1,29 @@
-/* Parsing JSON that nobody vouches for, with jansson. */
+/* Reading JSON in place, one value at a time and with no allocation. */
 #ifndef SKF_FORMATS_JSON_H
 #define SKF_FORMATS_JSON_H
 
 #include "core/error.h"
 
-#include <jansson.h>
+/* A cursor in a text that ends with a zero byte. */
+typedef char *skf__json;
 
-/* A text, and upper bounds on what parsing it would make. */
-typedef struct {
-    const char *text;
-    size_t size;
-    size_t containers, commas, keys, depth;
-    size_t longest_token; /* in bytes */
-} skf__json_text;
+enum { SKF__JSON_MAX_DEPTH = 64 };
 
-/* A parsed value takes far more memory than its text, so callers look at these figures first. Allocates nothing. */
-skf__json_text skf__json_survey(const char *text, size_t size);
-/* Refuses duplicate keys. Raises no error: SKF_EFORMAT has its reason in `error`, and the other failure is SKF_ENOMEM.
+/* Passes over a value, or stops at its first fault: SKF_EFORMAT, or SKF_ELIMIT for nesting. Raises no error. */
+skf_status skf__json_skip(skf__json *json);
+/* Passes over any spaces, and returns the character after them, which tells what kind of value comes. */
+char skf__json_peek(skf__json *json);
+
+/* The rest are for a text that skf__json_skip() has accepted. */
+
+/* Moves from the start of an array or object, or the end of one of its items, to the next item, or else past the end.
  */
-skf_status skf__json_parse(const skf__json_text *json, json_t **value, json_error_t *error);
+bool skf__json_next(skf__json *json);
+/* The number of items in the array or object that comes. */
+size_t skf__json_count(skf__json json);
+/* Decodes a string or a key over its own text. NULL, without moving, for any other value. */
+const char *skf__json_string(skf__json *json);
+/* False, without moving, for anything but an integer from 0 to INT64_MAX. */
+bool skf__json_size(skf__json *json, int64_t *size);
 
 #endif

@@ -3,13 +3,11 @@
 
 #include "core/memory.h"
 #include "device/data.h"
-#include "formats/atomic_file.h"
 #include "formats/json.h"
 
 #include <stdlib.h>
 
-#define METADATA "__metadata__"
-enum { MAX_DEPTH = 64 };
+enum { SHORTEST_ENTRY = sizeof "\"\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}" - 1 };
 
 static const struct {
     const char *name;
@@ -27,23 +25,17 @@ static const struct {
 #define REFUSE(file, status, format, ...) \
     skf__fail(status, (file)->input.who, "%s" format, (file)->input.path, __VA_ARGS__)
 
-static bool parse_json(skf__safetensors *file, const char *text, size_t size)
+static bool check_syntax(const skf__safetensors *file, size_t size)
 {
-    const skf__json_text json = skf__json_survey(text, size);
-    if (json.containers > 3 * SKF__SAFETENSORS_MAX_TENSORS + 2 || json.commas > 13 * SKF__SAFETENSORS_MAX_TENSORS ||
-        json.keys > 5 * SKF__SAFETENSORS_MAX_TENSORS)
-        return REFUSE(file, SKF_ELIMIT, " has more entries than the limit of %d tensors allows",
-                      SKF__SAFETENSORS_MAX_TENSORS);
-    if (json.depth > MAX_DEPTH)
-        return REFUSE(file, SKF_ELIMIT, " has a header that nests deeper than the limit of %d", MAX_DEPTH);
-    json_error_t error;
-    const skf_status status = skf__json_parse(&json, &file->header, &error);
-    if (status == SKF_ENOMEM)
-        return REFUSE(file, SKF_ENOMEM, ": out of memory for a header of %zu bytes", size);
-    return status == SKF_OK || REFUSE(file, SKF_EFORMAT, " has a damaged header: %s", error.text);
+    skf__json json = file->header;
+    const skf_status status = skf__json_skip(&json);
+    if (status == SKF_ELIMIT)
+        return REFUSE(file, SKF_ELIMIT, " has a header that nests deeper than the limit of %d", SKF__JSON_MAX_DEPTH);
+    return (status == SKF_OK && !skf__json_peek(&json) && json == file->header + size) ||
+           REFUSE(file, SKF_EFORMAT, " has a damaged header: it stops being JSON after %td bytes", json - file->header);
 }
 
-static bool parse_header(skf__safetensors *file, int64_t *data_start)
+static bool read_header(skf__safetensors *file, int64_t *data_start)
 {
     const skf__input_file *input = &file->input;
     uint8_t start[9] = {0};
@@ -61,36 +53,53 @@ static bool parse_header(skf__safetensors *file, int64_t *data_start)
     if (*data_start > input->size)
         return REFUSE(file, SKF_EFORMAT, " is truncated: its %lld bytes end inside the header", (long long)input->size);
 
-    char *text = skf__malloc(size + 1);
-    const bool ok = text && skf__input_read(input, 8, text, size) && parse_json(file, text, size);
-    skf__free(text);
+    file->header = skf__malloc(size + 1);
+    if (!file->header || !skf__input_read(input, 8, file->header, size))
+        return false;
+    file->header[size] = '\0';
+    return check_syntax(file, size);
+}
+
+/* The length of an array of sizes, of which the first `most` are stored, or -1 for anything else. */
+static int32_t read_sizes(skf__json *json, int32_t most, int64_t *sizes)
+{
+    if (skf__json_peek(json) != '[')
+        return -1;
+    int32_t count = 0;
+    for (int64_t unkept; skf__json_next(json); count++)
+        if (!skf__json_size(json, count < most ? &sizes[count] : &unkept))
+            return -1;
+    return count;
+}
+
+/* False for a field that is invalid or repeated. One that is missing stays NULL or negative. */
+static bool read_fields(skf__json *json, skf__stored_tensor *t, int64_t range[2])
+{
+    bool ok = skf__json_peek(json) == '{';
+    while (ok && skf__json_next(json)) {
+        const char *key = skf__json_string(json);
+        if (strcmp(key, "dtype") == 0)
+            ok = !t->stored_name && (t->stored_name = skf__json_string(json));
+        else if (strcmp(key, "shape") == 0)
+            ok = t->shape.rank < 0 && (t->shape.rank = read_sizes(json, SKF_MAX_RANK, t->shape.dim)) >= 0;
+        else if (strcmp(key, "data_offsets") == 0)
+            ok = range[1] < 0 && read_sizes(json, 2, range) == 2;
+        else
+            skf__json_skip(json);
+    }
     return ok;
 }
 
-static bool read_sizes(const json_t *array, size_t most, int64_t *sizes)
+static bool parse_tensor(skf__safetensors *file, const char *name, skf__json *json, int64_t data_start)
 {
-    if (!json_is_array(array) || json_array_size(array) > most)
-        return false;
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        const json_t *item = json_array_get(array, i);
-        if (!json_is_integer(item) || (sizes[i] = json_integer_value(item)) < 0)
-            return false;
-    }
-    return true;
-}
-
-static bool parse_tensor(const skf__safetensors *file, const json_t *entry, int64_t data_start, skf__stored_tensor *t)
-{
-    const json_t *shape = json_object_get(entry, "shape");
+    skf__stored_tensor *t = &file->tensors[file->count++];
+    *t = (skf__stored_tensor){.name = name, .shape.rank = -1};
     int64_t range[2] = {0, -1};
-    t->stored_name = json_string_value(json_object_get(entry, "dtype"));
-    if (json_array_size(shape) > SKF_MAX_RANK)
-        return REFUSE(file, SKF_ELIMIT, ": \"%s\" has %zu axes, and the limit is %d", t->name, json_array_size(shape),
-                      SKF_MAX_RANK);
-    if (!t->stored_name || !read_sizes(shape, SKF_MAX_RANK, t->shape.dim) ||
-        !read_sizes(json_object_get(entry, "data_offsets"), 2, range) || range[1] < range[0])
-        return REFUSE(file, SKF_EFORMAT, ": \"%s\" lacks a valid dtype, shape or data_offsets", t->name);
-    t->shape.rank = (int32_t)json_array_size(shape);
+    const bool valid = read_fields(json, t, range);
+    if (t->shape.rank > SKF_MAX_RANK)
+        return REFUSE(file, SKF_ELIMIT, ": \"%s\" has %d axes, and the limit is %d", name, t->shape.rank, SKF_MAX_RANK);
+    if (!valid || !t->stored_name || t->shape.rank < 0 || range[1] < range[0])
+        return REFUSE(file, SKF_EFORMAT, ": \"%s\" lacks a valid dtype, shape or data_offsets", name);
 
     for (size_t i = 0; i < SKF__COUNT(types); i++)
         if (strcmp(types[i].name, t->stored_name) == 0)
@@ -108,14 +117,50 @@ static bool parse_tensor(const skf__safetensors *file, const json_t *entry, int6
     return true;
 }
 
-static bool check_metadata(const skf__safetensors *file, json_t *metadata)
+/* For any struct that starts with its name. */
+static int by_name(const void *left, const void *right)
 {
-    if (!json_is_object(metadata) && !json_is_null(metadata))
-        return REFUSE(file, SKF_EFORMAT, ": %s is not an object", METADATA);
-    for (void *item = json_object_iter(metadata); item; item = json_object_iter_next(metadata, item))
-        if (!json_is_string(json_object_iter_value(item)))
-            return REFUSE(file, SKF_EFORMAT, ": the metadata \"%s\" is not a string", json_object_iter_key(item));
-    return true;
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+const char *skf__sort_by_name(void *items, size_t count, size_t size)
+{
+    qsort(items, count, size, by_name);
+    for (size_t i = 1; i < count; i++) {
+        const void *item = (char *)items + i * size;
+        if (by_name((const char *)item - size, item) == 0)
+            return *(const char *const *)item;
+    }
+    return NULL;
+}
+
+static bool check_unique(const skf__safetensors *file, const char *repeated)
+{
+    return !repeated || REFUSE(file, SKF_EFORMAT, " has a damaged header: the duplicate key \"%s\"", repeated);
+}
+
+static bool parse_metadata(skf__safetensors *file, skf__json *json)
+{
+    const char first = skf__json_peek(json);
+    if (file->metadata)
+        return check_unique(file, SKF__SAFETENSORS_METADATA);
+    if (first != '{' && first != 'n')
+        return REFUSE(file, SKF_EFORMAT, ": %s is not an object", SKF__SAFETENSORS_METADATA);
+    const size_t count = first == '{' ? skf__json_count(*json) : 0;
+    if (count > SKF__SAFETENSORS_MAX_TENSORS)
+        return REFUSE(file, SKF_ELIMIT, " has %zu items of metadata, and the limit is %d", count,
+                      SKF__SAFETENSORS_MAX_TENSORS);
+    file->metadata = skf__calloc(count + 1, sizeof *file->metadata);
+    if (!file->metadata || first == 'n')
+        return file->metadata && skf__json_skip(json) == SKF_OK;
+    while (skf__json_next(json)) {
+        skf__metadata *item = &file->metadata[file->metadata_count++];
+        item->key = skf__json_string(json);
+        item->value = skf__json_string(json);
+        if (!item->value)
+            return REFUSE(file, SKF_EFORMAT, ": the metadata \"%s\" is not a string", item->key);
+    }
+    return check_unique(file, skf__sort_by_name(file->metadata, count, sizeof *file->metadata));
 }
 
 static int by_place(const void *left, const void *right)
@@ -124,11 +169,6 @@ static int by_place(const void *left, const void *right)
     if (a->offset != b->offset)
         return a->offset < b->offset ? -1 : 1;
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
-}
-
-static int by_name(const void *left, const void *right)
-{
-    return strcmp(((const skf__stored_tensor *)left)->name, ((const skf__stored_tensor *)right)->name);
 }
 
 static bool check_coverage(skf__safetensors *file, int64_t data_start)
@@ -146,30 +186,34 @@ static bool check_coverage(skf__safetensors *file, int64_t data_start)
            REFUSE(file, SKF_EFORMAT, " has %lld bytes after its last tensor", (long long)(file->input.size - end));
 }
 
+static bool refuse_count(const skf__safetensors *file)
+{
+    return REFUSE(file, SKF_ELIMIT, " has more than the limit of %d tensors", SKF__SAFETENSORS_MAX_TENSORS);
+}
+
 static bool parse(skf__safetensors *file)
 {
     int64_t data_start = 0;
-    if (!parse_header(file, &data_start))
+    if (!read_header(file, &data_start))
         return false;
-    json_t *metadata = json_object_get(file->header, METADATA);
-    const size_t count = json_object_size(file->header) - (metadata != NULL);
-    if (count > SKF__SAFETENSORS_MAX_TENSORS)
-        return REFUSE(file, SKF_ELIMIT, " has %zu tensors, and the limit is %d", count, SKF__SAFETENSORS_MAX_TENSORS);
-    if ((metadata && !check_metadata(file, metadata)) ||
-        !(file->tensors = skf__calloc(count + 1, sizeof *file->tensors)))
+    const size_t entries = skf__json_count(file->header); /* of which one may be the metadata */
+    if (entries > SKF__SAFETENSORS_MAX_TENSORS + 1)
+        return refuse_count(file);
+    /* No header holds more valid entries than this, and parsing stops at the first invalid one. */
+    const size_t room = (size_t)skf__min((int64_t)entries, data_start / SHORTEST_ENTRY) + 1;
+    file->tensors = skf__calloc(room, sizeof *file->tensors);
+    if (!file->tensors)
         return false;
-    for (void *item = json_object_iter(file->header); item; item = json_object_iter_next(file->header, item)) {
-        if (strcmp(json_object_iter_key(item), METADATA) == 0)
-            continue;
-        skf__stored_tensor *t = &file->tensors[file->count++];
-        t->name = json_object_iter_key(item);
-        if (!parse_tensor(file, json_object_iter_value(item), data_start, t))
+    for (skf__json json = file->header; skf__json_next(&json);) {
+        const char *name = skf__json_string(&json);
+        if (!(strcmp(name, SKF__SAFETENSORS_METADATA) == 0 ? parse_metadata(file, &json)
+                                                           : parse_tensor(file, name, &json, data_start)))
             return false;
     }
-    if (!check_coverage(file, data_start))
-        return false;
-    qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
-    return true;
+    if (file->count > SKF__SAFETENSORS_MAX_TENSORS)
+        return refuse_count(file);
+    return check_coverage(file, data_start) &&
+           check_unique(file, skf__sort_by_name(file->tensors, file->count, sizeof *file->tensors));
 }
 
 skf__safetensors *skf__safetensors_open(const char *path, const char *who)
@@ -189,19 +233,22 @@ void skf__safetensors_close(skf__safetensors *file)
     if (!file)
         return;
     skf__input_close(&file->input);
-    json_decref(file->header);
+    skf__free(file->header);
+    skf__free(file->metadata);
     skf__free(file->tensors);
     skf__free(file);
 }
 
 const skf__stored_tensor *skf__safetensors_find(const skf__safetensors *file, const char *name)
 {
-    return bsearch(&(skf__stored_tensor){.name = name}, file->tensors, file->count, sizeof *file->tensors, by_name);
+    return bsearch(&name, file->tensors, file->count, sizeof *file->tensors, by_name);
 }
 
 const char *skf__safetensors_metadata(const skf__safetensors *file, const char *key)
 {
-    return json_string_value(json_object_get(json_object_get(file->header, METADATA), key));
+    const skf__metadata *item =
+        file->metadata ? bsearch(&key, file->metadata, file->metadata_count, sizeof *item, by_name) : NULL;
+    return item ? item->value : NULL;
 }
 
 skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stored_tensor *stored)
@@ -214,103 +261,11 @@ skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stor
     return t && skf__input_read_tensor(&file->input, stored->offset, stored->stored, t) ? skf__retain(t) : NULL;
 }
 
-static const char *type_name(skf_dtype dtype)
+const char *skf__safetensors_type_name(skf_dtype dtype)
 {
     const skf__stored_type type = skf__stored_type_of(dtype);
     size_t i = 0;
     while (types[i].kind != type.kind || types[i].size != type.size)
         i++;
     return types[i].name;
-}
-
-static json_t *describe_tensor(const skf__tensor *t, int64_t offset)
-{
-    json_t *shape = json_array();
-    for (int32_t i = 0; shape && i < t->shape.rank; i++)
-        if (json_array_append_new(shape, json_integer(t->shape.dim[i])) != 0) {
-            json_decref(shape);
-            return NULL;
-        }
-    return json_pack("{s:s, s:o, s:[I, I]}", "dtype", type_name(t->dtype), "shape", shape, "data_offsets",
-                     (json_int_t)offset, (json_int_t)offset + (json_int_t)skf__bytes(t));
-}
-
-/* Takes `value`. Jansson fails alike for bad UTF-8 and for lack of memory, so a second try tells them apart. */
-static bool put(json_t *object, const char *key, json_t *value, const char *text, const char *who)
-{
-    if (json_object_get(object, key)) {
-        json_decref(value);
-        return skf__fail(SKF_EINVAL, who, "the name \"%s\" is used twice", key);
-    }
-    if (json_object_set_new(object, key, value) == 0)
-        return true;
-    json_error_t error;
-    json_t *trial = json_pack_ex(&error, 0, "[s, s]", key, text);
-    if (!trial && json_error_code(&error) == json_error_invalid_utf8)
-        return skf__fail(SKF_EINVAL, who, "\"%s\" has text that is not UTF-8", key);
-    json_decref(trial);
-    return skf__fail(SKF_ENOMEM, who, "out of memory for the file's header");
-}
-
-/* Tensors lie in order of falling element size, which aligns each of them. */
-static bool describe(json_t *header, const skf__safetensors_entry *entries, size_t count, const skf__metadata *metadata,
-                     size_t metadata_count, const char *who)
-{
-    if (!put(header, METADATA, json_object(), "", who))
-        return false;
-    for (size_t i = 0; i < metadata_count; i++)
-        if (!put(json_object_get(header, METADATA), metadata[i].key, json_string(metadata[i].value), metadata[i].value,
-                 who))
-            return false;
-    int64_t offset = 0;
-    for (size_t size = 8; size > 0; size /= 2)
-        for (size_t i = 0; i < count; i++) {
-            const skf__tensor *t = entries[i].tensor;
-            if (skf__dtype_size(t->dtype) != size)
-                continue;
-            if (!put(header, entries[i].name, describe_tensor(t, offset), "", who))
-                return false;
-            offset += (int64_t)skf__bytes(t);
-        }
-    if (metadata_count == 0)
-        json_object_del(header, METADATA);
-    return true;
-}
-
-static bool write_header(skf__atomic_file *file, const json_t *header)
-{
-    const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    const uint64_t padded = (length + 7) / 8 * 8;
-    if (padded > SKF__SAFETENSORS_MAX_HEADER)
-        return skf__fail(SKF_ELIMIT, file->who, "%s would have a header of %zu bytes, and the limit is %d", file->path,
-                         length, SKF__SAFETENSORS_MAX_HEADER);
-    char *bytes = skf__malloc(8 + padded);
-    if (!bytes)
-        return false;
-    memcpy(bytes, &padded, 8);
-    memset(bytes + 8, ' ', padded);
-    const bool ok = length > 0 && json_dumpb(header, bytes + 8, length, JSON_COMPACT) == length
-                        ? skf__atomic_write(file, bytes, 8 + padded)
-                        : skf__fail(SKF_ENOMEM, file->who, "out of memory for the file's header");
-    skf__free(bytes);
-    return ok;
-}
-
-bool skf__safetensors_write(const char *path, const skf__safetensors_entry *entries, size_t count,
-                            const skf__metadata *metadata, size_t metadata_count, const char *who)
-{
-    if (count > SKF__SAFETENSORS_MAX_TENSORS)
-        return skf__fail(SKF_ELIMIT, who, "a file holds at most %d tensors, not %zu", SKF__SAFETENSORS_MAX_TENSORS,
-                         count);
-    skf__atomic_file file;
-    if (!skf__atomic_open(&file, path, who))
-        return false;
-    json_t *header = json_object();
-    bool ok = describe(header, entries, count, metadata, metadata_count, who) && write_header(&file, header);
-    json_decref(header);
-    for (size_t size = 8; size > 0; size /= 2)
-        for (size_t i = 0; ok && i < count; i++)
-            if (skf__dtype_size(entries[i].tensor->dtype) == size)
-                ok = skf__atomic_write_tensor(&file, entries[i].tensor);
-    return skf__atomic_close(&file, ok);
 }

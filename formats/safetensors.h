@@ -4,7 +4,9 @@
 
 #include "formats/input_file.h"
 
-enum { SKF__SAFETENSORS_MAX_HEADER = 16 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1 << 16 };
+enum { SKF__SAFETENSORS_MAX_HEADER = 256 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1000000 };
+
+#define SKF__SAFETENSORS_METADATA "__metadata__"
 
 typedef struct {
     const char *name;
@@ -15,12 +17,18 @@ typedef struct {
     int64_t offset, bytes; /* in the file */
 } skf__stored_tensor;
 
+typedef struct {
+    const char *key, *value;
+} skf__metadata;
+
 /* An open file whose header is in memory. It and its strings last until it is closed. */
 typedef struct {
     skf__stored_tensor *tensors; /* sorted by name */
     size_t count;
+    skf__metadata *metadata; /* sorted by key */
+    size_t metadata_count;
     skf__input_file input;
-    struct json_t *header;
+    char *header;
 } skf__safetensors;
 
 /* Checks the whole header against the file's size, so that only I/O and memory can fail later. A pickle file gets a
@@ -37,12 +45,15 @@ typedef struct {
     const char *name;
     const skf__tensor *tensor; /* of any layout and device */
 } skf__safetensors_entry;
-typedef struct {
-    const char *key, *value;
-} skf__metadata;
 
-/* Replaces the file atomically, copying at most one tensor at a time. Names are unique and all text is UTF-8. */
+/* Replaces the file atomically, copying at most one tensor at a time. Names and keys are unique, and all text is UTF-8.
+ */
 bool skf__safetensors_write(const char *path, const skf__safetensors_entry *entries, size_t count,
                             const skf__metadata *metadata, size_t metadata_count, const char *who);
+
+/* What the format calls a dtype, such as "F32". */
+const char *skf__safetensors_type_name(skf_dtype dtype);
+/* Sorts structs that start with a pointer to their name, and returns a name that two of them have, or NULL. */
+const char *skf__sort_by_name(void *items, size_t count, size_t size);
 
 #endif

@@ -27,11 +27,11 @@ char *skf__after_byte_order_mark(char *text)
     return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text;
 }
 
-int skf__printable_length(const char *character)
+int skf__utf8_length(const char *character)
 {
     const unsigned char *text = (const unsigned char *)character;
-    static const uint32_t smallest[] = {0, 0x20, 0xA0, 0x800, 0x10000};
-    const int length = *text < 0x7F ? 1 : *text < 0xC0 ? 0 : *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : *text < 0xF8 ? 4 : 0;
+    static const uint32_t smallest[] = {0, 1, 0x80, 0x800, 0x10000};
+    const int length = *text < 0x80 ? 1 : *text < 0xC0 ? 0 : *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : *text < 0xF8 ? 4 : 0;
     uint32_t code = length == 1 ? *text : *text & (0x7FU >> length);
     for (int i = 1; i < length; i++) {
         if ((text[i] & 0xC0) != 0x80)
@@ -39,6 +39,13 @@ int skf__printable_length(const char *character)
         code = code << 6 | (text[i] & 0x3FU);
     }
     return code >= smallest[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
+}
+
+int skf__printable_length(const char *character)
+{
+    const unsigned char *text = (const unsigned char *)character;
+    const bool is_control = *text < 0x20 || *text == 0x7F || (*text == 0xC2 && text[1] < 0xA0);
+    return is_control ? 0 : skf__utf8_length(character);
 }
 
 void skf__print_escaped(FILE *out, const char *text)

@@ -13,7 +13,9 @@ bool skf__write_text(const char *path, void (*print)(FILE *out, const void *subj
 /* The text after the byte-order mark that Windows programs put first, if it has one. */
 char *skf__after_byte_order_mark(char *text);
 
-/* The length of the printable UTF-8 character that starts there, or 0. */
+/* The length of the UTF-8 character that starts there, or 0 if none does. */
+int skf__utf8_length(const char *character);
+/* The same, and 0 for a control character. */
 int skf__printable_length(const char *character);
 
 /* Prints text for the inside of a quoted string of JSON or Graphviz. Quotes and backslashes are escaped, and control

@@ -66,7 +66,6 @@ TEST_LOOP(a_load_is_all_or_nothing, 2)
 }
 
 static skf__safetensors *opened;
-static char name[80];
 
 static void open_file(int unused)
 {
@@ -77,23 +76,18 @@ static void open_file(int unused)
 static void check_name(int unused, bool failed)
 {
     (void)unused;
-    ck_assert(failed ? !opened : skf__safetensors_find(opened, name) != NULL);
+    ck_assert(failed ? !opened : skf__safetensors_find(opened, "w") != NULL);
     skf__safetensors_close(opened);
 }
 
-/* jansson's buffer grows at 16, 32 and 64 bytes, which here falls on each byte around the end of a string or number. */
-TEST(a_header_of_any_token_length_survives_a_lack_of_memory)
+TEST(opening_a_header_survives_a_lack_of_memory)
 {
-    for (int length = 12; length < 66; length += length == 17 ? 11 : length == 33 ? 27 : 1) {
-        char file[256] = "\xf8";
-        snprintf(name, sizeof name, "%0*d", length, 7);
-        const int used =
-            snprintf(file + 8, sizeof file - 8,
-                     "{\"%s\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0],\"more\":0.%s}}", name, name);
-        memset(file + 8 + used, ' ', sizeof file - 8 - (size_t)used);
-        path = sample_bytes("file", file, sizeof file);
-        ck_assert_int_gt(sweep_allocations(&(scenario){NULL, open_file, check_name}, 0), 20);
-    }
+    char file[256] = "\xf8";
+    snprintf(file + 8, sizeof file - 8, "%-247s",
+             "{\"__metadata__\":{\"a\":\"b\"},\"w\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0]}}");
+    file[sizeof file - 1] = ' ';
+    path = sample_bytes("file", file, sizeof file);
+    ck_assert_int_ge(sweep_allocations(&(scenario){NULL, open_file, check_name}, 0), 4);
 }
 
 static skf_module *imported;

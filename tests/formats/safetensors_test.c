@@ -95,6 +95,18 @@ static const struct {
     {"{\"__metadata__\":{\"a\":1}}", 0, SKF_EFORMAT, "not a string"},
     {"{\"__metadata__\":3}", 0, SKF_EFORMAT, "not an object"},
     {"{\"w\":", 0, SKF_EFORMAT, "damaged header"},
+    {"{\"w\":{\"dtype\":\"U8\",\"shape\":[0],\"shape\":[0],\"data_offsets\":[0,0]}}", 0, SKF_EFORMAT, "lacks a valid"},
+    {"{" ENTRY("w", "9223372036854775808", "0,0") "}", 0, SKF_EFORMAT, "lacks a valid"},
+    {"{" ENTRY("w", "01", "0,4") "}", 4, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("w", "1,", "0,4") "}", 4, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("\\ud83d", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("\\u0000", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("\\x", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("\xc0\xaf", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
+    {"{\"w\\", 0, SKF_EFORMAT, "damaged header"},
+    {"{}{}", 0, SKF_EFORMAT, "damaged header"},
+    {"{\"__metadata__\":{\"a\":\"1\",\"a\":\"2\"}}", 0, SKF_EFORMAT, "duplicate"},
+    {"{\"__metadata__\":null,\"__metadata__\":{}}", 0, SKF_EFORMAT, "duplicate"},
     {"[]", 0, SKF_EFORMAT, "is not a safetensors file"},
 };
 
@@ -102,6 +114,34 @@ TEST_LOOP(a_damaged_header_is_refused, SKF__COUNT(damaged))
 {
     ck_assert_ptr_null(skf__safetensors_open(raw_file(damaged[index].header, NULL, damaged[index].data_bytes), "load"));
     ASSERT_ERROR(damaged[index].status, damaged[index].text);
+}
+
+TEST(a_header_may_have_spaces_escapes_and_unknown_fields)
+{
+    const char *header = "{ \"__metadata__\" : null ,\n\t\"\\u0041\\u00e9\\u20AC\\ud83d\\ude00\\/\\t\" : {"
+                         "\"more\": [[], {\"a\": [true, false, null, -1.5e+3]}, \"]\"], "
+                         "\"shape\" : [ 1 , 2 ] , \"data_offsets\": [0, 2], \"dtype\": \"U8\" } }\r\n";
+    skf__safetensors *file = skf__safetensors_open(raw_file(header, "\3\4", 2), "load");
+    ASSERT_OK();
+    ASSERT_SHAPE(read_named(file, "Aé€\xf0\x9f\x98\x80/\t"), 1, 2);
+    skf__safetensors_close(file);
+}
+
+TEST(a_file_holds_a_million_tensors_and_no_more)
+{
+    enum { MILLION = 1000000 };
+    static const char entry[] = "\"%06d\":{\"dtype\":\"U8\",\"shape\":[0],\"data_offsets\":[0,0]},";
+    char *header = malloc((MILLION + 1) * (sizeof entry + 2)), *end = stpcpy(header, "{");
+    for (int i = 0; i < MILLION; i++)
+        end += sprintf(end, entry, i);
+    stpcpy(end, "\"__metadata__\":{}}");
+    skf__safetensors *file = skf__safetensors_open(raw_file(header, NULL, 0), "load");
+    ck_assert(file && file->count == MILLION && skf__safetensors_find(file, "999999"));
+    skf__safetensors_close(file);
+    end[sprintf(end, entry, MILLION) - 1] = '}';
+    ck_assert_ptr_null(skf__safetensors_open(raw_file(header, NULL, 0), "load"));
+    ASSERT_ERROR(SKF_ELIMIT, "1000000 tensors");
+    free(header);
 }
 
 TEST(other_formats_are_named_and_pickles_get_advice)
