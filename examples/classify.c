@@ -5,6 +5,7 @@
 
 enum { TOP = 5, IMAGENET_CLASSES = 1000, MOST_CLASSES = 1 << 15, NAME_BYTES = 256 };
 static char names[MOST_CLASSES][NAME_BYTES];
+static const char *class_names[MOST_CLASSES];
 
 /* Returns how many lines have a name, or 0 after a message. */
 static int64_t read_names(const char *path)
@@ -14,8 +15,11 @@ static int64_t read_names(const char *path)
         return perror(path), 0;
     int64_t count = 0;
     (void)!fscanf(file, "\xef\xbb\xbf");
-    while (count < MOST_CLASSES && fscanf(file, " %255[^\r\n]%*[^\r\n]", names[count]) == 1)
-        count++;
+    while (count < MOST_CLASSES && fscanf(file, "%*[\r\n]") != EOF &&
+           fscanf(file, "%255[^\r\n]%*[^\r\n]", names[count]) == 1) {
+        class_names[count] = names[count];
+        count += names[count][strspn(names[count], " \t")] != '\0';
+    }
     fclose(file);
     if (count == 0)
         fprintf(stderr, "%s has no labels\n", path);
@@ -64,7 +68,7 @@ int main(int argc, char **argv)
     skf_loader *loader = skf_loader_new(photos);
 
     skf_module *net = skf_nn_resnet((int)depth, .classes = classes);
-    skf_load_pretrained(weights, net);
+    skf_load_pretrained(weights, net, .classes = class_names, .class_count = labels ? (size_t)classes : 0);
     skf_module_train(net, false);
     for (skf_batch batch; skf_loader_next(loader, &batch);) {
         SKF_SCOPED;

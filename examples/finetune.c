@@ -42,6 +42,31 @@ static bool write_class_names(const skf_dataset *dataset)
     return false;
 }
 
+/* With the names of the classes, so that loading them under other names is an error. */
+static bool save_weights(skf_module *net, const skf_dataset *dataset)
+{
+    const size_t count = (size_t)skf_dataset_classes(dataset);
+    const char **names = calloc(count, sizeof *names);
+    for (size_t label = 0; names && label < count; label++)
+        names[label] = skf_dataset_class_name(dataset, (int64_t)label);
+    const skf_status status = skf_save(in_out("model.safetensors"), net, .classes = names, .class_count = count);
+    free(names);
+    return status == SKF_OK;
+}
+
+/* Ends the schedule with the last epoch, also after a start in batches of another size. */
+static void set_schedule(skf_optimizer *optimizer, const skf_loader *loader)
+{
+    if (skf_error() != SKF_OK || skf_loader_epoch(loader) >= epochs)
+        return;
+    const int64_t batches = skf_loader_batches(loader), planned = epochs * batches;
+    const int64_t ahead =
+        skf_optimizer_steps(optimizer) - skf_loader_epoch(loader) * batches - skf_loader_position(loader);
+    /* A batch of nothing but broken photos takes no step, which is no reason to change the plan. */
+    const int64_t steps = planned + (skip_broken && ahead < 0 ? 0 : ahead);
+    skf_schedule_cosine(optimizer, steps, .warmup = steps / 10);
+}
+
 static void train_epoch(skf_module *net, skf_optimizer *optimizer, skf_loader *loader, skf_metrics *curves)
 {
     char label[64];
@@ -112,12 +137,12 @@ int main(int argc, char **argv)
     skf_module *net = skf_nn_resnet((int)depth, .classes = skf_dataset_classes(dataset));
     skf_optimizer *optimizer = skf_adamw(net, lr, .weight_decay = 0.05);
     skf_optimizer_add_group(optimizer, .names = "fc", .lr = 10 * lr);
-    const int64_t steps = training ? epochs * skf_loader_batches(training) : 0;
-    skf_schedule_cosine(optimizer, steps, .warmup = steps / 10);
+    set_schedule(optimizer, training);
 
     if (access(in_out("checkpoint.safetensors"), F_OK) == 0) {
         if (skf_load(in_out("checkpoint.safetensors"), net, .optimizer = optimizer, .loader = training) == SKF_OK)
             printf("resuming after step %" PRId64 "\n", skf_optimizer_steps(optimizer));
+        set_schedule(optimizer, training);
     } else if (strcmp(weights, "none") != 0) {
         skf_load_pretrained(weights, net, .skip = "fc");
     }
@@ -128,7 +153,7 @@ int main(int argc, char **argv)
         validate(net, validation, curves, skf_optimizer_steps(optimizer));
         skf_save(in_out("checkpoint.safetensors"), net, .optimizer = optimizer, .loader = training);
     }
-    if (ready && skf_save(in_out("model.safetensors"), net) == SKF_OK)
+    if (ready && save_weights(net, dataset))
         printf("saved %s\n", in_out("model.safetensors"));
 
     skf_metrics_free(curves);

@@ -4,6 +4,7 @@
 #include "core/memory.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static bool list_optimizers(skf__checkpoint *checkpoint)
 {
@@ -32,6 +33,36 @@ static bool check_values(const skf_checkpoint_options *options, const char *who)
     return true;
 }
 
+static bool check_classes(const skf_checkpoint_options *options, const char *who)
+{
+    for (size_t i = 0; i < options->class_count; i++)
+        if (!skf__given(options->classes, who, "classes") || !skf__given(options->classes[i], who, "a class's name"))
+            return false;
+    return true;
+}
+
+static int by_address(const void *left, const void *right)
+{
+    const uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
+    return (a > b) - (a < b);
+}
+
+static bool list_model(skf__checkpoint *checkpoint, skf_module *m)
+{
+    skf__tensor_list *model = &checkpoint->model;
+    if (!skf__list_tensors(m, checkpoint->who, model))
+        return false;
+    checkpoint->addresses = skf__calloc(model->count + 1, sizeof *checkpoint->addresses);
+    if (!checkpoint->addresses) {
+        skf__tensor_list_free(model);
+        return false;
+    }
+    for (size_t i = 0; i < model->count; i++)
+        checkpoint->addresses[i] = (uintptr_t)model->items[i].tensor;
+    qsort(checkpoint->addresses, model->count, sizeof *checkpoint->addresses, by_address);
+    return true;
+}
+
 bool skf__checkpoint_begin(skf__checkpoint *checkpoint, const char *path, skf_module *m,
                            const skf_checkpoint_options *options, const char *who)
 {
@@ -39,8 +70,14 @@ bool skf__checkpoint_begin(skf__checkpoint *checkpoint, const char *path, skf_mo
     skf_checkpoint_options *copy = &checkpoint->options;
     return skf_error() == SKF_OK && skf__given(path, who, "the path") &&
            skf__copy_options(copy, sizeof *copy, options, offsetof(skf_checkpoint_options, optimizers), who) &&
-           list_optimizers(checkpoint) && check_values(copy, who) &&
-           (!copy->ema || skf__check_ema_idle(copy->ema, who)) && skf__list_tensors(m, who, &checkpoint->model);
+           list_optimizers(checkpoint) && check_values(copy, who) && check_classes(copy, who) &&
+           (!copy->ema || skf__check_ema_idle(copy->ema, who)) && list_model(checkpoint, m);
+}
+
+void skf__checkpoint_end(skf__checkpoint *checkpoint)
+{
+    skf__free(checkpoint->addresses);
+    skf__tensor_list_free(&checkpoint->model);
 }
 
 bool skf__checkpoint_has_random(const skf__checkpoint *checkpoint)
@@ -55,10 +92,19 @@ bool skf__is_state_name(const char *name)
 
 bool skf__in_model(const skf__checkpoint *checkpoint, const skf__tensor *t)
 {
-    for (size_t i = 0; i < checkpoint->model.count; i++)
-        if (checkpoint->model.items[i].tensor == t)
-            return true;
-    return false;
+    const uintptr_t address = (uintptr_t)t;
+    return bsearch(&address, checkpoint->addresses, checkpoint->model.count, sizeof address, by_address) != NULL;
+}
+
+const skf__optimizer_args *skf__initial_settings(const skf_optimizer *o)
+{
+    return o->begun ? &o->initial_settings : &o->settings;
+}
+
+skf__initial_group skf__initial_group_of(const skf_optimizer *o, size_t group)
+{
+    const skf__initial_group *initial = &o->initial_groups[group];
+    return (skf__initial_group){initial->group, o->begun ? initial->first_lr : o->groups[group].lr};
 }
 
 skf__part skf__optimizer_part(size_t index)

@@ -45,7 +45,7 @@ bool skf__commit(skf__loading *loading)
 }
 
 /* A file without a version is somebody else's, and holds weights alone. */
-static bool check_version(const skf__loading *loading)
+static bool read_version(skf__loading *loading)
 {
     const char *text = skf__safetensors_metadata(loading->file, SKF__VERSION_KEY);
     const char *path = loading->checkpoint.path, *who = loading->checkpoint.who;
@@ -57,6 +57,7 @@ static bool check_version(const skf__loading *loading)
         version = skf__min(version * 10 + (*at - '0'), INT32_MAX);
     if (*at || version == 0)
         return skf__fail(SKF_EFORMAT, who, "%s has \"%.40s\" where its format version should be", path, text);
+    loading->version = version;
     return version <= SKF__CHECKPOINT_VERSION ||
            skf__fail(SKF_EUNSUPPORTED, who,
                      "%s has format version %.40s, and skiff %s reads up to %d; use a newer skiff", path, text,
@@ -70,15 +71,15 @@ bool skf__load(const char *path, skf_module *m, const skf_checkpoint_options *op
     if (!skf__checkpoint_begin(&loading.checkpoint, path, m, options, who))
         return false;
     loading.file = skf__safetensors_open(path, who);
-    const bool ok =
-        loading.file && check_version(&loading) && skf__stage_model(&loading, m) && skf__load_state(&loading);
+    const bool ok = loading.file && read_version(&loading) && skf__check_classes(&loading) &&
+                    skf__stage_model(&loading, m) && skf__load_state(&loading);
     for (size_t i = 0; i < loading.write_count; i++) {
         skf__release(loading.writes[i].target);
         skf__release(loading.writes[i].value);
     }
     skf__free(loading.writes);
     skf__safetensors_close(loading.file);
-    skf__tensor_list_free(&loading.checkpoint.model);
+    skf__checkpoint_end(&loading.checkpoint);
     return ok;
 }
 

@@ -163,7 +163,7 @@ static bool read_match(matching *state, const match *entry)
     const skf__checkpoint *checkpoint = &state->loading->checkpoint;
     match *first = &state->matches[entry->item->first];
     SKF__OWNED skf__tensor *value = skf__safetensors_read(state->loading->file, entry->stored);
-    if (!value)
+    if (!value || !skf__check_fit(state->loading, entry->stored->name, value, entry->item->tensor->dtype))
         return false;
     if (first->value)
         return same_values(first->value, value) ||

@@ -2,7 +2,7 @@
 #include "core/blame.h"
 #include "core/memory.h"
 #include "core/world.h"
-#include "data/loader.h"
+#include "data/dataset.h"
 #include "train/checkpoint.h"
 
 #include <stdio.h>
@@ -32,7 +32,7 @@ static bool add_numbers(contents *file, char *name, const void *numbers, skf_dty
 
 static bool add_number(contents *file, char *name, double number)
 {
-    return add_numbers(file, name, &number, SKF_F64, (skf_dims){.rank = 0});
+    return add_numbers(file, name, &number, SKF_F64, SKF__SCALAR);
 }
 
 static skf__tensor *steps_on_host(const skf__counters *counters)
@@ -55,24 +55,58 @@ static bool add_slot(contents *file, const skf__checkpoint *checkpoint, const sk
             add(file, skf__state_name(part, "value", slot->name), slot->parameter));
 }
 
+static bool add_schedule(contents *file, char *name, const skf__schedule *s)
+{
+    const double numbers[] = {s->kind, s->warmup, s->start, s->length, s->end, s->momentums[0], s->momentums[1]};
+    return add_numbers(file, name, numbers, SKF_F64, SKF_DIMS(SKF__SCHEDULE_NUMBERS));
+}
+
+static bool add_clip(contents *file, char *name, const skf__optimizer_args *settings)
+{
+    return add_numbers(file, name, (const double[]){settings->clip_norm, settings->clip_value}, SKF_F64, SKF_DIMS(2));
+}
+
+static bool add_initial_groups(contents *file, char *name, const skf_optimizer *o)
+{
+    const skf_dims shape = SKF_DIMS((int64_t)o->group_count, SKF__DOUBLES(skf__initial_group));
+    SKF__OWNED skf__tensor *table = skf__empty(&shape, SKF_F64, skf__cpu(), skf__row_major());
+    for (size_t i = 0; table && i < o->group_count; i++)
+        ((skf__initial_group *)skf__data(table))[i] = skf__initial_group_of(o, i);
+    return add(file, name, table);
+}
+
+static bool add_settings(contents *file, const skf_optimizer *o, const char *part)
+{
+    const skf__optimizer_args *initial = skf__initial_settings(o);
+    const skf_dims table = SKF_DIMS((int64_t)o->group_count, SKF__DOUBLES(skf__update_group));
+    return add_numbers(file, skf__state_name(part, "groups", NULL), o->groups, SKF_F64, table) &&
+           add_schedule(file, skf__state_name(part, "schedule", NULL), &o->settings.schedule) &&
+           add_clip(file, skf__state_name(part, "clip", NULL), &o->settings) &&
+           add_initial_groups(file, skf__state_name(part, "initial_groups", NULL), o) &&
+           add_schedule(file, skf__state_name(part, "initial_schedule", NULL), &initial->schedule) &&
+           add_clip(file, skf__state_name(part, "initial_clip", NULL), initial);
+}
+
 static bool add_optimizer(contents *file, const skf__checkpoint *checkpoint, skf_optimizer *o, const char *part)
 {
-    const skf__schedule *s = &o->settings.schedule;
-    const double schedule[] = {s->kind, s->warmup, s->start, s->length, s->end, s->momentums[0], s->momentums[1]};
-    const skf_dims table = SKF_DIMS((int64_t)o->group_count, SKF__DOUBLES(skf__update_group));
     skf__update_status status;
     SKF__OWNED skf__tensor *steps = steps_on_host(&o->counters);
     if (!steps || !skf__read_host(o->counters.status, &status) ||
         !add_number(file, skf__state_name(part, "steps", NULL), status.step) ||
         !add_number(file, skf__state_name(part, "parameters", NULL), (double)o->slot_count) ||
-        !add_numbers(file, skf__state_name(part, "groups", NULL), o->groups, SKF_F64, table) ||
-        !add_numbers(file, skf__state_name(part, "schedule", NULL), schedule, SKF_F64, SKF_DIMS(SKF__SCHEDULE_NUMBERS)))
+        !add_settings(file, o, part))
         return false;
     for (size_t i = 0; i < o->slot_count; i++)
         if (!add_number(file, skf__state_name(part, "step", o->slots[i].name), ((const double *)skf__data(steps))[i]) ||
             !add_slot(file, checkpoint, o, &o->slots[i], part))
             return false;
     return true;
+}
+
+static bool add_scaler(contents *file, const skf_scaler *scaler)
+{
+    return add(file, skf__state_name("scaler", "state", NULL), scaler->state) &&
+           add_number(file, skf__state_name("scaler", "initial_scale", NULL), scaler->initial_scale);
 }
 
 static bool add_ema(contents *file, const skf_ema *ema)
@@ -91,7 +125,12 @@ static bool add_loader(contents *file, const skf_loader *loader)
 {
     const skf__loader_position at = skf__loader_get_position(loader);
     const int64_t numbers[] = {(int64_t)at.seed, at.epoch, at.consumed, at.length};
-    return add_numbers(file, skf__state_name("loader", "position", NULL), numbers, SKF_I64, SKF_DIMS(4));
+    const skf__loader_order given = skf__loader_get_order(loader);
+    const int64_t order[] = {(int64_t)given.seed, given.shuffle};
+    return add_numbers(file, skf__state_name("loader", "position", NULL), numbers, SKF_I64, SKF_DIMS(4)) &&
+           add_numbers(file, skf__state_name("loader", "order", NULL), order, SKF_I64, SKF_DIMS(2)) &&
+           add_numbers(file, skf__state_name("loader", "splits", NULL), skf_loader_dataset(loader)->splits, SKF_I64,
+                       SKF__SPLITS_SHAPE);
 }
 
 static bool gather(contents *file, const skf__checkpoint *checkpoint)
@@ -114,8 +153,8 @@ static bool gather(contents *file, const skf__checkpoint *checkpoint)
         if (!add_number(file, skf__state_name("values", options->values[i].name, NULL), *options->values[i].value))
             return false;
     const uint64_t random[] = {skf__self()->random.seed, skf__self()->random.draw};
-    return (!options->scaler || add(file, skf__state_name("scaler", "state", NULL), options->scaler->state)) &&
-           (!options->ema || add_ema(file, options->ema)) && (!options->loader || add_loader(file, options->loader)) &&
+    return (!options->scaler || add_scaler(file, options->scaler)) && (!options->ema || add_ema(file, options->ema)) &&
+           (!options->loader || add_loader(file, options->loader)) &&
            (!skf__checkpoint_has_random(checkpoint) ||
             add_numbers(file, skf__state_name("random", "state", NULL), random, SKF_I64, SKF_DIMS(2)));
 }
@@ -126,13 +165,19 @@ static bool write_contents(const contents *file, const skf__checkpoint *checkpoi
     snprintf(version, sizeof version, "%d", SKF__CHECKPOINT_VERSION);
     skf__part parts[SKF__MAX_SAVED_OPTIMIZERS];
     /* transformers refuses a file without the first. */
-    skf__metadata metadata[2 + SKF__MAX_SAVED_OPTIMIZERS] = {{"format", "pt"}, {SKF__VERSION_KEY, version}};
+    skf__metadata metadata[3 + SKF__MAX_SAVED_OPTIMIZERS] = {{"format", "pt"}, {SKF__VERSION_KEY, version}};
+    size_t count = 2;
     for (size_t i = 0; i < checkpoint->optimizer_count; i++) {
         parts[i] = skf__optimizer_part(i);
-        metadata[2 + i] = (skf__metadata){parts[i].text, skf__optimizer_name(checkpoint->optimizers[i])};
+        metadata[count++] = (skf__metadata){parts[i].text, skf__optimizer_name(checkpoint->optimizers[i])};
     }
-    return skf__safetensors_write(checkpoint->path, file->entries, file->count, metadata,
-                                  2 + checkpoint->optimizer_count, "save");
+    char *classes = skf__classes_text(checkpoint);
+    if (classes && *classes)
+        metadata[count++] = (skf__metadata){SKF__CLASSES_KEY, classes};
+    const bool ok =
+        classes && skf__safetensors_write(checkpoint->path, file->entries, file->count, metadata, count, "save");
+    skf__free(classes);
+    return ok;
 }
 
 /* Rank 0 writes for all the replicas of a model. */
@@ -159,6 +204,6 @@ skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_o
         skf__release((skf__tensor *)file.entries[i].tensor);
     }
     skf__free(file.entries);
-    skf__tensor_list_free(&checkpoint.model);
+    skf__checkpoint_end(&checkpoint);
     return skf__status(ok);
 }

@@ -16,10 +16,11 @@ typedef struct {
 } skf_checkpoint_value;
 
 /** What to save or load besides the module. An optimizer brings its schedule, and an optimizer or a loader brings the
- * thread's random state. Loading takes the parts that are asked for, and needs each to be in the file. */
+ * thread's random state. Loading takes the parts that are asked for, and needs each to be in the file. A setting
+ * that differs from the one that the saved run began with stays as the program has it, or is refused by name. */
 typedef struct {
     SKF__HEADER;
-    skf_optimizer *optimizer;           /**< its state, groups and schedule */
+    skf_optimizer *optimizer;           /**< its state, groups, schedule and clipping */
     skf_loader *loader;                 /**< its seed, epoch and place in the epoch */
     skf_optimizer *const *optimizers;   /**< more of them, after `optimizer` */
     size_t optimizer_count;             /**< of `optimizers` */
@@ -36,13 +37,18 @@ typedef struct {
     /** Loading: take the module's tensors that fit, and list the rest in a warning. If none fits it is still an error.
      */
     bool partial;
+    /** The names of the classes, in the order of their labels; those of the loader's dataset. Loading is SKF_EFORMAT if
+     * the file has other names. */
+    const char *const *classes;
+    size_t class_count; /**< of `classes` */
 } skf_checkpoint_options;
 
 /** Writes a safetensors file with PyTorch's state-dict names. The file at `path` is at every moment either the old one
  * or the whole new one. */
 skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
 /** Loads all or nothing, converting to the module's dtypes and devices. The error lists the names that are missing or
- * unexpected (SKF_EFORMAT) and mis-shaped (SKF_ESHAPE, if there are no others). */
+ * unexpected (SKF_EFORMAT) and mis-shaped (SKF_ESHAPE, if there are no others). A value that its tensor's dtype cannot
+ * hold is SKF_EDTYPE. */
 skf_status skf_load_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
 /** skf_load_with() on published weights. `source` is a file, a folder with model.safetensors, or else a Hugging Face
  * name, "owner/model" or "owner/model@revision", which is downloaded once into a cache. */

@@ -112,6 +112,10 @@ static skf_checkpoint_options parts_of_run(skf_module *m)
     options.ema = MAYBE(ema_of(wild() ? module() : m));
     options.values = OR_NULL(options.values);
     options.optimizers = OR_NULL(options.optimizers);
+    static const char *class_name;
+    class_name = text("cat");
+    options.classes = OR_NULL(&class_name);
+    options.class_count = flag();
     return options;
 }
 

@@ -2,6 +2,7 @@
 #include "formats/safetensors.h"
 #include "tests/train/training.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -53,7 +54,7 @@ TEST(a_module_with_no_tensors_round_trips_with_its_version)
     ck_assert_int_eq(skf_load(path, m), SKF_OK);
     skf__safetensors *file = skf__safetensors_open(path, "test");
     ck_assert_int_eq(file->count, 0);
-    ck_assert_str_eq(skf__safetensors_metadata(file, "skiff.version"), "1");
+    ck_assert_str_eq(skf__safetensors_metadata(file, "skiff.version"), "2");
     skf__safetensors_close(file);
     skf_module_free(m);
 }
@@ -144,8 +145,8 @@ TEST(damaged_foreign_and_newer_files_leave_the_model_alone)
     skf_module *m = holder(VECTOR(5));
     skf_load(handmade("{\"w\":{\"dtype\":\"F32\",\"shape\":[1000,1000],\"data_offsets\":[0,4]}}", 4), m);
     ASSERT_ERROR(SKF_EFORMAT, "handmade");
-    skf_load(handmade("{\"__metadata__\":{\"skiff.version\":\"2\"}}", 0), m);
-    ASSERT_ERROR(SKF_EUNSUPPORTED, "format version 2");
+    skf_load(handmade("{\"__metadata__\":{\"skiff.version\":\"3\"}}", 0), m);
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "format version 3");
     skf_load(handmade("{\"__metadata__\":{\"skiff.version\":\"1.x\"}}", 0), m);
     ASSERT_ERROR(SKF_EFORMAT, "format version");
     const char zip[64] = "PK\3\4";
@@ -157,6 +158,80 @@ TEST(damaged_foreign_and_newer_files_leave_the_model_alone)
     ASSERT_VALUES(weight(m), 5);
     skf_load(handmade("{\"w\":{\"dtype\":\"F16\",\"shape\":[1],\"data_offsets\":[0,2]}}", 2), m);
     ASSERT_VALUES(weight(m), 0);
+    skf_module_free(m);
+}
+
+static const struct {
+    skf_dtype from, to;
+    double fitting, loaded, excessive;
+} narrowings[] = {
+    {SKF_F32, SKF_F16, 65519, 65504, 65520},
+    {SKF_F32, SKF_F16, -INFINITY, -INFINITY, -1e5},
+    {SKF_BF16, SKF_F16, 1e-30, 0, 65536},
+    {SKF_F32, SKF_BF16, 0x1p127, 0x1p127, FLT_MAX},
+    {SKF_F64, SKF_F32, -FLT_MAX, -FLT_MAX, 1e39},
+    {SKF_I32, SKF_F16, 2049, 2048, 100000},
+    {SKF_I64, SKF_I32, INT32_MIN, INT32_MIN, 0x1p31},
+    {SKF_I32, SKF_I8, -128, -128, 128},
+    {SKF_I8, SKF_U8, 127, 127, -1},
+    {SKF_U8, SKF_I8, 127, 127, 200},
+    {SKF_F32, SKF_I32, -3, -3, 0.5},
+    {SKF_F32, SKF_I64, 0x1p62, 0x1p62, 0x1p63},
+    {SKF_F16, SKF_I64, 7, 7, NAN},
+    {SKF_U8, SKF_BOOL, 1, 1, 2},
+};
+
+TEST_LOOP(a_value_that_its_dtype_cannot_hold_is_named_and_nothing_is_loaded, SKF__COUNT(narrowings))
+{
+    const __typeof__(narrowings[0]) *n = &narrowings[index];
+    skf_module *wide = holder(VECTOR(1)), *narrow = holder(VECTOR(2));
+    const skf_tensor source = skf_module_add_buffer(wide, "b", skf_zeros(SKF_DIMS(3), .dtype = n->from));
+    const skf_tensor target = skf_module_add_buffer(narrow, "b", skf_zeros(SKF_DIMS(3), .dtype = n->to));
+    skf_fill_(skf_select(source, 0, 2), n->excessive);
+    skf_load(saved(wide), narrow);
+    ASSERT_ERROR(SKF_EDTYPE, "\"b\" in");
+    ASSERT_VALUES(weight(narrow), 2);
+    ASSERT_VALUES(target, 0, 0, 0);
+    skf_fill_(skf_select(source, 0, 2), n->fitting);
+    ck_assert_int_eq(skf_load(saved(wide), narrow), SKF_OK);
+    ck_assert(skf_item(skf_select(target, 0, 2)) == n->loaded);
+    skf_module_free(wide);
+    skf_module_free(narrow);
+}
+
+TEST(a_moment_that_its_dtype_cannot_hold_is_named)
+{
+    skf_module *wide = holder(skf_ones(SKF_DIMS(1), .dtype = SKF_F64)), *narrow = holder(VECTOR(2));
+    skf_optimizer *first = skf_adam(wide, 0.1), *second = skf_adam(narrow, 0.1);
+    step_with(first, wide, VECTOR(1e30F));
+    skf_save(temp_path("run"), wide, .optimizer = first);
+    skf_load(temp_path("run"), narrow, .optimizer = second);
+    ASSERT_ERROR(SKF_EDTYPE, "exp_avg_sq/w\" in");
+    ASSERT_VALUES(weight(narrow), 2);
+    skf_optimizer_free(first);
+    skf_optimizer_free(second);
+    skf_module_free(wide);
+    skf_module_free(narrow);
+}
+
+TEST(other_classes_are_refused_with_both_lists)
+{
+    skf_module *m = holder(VECTOR(1));
+    const char *path = temp_path("net"), *names[500] = {"cat", "dog"};
+    skf_save(path, m, .classes = names, .class_count = 2);
+    ck_assert(skf_load(path, m) == SKF_OK && skf_load(path, m, .classes = names, .class_count = 2) == SKF_OK);
+    skf_load(path, m, .classes = (const char *[]){"dog", "kitten"}, .class_count = 2);
+    ASSERT_ERROR(SKF_EFORMAT, "classes \"cat\", \"dog\", but now they are \"dog\", \"kitten\"");
+    skf_load(path, m, .classes = (const char *[]){"cat\ndog"}, .class_count = 1);
+    ASSERT_ERROR(SKF_EFORMAT, "\"cat%0Adog\"");
+
+    for (size_t i = 0; i < SKF__COUNT(names); i++)
+        names[i] = "caf\xe9"; /* Latin-1 */
+    skf_save(path, m, .classes = names, .class_count = SKF__COUNT(names));
+    ck_assert_int_eq(skf_load(path, m, .classes = names, .class_count = SKF__COUNT(names)), SKF_OK);
+    names[400] = "tea";
+    skf_load(path, m, .classes = names, .class_count = SKF__COUNT(names));
+    ASSERT_ERROR(SKF_EFORMAT, "\"caf%E9\", \"tea\"");
     skf_module_free(m);
 }
 

@@ -2,6 +2,7 @@
 #include "tests/train/training.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -34,7 +35,7 @@ static run start(int variant, uint64_t seed)
                                             : skf_muon(r.net, 0.02);
     skf_optimizer_add_group(r.optimizers[0], .vectors = true, .lr = 0.003);
     skf_optimizer_set_clip(r.optimizers[0], .norm = 1);
-    skf_schedule_one_cycle(r.optimizers[0], 14 * (int64_t)seed);
+    skf_schedule_one_cycle(r.optimizers[0], 14);
     r.temperature = skf_ones(SKF_DIMS(1), .requires_grad = true);
     r.optimizers[1] = skf_adam(NULL, 0.01, .tensors = &r.temperature, .tensor_count = 1);
     r.scaler = skf_scaler_new(.interval = 4);
@@ -168,6 +169,33 @@ TEST(options_of_the_first_release_are_accepted)
     skf_save(temp_path("long"), r.net, .optimizer = r.optimizers[0], .loader = r.loader);
     assert_same_file("short", "long");
     stop(&r);
+}
+
+TEST(ten_thousand_layers_resume_with_adamw_and_an_average)
+{
+    skf_module *net = skf_module_new(NULL, 0), *block = NULL;
+    for (int i = 0; i < 10000; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i);
+        block = i % 100 ? block : skf_module_add(net, name, skf_module_new(NULL, 0));
+        skf_module *layer = skf_module_add(block, name, skf_nn_linear(1, 1));
+        SKF_SCOPED;
+        skf_backward(skf_sum(skf_forward(layer, skf_ones(SKF_DIMS(1, 1)))));
+    }
+    skf_optimizer *o = skf_adamw(net, 0.1);
+    skf_ema *ema = skf_ema_new(net, 0.5);
+    const char *const names[] = {"saved", "loaded"};
+    for (int i = 0; i < 2; i++) {
+        skf_optimizer_step(o);
+        skf_ema_update(ema);
+        if (i == 1)
+            skf_load(temp_path("saved"), net, .optimizer = o, .ema = ema);
+        skf_save(temp_path(names[i]), net, .optimizer = o, .ema = ema);
+    }
+    assert_same_file("saved", "loaded");
+    skf_ema_free(ema);
+    skf_optimizer_free(o);
+    skf_module_free(net);
 }
 
 TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint)
