@@ -4,8 +4,7 @@
 
 bool skf__amp_caches(const skf__tensor *t, skf_dtype dtype)
 {
-    return t->storage->parameter && !t->storage->buffer->external && t->dtype == SKF_F32 && skf__is_low(dtype) &&
-           t->numel > 0;
+    return t->storage->parameter && skf__can_share(t) && t->dtype == SKF_F32 && skf__is_low(dtype) && t->numel > 0;
 }
 
 /* Threads that share a model may race here: one copy wins, and the others are freed. */
@@ -34,6 +33,7 @@ skf__tensor *skf__cached_cast(const skf__tensor *t, skf_dtype dtype)
     skf__buffer *buffer = cast_buffer(t, dtype);
     if (!buffer)
         return NULL;
+    skf__note_read(t->storage);
     skf__ref(&buffer->refs);
     skf__tensor *cast = skf__tensor_over(skf__storage_new(buffer), &t->shape, dtype, skf__row_major());
     if (cast) {

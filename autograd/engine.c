@@ -3,6 +3,7 @@
 
 #include "autograd/segment.h"
 #include "autograd/watch.h"
+#include "autograd/wide_grad.h"
 #include "core/handle.h"
 #include "core/pool.h"
 #include "device/data.h"
@@ -25,9 +26,11 @@ typedef struct skf__engine {
 
 const skf__accumulation_observer *skf__observer_of_accumulation;
 
+/* Later nodes run first, but a leaf takes its gradient as soon as that is whole. */
 static bool runs_before(const engine *e, uint32_t a, uint32_t b)
 {
-    return e->plan.visits[a].node->serial > e->plan.visits[b].node->serial;
+    const skf__node *first = e->plan.visits[a].node, *second = e->plan.visits[b].node;
+    return second->op && (!first->op || first->serial > second->serial);
 }
 
 static void push_ready(engine *e, uint32_t visit)
@@ -95,18 +98,39 @@ static skf__tensor *sum_of(const engine *e, skf__tensor *a, skf__tensor *b)
     return new_reference(e, e->request->ops->add(skf__handle(skf__retain(a)), skf__handle(skf__retain(b))));
 }
 
-/* Adds a gradient, whose reference it takes over, to what has reached one of a node's ports. */
-static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const skf__node *node)
+/* Replaces a reference with one to a differentiable cast, or with NULL after an error. */
+static bool cast(const engine *e, skf__tensor **t, skf_dtype dtype)
+{
+    SKF_SCOPED;
+    const skf__port port = {.shape = (*t)->shape, .dtype = dtype, .device = (*t)->device};
+    *t = new_reference(e, e->request->ops->conform(skf__handle(*t), &port));
+    return *t != NULL;
+}
+
+/* Whether a sum that has its first term should go on in f32. A few roundings to 16 bits lose about as much as the
+ * terms have lost already, and save passes over an activation; many would lose the terms altogether. */
+static bool needs_widening(const skf__tensor *sum, const skf__visit *target)
+{
+    enum { MOST_TERMS = 4, MOST_TERMS_OF_A_LEAF = 2 };
+    return skf__is_low(sum->dtype) && target->waiting >= (target->node->op ? MOST_TERMS : MOST_TERMS_OF_A_LEAF);
+}
+
+/* Adds a gradient, whose reference it takes over, to what has reached one of a visit's ports. */
+static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const skf__visit *target)
 {
     if (!*sum) {
         *sum = grad;
         return true;
     }
     SKF__OWNED skf__tensor *term = grad;
+    if (needs_widening(*sum, target) && !cast(e, sum, SKF_F32))
+        return false;
+    const skf__op *op = target->node->op;
+    const bool alike = (*sum)->dtype == term->dtype;
     /* Before an activation the sum goes to the dispatcher, which can fuse it with that activation's gradient. */
-    const bool fuses = node->op && node->op->fusion == SKF__FUSE_ACTIVATION && skf__mode(SKF__MODE_FUSION);
+    const bool fuses = op && op->fusion == SKF__FUSE_ACTIVATION && alike && skf__mode(SKF__MODE_FUSION);
     if (!e->request->create_graph && !fuses) {
-        if (!is_private(*sum) && is_private(term)) {
+        if (!is_private(*sum) && is_private(term) && alike) {
             term = *sum;
             *sum = grad;
         }
@@ -131,17 +155,42 @@ static skf__tensor *kept_copy(const engine *e, const skf__tensor *grad, const sk
     return copy;
 }
 
+static bool replace_grad(const engine *e, skf__port *port, const skf__tensor *total)
+{
+    skf__tensor *copy = total ? kept_copy(e, total, port) : NULL;
+    if (copy)
+        skf__replace_grad(port, copy);
+    return copy != NULL;
+}
+
+/* For a 16-bit gradient that has, or is about to have, a history. */
+static bool accumulate_wide_with_ops(const engine *e, skf__port *port, skf__tensor *grad)
+{
+    SKF__OWNED skf__tensor *earlier = skf__retain(skf__wide_grad_is_current(port) ? port->wide_grad : port->grad);
+    SKF__OWNED skf__tensor *wide = cast(e, &earlier, SKF_F32) ? sum_of(e, earlier, grad) : NULL;
+    SKF__OWNED skf__tensor *total = wide ? skf__retain(wide) : NULL;
+    if (!total || !cast(e, &total, port->dtype) || !replace_grad(e, port, total))
+        return false;
+    port->wide_grad = skf__retain(wide);
+    port->wide_version = port->grad->storage->version;
+    return true;
+}
+
 static bool accumulate(const engine *e, skf__port *port, skf__tensor *grad)
 {
-    if (port->grad && !e->request->create_graph && !port->grad->requires_grad)
-        return add_in_place(port->grad, grad);
-    SKF__OWNED skf__tensor *total = port->grad ? sum_of(e, port->grad, grad) : skf__retain(grad);
-    skf__tensor *copy = total ? kept_copy(e, total, port) : NULL;
-    if (copy) {
-        skf__release(port->grad);
-        port->grad = copy;
+    if (!port->grad)
+        return replace_grad(e, port, grad);
+    const bool is_low = skf__is_low(port->grad->dtype);
+    if (e->request->create_graph || port->grad->requires_grad) {
+        if (is_low)
+            return accumulate_wide_with_ops(e, port, grad);
+        SKF__OWNED skf__tensor *total = sum_of(e, port->grad, grad);
+        return replace_grad(e, port, total);
     }
-    return copy != NULL;
+    if (!is_low)
+        return add_in_place(port->grad, grad);
+    skf__tensor *wide = skf__open_wide_grad(port);
+    return wide && add_in_place(wide, grad) && skf__round_wide_grad(port);
 }
 
 /* The list is walked afresh for each hook, since a hook may add or remove hooks. */
@@ -175,33 +224,64 @@ static bool run_hooks(const engine *e, const skf__port *port, skf__tensor **sum)
     return true;
 }
 
-static bool keep(const engine *e, skf__node *node, int32_t slot, skf__tensor *grad)
+/* `kept` is the plan's entry for the port. */
+static bool keep(const engine *e, skf__port *port, uint32_t kept, skf__tensor *grad)
 {
     const skf__backward_request *request = e->request;
-    skf__port *port = &node->ports[slot];
     if (!request->inputs)
         return !port->accumulates || accumulate(e, port, grad);
-    for (size_t i = 0; i < request->input_count; i++) {
-        if (request->inputs[i].node == node && request->inputs[i].slot == slot) {
-            request->results[i] = kept_copy(e, grad, port);
-            if (!request->results[i])
-                return false;
-        }
+    request->results[kept - 1] = kept_copy(e, grad, port);
+    return request->results[kept - 1] != NULL;
+}
+
+/* Gives an input that is listed more than once its further results. */
+static bool repeat_results(const engine *e)
+{
+    const skf__backward_request *request = e->request;
+    for (size_t i = 0; request->inputs && i < request->input_count; i++) {
+        const skf__edge input = request->inputs[i];
+        const skf__visit *visit = &e->plan.visits[skf__plan_find(&e->plan, input.node)];
+        const skf__tensor *first = request->results[e->plan.kept[visit->first_port + (uint32_t)input.slot] - 1];
+        if (first && !request->results[i] &&
+            !(request->results[i] = kept_copy(e, first, &input.node->ports[input.slot])))
+            return false;
     }
     return true;
 }
 
+static const skf__visit *target_of(const engine *e, const skf__visit *visit, int32_t input)
+{
+    return &e->plan.visits[e->plan.targets[visit->first_edge + (uint32_t)input]];
+}
+
 static skf__tensor **sum_at(const engine *e, const skf__visit *visit, int32_t input)
 {
-    const skf__visit *target = &e->plan.visits[e->plan.targets[visit->first_edge + (uint32_t)input]];
-    return &e->sums[target->first_port + (uint32_t)visit->node->edges[input].slot];
+    return &e->sums[target_of(e, visit, input)->first_port + (uint32_t)visit->node->edges[input].slot];
 }
 
 skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input)
 {
-    skf__tensor **sum = sum_at(pass->engine, pass->engine->running, input), *partial = *sum;
+    const engine *e = pass->engine;
+    skf__tensor **sum = sum_at(e, e->running, input), *partial = *sum;
+    if (!partial || partial->dtype != skf__input_port(pass, input)->dtype ||
+        needs_widening(partial, target_of(e, e->running, input)))
+        return SKF_NONE;
     *sum = NULL;
-    return partial ? skf__handle(partial) : SKF_NONE;
+    return skf__handle(partial);
+}
+
+skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input)
+{
+    const engine *e = pass->engine;
+    skf__tensor **sum = sum_at(e, e->running, input);
+    if (!*sum || pass->create_graph || (*sum)->device != pass->node->ports[0].device || !skf__force(*sum))
+        return NULL;
+    const bool widens = needs_widening(*sum, target_of(e, e->running, input));
+    if (widens || !is_private(*sum)) {
+        SKF__OWNED skf__tensor *old = *sum;
+        *sum = skf__convert(old, widens ? SKF_F32 : old->dtype, old->device, skf__input_port(pass, input)->order);
+    }
+    return *sum && skf__begin_write(*sum, "backward") ? *sum : NULL;
 }
 
 /* Fills `sent`. The rule's scope ends first, so that a gradient that nothing else holds can be added to in place. */
@@ -251,10 +331,12 @@ static bool run_visit(engine *e, const skf__visit *visit)
         if (!e->sums[port])
             continue;
         reached = true;
-        if (!run_hooks(e, &node->ports[slot], &e->sums[port]) ||
+        const skf_dtype dtype = node->ports[slot].dtype;
+        if ((e->sums[port]->dtype != dtype && !cast(e, &e->sums[port], dtype)) ||
+            !run_hooks(e, &node->ports[slot], &e->sums[port]) ||
             (watched && skf__mode(SKF__MODE_CHECK_FINITE) &&
              !skf__check_arrival(node, e->sums[port], e->request->who)) ||
-            (e->plan.kept[port] && !keep(e, node, slot, e->sums[port])))
+            (e->plan.kept[port] && !keep(e, &node->ports[slot], e->plan.kept[port], e->sums[port])))
             return false;
         if (!visit->runs) {
             skf__release(e->sums[port]);
@@ -273,11 +355,11 @@ static bool run_visit(engine *e, const skf__visit *visit)
     for (int32_t i = 0; i < node->input_count; i++) {
         if (!e->wanted[i])
             continue;
+        const uint32_t target = e->plan.targets[visit->first_edge + (uint32_t)i];
         if (!ok)
             skf__release(e->sent[i]);
         else if (e->sent[i])
-            ok = deliver(e, sum_at(e, visit, i), e->sent[i], node->edges[i].node);
-        const uint32_t target = e->plan.targets[visit->first_edge + (uint32_t)i];
+            ok = deliver(e, sum_at(e, visit, i), e->sent[i], &e->plan.visits[target]);
         if (--e->plan.visits[target].waiting == 0)
             push_ready(e, target);
     }
@@ -290,8 +372,11 @@ static bool run_plan(engine *e)
     for (size_t i = 0; i < request->root_count; i++) {
         const skf__edge root = request->roots[i];
         const skf__visit *visit = &e->plan.visits[skf__plan_find(&e->plan, root.node)];
+        skf__tensor **sum = &e->sums[visit->first_port + (uint32_t)root.slot];
+        if (*sum && skf__is_low((*sum)->dtype) && !cast(e, sum, SKF_F32)) /* an output that is listed again */
+            return false;
         skf__tensor *seed = conformed(e, request->seeds[i], &root.node->ports[root.slot], "the caller");
-        if (!seed || !deliver(e, &e->sums[visit->first_port + (uint32_t)root.slot], seed, root.node))
+        if (!seed || !deliver(e, sum, seed, visit))
             return false;
     }
     for (size_t i = 0; i < request->root_count; i++) {
@@ -309,7 +394,7 @@ static bool run_plan(engine *e)
         if (e->observed && visit->done && !e->observer->leaf_done(e->observed))
             return false;
     }
-    return true;
+    return repeat_results(e);
 }
 
 /* Refuses a spent graph before any gradient is written, and runs the rest with its arrays in one block. */

@@ -21,6 +21,8 @@ bool skf__set_requires_grad(skf__tensor *t, bool on, const char *who)
         t->slot = 0;
         t->owns_grad = t->storage->parameter = true;
         t->is_scalar = false;
+        if (!t->is_view)
+            skf__set_write_state(t->storage, SKF__ORDINARY);
     }
     if (on != t->requires_grad)
         skf__note_trait(t->storage->buffer, on ? 1 : UINT64_MAX);
@@ -30,14 +32,13 @@ bool skf__set_requires_grad(skf__tensor *t, bool on, const char *who)
 
 void skf__set_grad(skf__tensor *leaf, skf__tensor *grad)
 {
-    skf__tensor *old = grad;
-    if (leaf->node) {
-        skf__port *port = &leaf->node->ports[leaf->slot];
-        old = port->grad;
-        port->grad = grad;
-        port->tainted = false;
+    if (!leaf->node) {
+        skf__release(grad);
+        return;
     }
-    skf__release(old);
+    skf__port *port = &leaf->node->ports[leaf->slot];
+    port->tainted = false;
+    skf__replace_grad(port, grad);
 }
 
 void skf__adopt(skf__tensor *t, const skf__tensor *value)

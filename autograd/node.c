@@ -16,11 +16,21 @@ static int32_t count_bits(uint32_t bits)
     return count;
 }
 
+static skf__history history_of(const skf__tensor *t)
+{
+    const skf__node *node = t->node;
+    if (node->op && skf__sole(&node->refs))
+        return SKF__HISTORY_ENDING;
+    return node->spent ? SKF__HISTORY_SPENT : SKF__HISTORY_USED;
+}
+
 /* One block holds the node and its arrays. The edges, ports and wrappers are left to the caller. */
 static skf__node *node_new(const skf__op *op, int32_t inputs, int32_t outputs, uint32_t saved_mask)
 {
-    if (SKF__UNLIKELY(!__atomic_load_n(&skf__graph.drop_history, __ATOMIC_RELAXED)))
-        __atomic_store_n(&skf__graph.drop_history, skf__drop_history, __ATOMIC_RELAXED);
+    if (SKF__UNLIKELY(!__atomic_load_n(&skf__graph.drop_history, __ATOMIC_ACQUIRE))) {
+        __atomic_store_n(&skf__graph.history_of, history_of, __ATOMIC_RELAXED);
+        __atomic_store_n(&skf__graph.drop_history, skf__drop_history, __ATOMIC_RELEASE);
+    }
     const size_t saved = (size_t)count_bits(saved_mask);
     const size_t bytes = sizeof(skf__node) + (size_t)inputs * sizeof(skf__edge) + (size_t)outputs * sizeof(skf__port) +
                          saved * sizeof(skf__wrapper) + (op ? op->attrs_size : 0);
@@ -35,7 +45,7 @@ static skf__node *node_new(const skf__op *op, int32_t inputs, int32_t outputs, u
     node->module = op ? skf__self()->modes.module : NULL;
     node->segment = NULL;
     node->bytes = bytes;
-    node->serial = op ? ++skf__self()->node_serial : UINT64_MAX; /* a leaf takes its gradient as soon as it is whole */
+    node->serial = ++skf__self()->node_serial;
     node->op = op;
     node->edges = (skf__edge *)(node + 1);
     node->ports = (skf__port *)(node->edges + inputs);
@@ -59,7 +69,7 @@ static void open_port(skf__port *port, const skf__tensor *t)
     else
         *port = (skf__port){0};
     port->accumulates = port->tainted = false;
-    port->grad = NULL;
+    port->grad = port->wide_grad = NULL;
     port->hooks = NULL;
 }
 
@@ -85,6 +95,20 @@ static skf__tensor *needed_tensor(const skf__call *call, int32_t bit)
     return bit < call->output_count ? call->outputs[bit] : NULL;
 }
 
+inline bool skf__save(skf__wrapper *wrapper, const skf__tensor *t)
+{
+    skf__tensor *value = SKF__UNLIKELY(t->storage->buffer->external) ? skf__snapshot(t) : skf__tensor_alias(t);
+    *wrapper = (skf__wrapper){value, value ? value->storage->version : 0};
+    __atomic_store_n(&t->storage->saved, true, __ATOMIC_RELAXED);
+    return value != NULL;
+}
+
+inline skf__tensor *skf__saved_value(const skf__wrapper *wrapper)
+{
+    skf__buffer *earlier = wrapper->value->storage->before_export;
+    return SKF__UNLIKELY(earlier) ? skf__window_on(earlier, wrapper->value) : skf__retain(wrapper->value);
+}
+
 bool skf__record(skf__call *call)
 {
     const skf__op *op = call->op;
@@ -97,15 +121,20 @@ bool skf__record(skf__call *call)
     for (int32_t i = 0; i < call->input_count; i++) {
         const skf__tensor *input = call->inputs[i];
         node->edges[i] = is_tracked(input) ? (skf__edge){input->node, input->slot} : (skf__edge){0};
-        if (node->edges[i].node)
-            skf__ref(&input->node->refs);
+        if (!node->edges[i].node)
+            continue;
+        skf__ref(&input->node->refs);
+        if (SKF__UNLIKELY(input->node->serial >= node->serial)) /* from another thread */
+            node->serial = skf__self()->node_serial = input->node->serial + 1;
     }
     bool ok = true;
     skf__wrapper *wrapper = node->saved;
     for (uint32_t bits = mask; bits; bits &= bits - 1) {
         const skf__tensor *t = needed_tensor(call, __builtin_ctz(bits));
-        *wrapper = t ? (skf__wrapper){skf__tensor_alias(t), t->storage->version} : (skf__wrapper){0};
-        ok &= !t || wrapper->value;
+        if (t)
+            ok &= skf__save(wrapper, t);
+        else
+            *wrapper = (skf__wrapper){0};
         wrapper++;
     }
     for (int32_t i = 0; i < call->output_count; i++) {
@@ -144,13 +173,23 @@ void skf__node_spend(skf__node *node)
         node->op->release(node->attrs);
 }
 
+void skf__replace_grad(skf__port *port, skf__tensor *grad)
+{
+    skf__tensor *old = port->grad, *wide = port->wide_grad;
+    port->grad = grad;
+    port->wide_grad = NULL;
+    skf__release(old);
+    skf__release(wide);
+}
+
 static void node_destroy(skf__node *node)
 {
     skf__node_spend(node);
     for (int32_t i = 0; i < node->input_count; i++)
         skf__node_release(node->edges[i].node);
     for (int32_t i = 0; i < node->output_count; i++) {
-        skf__release(node->ports[i].grad);
+        if (node->ports[i].grad)
+            skf__replace_grad(&node->ports[i], NULL);
         for (skf__hook *hook = node->ports[i].hooks, *next; hook; hook = next) {
             next = hook->next;
             skf__free(hook);
@@ -205,10 +244,8 @@ void skf__drop_history(skf__tensor *t)
     if (t->owns_grad) {
         /* Nobody can ask for this gradient any more, and under create_graph it would hold the node in a cycle. */
         skf__port *port = &node->ports[t->slot];
-        skf__tensor *grad = port->grad;
-        port->grad = NULL;
         port->accumulates = false;
-        skf__release(grad);
+        skf__replace_grad(port, NULL);
     }
     t->node = NULL;
     t->requires_grad = t->owns_grad = false;
@@ -230,9 +267,11 @@ static skf_tensor unwrap(const skf__backward *pass, uint32_t bit, skf__edge plac
                    node->op->name, what, wrapper->version, storage->writer, storage->version);
         return SKF__POISON;
     }
-    if (!pass->create_graph || !place.node)
-        return skf__handle(skf__retain(wrapper->value));
-    skf__tensor *tracked = skf__tensor_alias(wrapper->value);
+    skf__tensor *value = skf__saved_value(wrapper);
+    if (!pass->create_graph || !place.node || !value)
+        return skf__handle(value);
+    skf__tensor *tracked = skf__tensor_alias(value);
+    skf__release(value);
     if (tracked)
         skf__attach(tracked, place);
     return skf__handle(tracked);

@@ -17,6 +17,11 @@ typedef struct {
     uint64_t version;
 } skf__wrapper;
 
+/* Saves t's present value. Bytes that the caller can write are copied, since no version would tell of a change. */
+bool skf__save(skf__wrapper *wrapper, const skf__tensor *t);
+/* A new reference to the value of a wrapper whose version is current. */
+skf__tensor *skf__saved_value(const skf__wrapper *wrapper);
+
 typedef struct skf__hook {
     skf_hook run;
     void *user;
@@ -32,6 +37,8 @@ typedef struct {
     skf__order order;
     skf__device *device;
     skf__tensor *grad;
+    skf__tensor *wide_grad; /* the f32 sum that a 16-bit `grad` was rounded from, once it has had two terms */
+    uint64_t wide_version;  /* `grad`'s version then */
     skf__hook *hooks;
 } skf__port;
 
@@ -42,7 +49,7 @@ struct skf__node {
     bool spent;          /* a backward pass has freed what it saved */
     bool hollow;         /* its segment has to run again before its rule can */
     size_t bytes;
-    uint64_t serial;   /* later nodes run first */
+    uint64_t serial;   /* greater than that of any node under it, and of any that its thread made before */
     const skf__op *op; /* NULL for a leaf */
     skf__edge *edges;
     skf__port *ports;
@@ -96,6 +103,8 @@ void skf__share_history(skf__tensor *t, const skf__tensor *source);
 /* A handle to t's present value at t's place in the graph, which later writes to t do not reach. NULL gives
  * poison. Every gradient that a caller hands to a pass goes through it, since it may wait there while others run. */
 skf_tensor skf__frozen_copy(const skf__tensor *t);
+/* Replaces a port's accumulated gradient, taking over the reference. */
+void skf__replace_grad(skf__port *port, skf__tensor *grad);
 /* Takes a tensor out of the graph. */
 void skf__drop_history(skf__tensor *t);
 /* Sets the shape, dtype, order and device of a port. */

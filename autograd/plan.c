@@ -31,8 +31,8 @@ static bool grow_index(skf__plan *plan)
     return true;
 }
 
-/* The node's visit, which is the last one if it is new. SKF__NO_VISIT after an error. */
-static uint32_t visit_of(skf__plan *plan, skf__node *node, const skf__edge *inputs, size_t input_count)
+/* The node's visit, which it makes if there is none. SKF__NO_VISIT after an error. */
+static uint32_t visit_of(skf__plan *plan, skf__node *node, bool accumulates)
 {
     if (2 * plan->count >= plan->index_size && !grow_index(plan))
         return SKF__NO_VISIT;
@@ -49,12 +49,9 @@ static uint32_t visit_of(skf__plan *plan, skf__node *node, const skf__edge *inpu
         !SKF__RESERVE(plan->targets, plan->edge_capacity, edges) ||
         !SKF__RESERVE(plan->kept, plan->port_capacity, ports))
         return SKF__NO_VISIT;
-    bool *kept = plan->kept + plan->port_count;
+    uint32_t *kept = plan->kept + plan->port_count;
     for (int32_t i = 0; i < node->output_count; i++)
-        kept[i] = !inputs && node->ports[i].accumulates;
-    for (size_t i = 0; inputs && i < input_count; i++)
-        if (inputs[i].node == node)
-            kept[inputs[i].slot] = true;
+        kept[i] = accumulates && node->ports[i].accumulates;
     plan->visits[plan->count] =
         (skf__visit){node, (uint32_t)plan->edge_count, (uint32_t)plan->port_count, .parent = SKF__NO_VISIT};
     plan->edge_count = edges;
@@ -73,35 +70,51 @@ static void settle(skf__plan *plan, skf__visit *visit)
     }
 }
 
+/* Goes through what lies under a visit, down to the nodes of this serial. */
+static bool search(skf__plan *plan, uint32_t at, uint64_t oldest, bool accumulates)
+{
+    plan->visits[at].reached = true;
+    while (at != SKF__NO_VISIT) {
+        skf__visit *visit = &plan->visits[at];
+        if (visit->cursor == (uint32_t)visit->node->input_count) {
+            settle(plan, visit);
+            at = visit->parent;
+            continue;
+        }
+        const uint32_t edge = visit->first_edge + visit->cursor;
+        skf__node *next = visit->node->edges[visit->cursor++].node;
+        if (!next || next->serial < oldest) {
+            plan->targets[edge] = SKF__NO_VISIT;
+            continue;
+        }
+        const uint32_t target = visit_of(plan, next, accumulates);
+        if (target == SKF__NO_VISIT)
+            return false;
+        plan->targets[edge] = target;
+        if (!plan->visits[target].reached) {
+            plan->visits[target].reached = true;
+            plan->visits[target].parent = at;
+            at = target;
+        }
+    }
+    return true;
+}
+
 bool skf__plan_make(skf__plan *plan, const skf__edge *roots, size_t root_count, const skf__edge *inputs,
                     size_t input_count)
 {
-    for (size_t root = 0; root < root_count; root++) {
-        size_t known = plan->count;
-        uint32_t at = visit_of(plan, roots[root].node, inputs, input_count);
+    uint64_t oldest = inputs ? UINT64_MAX : 0;
+    for (size_t i = inputs ? input_count : 0; i-- > 0;) {
+        const uint32_t at = visit_of(plan, inputs[i].node, false);
         if (at == SKF__NO_VISIT)
             return false;
-        if (at < known)
-            continue;
-        while (at != SKF__NO_VISIT) {
-            skf__visit *visit = &plan->visits[at];
-            if (visit->cursor == (uint32_t)visit->node->input_count) {
-                settle(plan, visit);
-                at = visit->parent;
-                continue;
-            }
-            const uint32_t edge = visit->first_edge + visit->cursor;
-            skf__node *next = visit->node->edges[visit->cursor++].node;
-            known = plan->count;
-            const uint32_t target = next ? visit_of(plan, next, inputs, input_count) : SKF__NO_VISIT;
-            if (next && target == SKF__NO_VISIT)
-                return false;
-            plan->targets[edge] = target;
-            if (plan->count > known) {
-                plan->visits[target].parent = at;
-                at = target;
-            }
-        }
+        plan->kept[plan->visits[at].first_port + (uint32_t)inputs[i].slot] = (uint32_t)i + 1;
+        oldest = inputs[i].node->serial < oldest ? inputs[i].node->serial : oldest;
+    }
+    for (size_t i = 0; i < root_count; i++) {
+        const uint32_t at = visit_of(plan, roots[i].node, !inputs);
+        if (at == SKF__NO_VISIT || (!plan->visits[at].reached && !search(plan, at, oldest, !inputs)))
+            return false;
     }
     return true;
 }

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t first_edge, first_port; /* its rows in `targets`, and among all the visits' ports */
     uint32_t cursor, parent;         /* of the search */
     uint32_t waiting;                /* edges that have yet to bring it a gradient */
+    bool reached;                    /* by the search */
     bool done;                       /* a leaf that has its gradient */
     bool runs;                       /* its rule leads to a wanted gradient */
 } skf__visit;
@@ -20,13 +21,14 @@ typedef struct {
     size_t count, capacity;
     uint32_t *targets; /* for each edge, the visit it leads to */
     size_t edge_count, edge_capacity;
-    bool *kept; /* for each port: its gradient is returned or accumulated */
+    uint32_t *kept; /* for each port: 0, or its gradient is accumulated, or returned first for input `kept - 1` */
     size_t port_count, port_capacity;
     uint32_t *index; /* open addressing, by node */
     size_t index_size;
 } skf__plan;
 
-/* Finds the nodes under `roots`, and which must run to reach `inputs`, or every accumulator if `inputs` is NULL. */
+/* Finds the nodes under `roots`, and which must run to reach `inputs`, or every accumulator if `inputs` is NULL.
+ * It leaves out what is older than every input, so its cost does not grow with their history. */
 bool skf__plan_make(skf__plan *plan, const skf__edge *roots, size_t root_count, const skf__edge *inputs,
                     size_t input_count);
 void skf__plan_free(skf__plan *plan);

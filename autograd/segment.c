@@ -97,6 +97,18 @@ static bool diverged(const segment *s, size_t step, const char *name)
                      step + 1, step < s->step_count ? s->steps[step].name : "the end", name);
 }
 
+/* The step that stands for a read of the caller's memory. */
+static const skf__op constant_op = {.name = "from"};
+
+/* A function may make its constants only once, and keep them. It then leaves out a whole run of them. */
+static void skip_constants(segment *s)
+{
+    if (s->next_step > 0 && s->next_step <= s->step_count && s->steps[s->next_step - 1].name == constant_op.name)
+        return;
+    while (s->next_step < s->step_count && s->steps[s->next_step].name == constant_op.name)
+        s->next_step++;
+}
+
 bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs, size_t *step)
 {
     const skf__thread *self = skf__self();
@@ -111,12 +123,15 @@ bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs,
             return false;
         for (int32_t axis = 0; t && axis < t->shape.rank; axis++)
             signature = mix(signature, (uint64_t)t->shape.dim[axis]);
-        if (again || !t || !(t->is_scalar || t->storage->segment_run != self->modes.segment_run))
+        if (again || !t ||
+            !(t->is_scalar || t->storage->segment_run != self->modes.segment_run || t->storage->buffer->external))
             continue;
         const bool written = in_place ? i == 0 : call->op->fusion == SKF__FUSE_CHANNEL_NORM && i && !t->requires_grad;
         if (!add_capture(s, t, i, written && !t->is_scalar))
             return false;
     }
+    if (again && call->op != &constant_op)
+        skip_constants(s);
     *step = s->next_step++;
     if (!again) {
         if (!SKF__RESERVE(s->steps, s->step_capacity, s->step_count + 1))
@@ -130,6 +145,23 @@ bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs,
     for (size_t i = s->steps[*step].first_capture; i < s->steps[*step].end_capture; i++)
         inputs[s->captures[i].input] = stand_in(&s->captures[i]);
     return true;
+}
+
+skf_tensor skf__segment_constant(skf_tensor t)
+{
+    if (!skf__mode(SKF__MODE_SEGMENT) || skf__is_poison(t))
+        return t;
+    /* As an operand from outside, it is captured in the first run and replaced in the second. */
+    skf__storage *storage = skf__resolve(t, WHO)->storage;
+    const uint64_t run = storage->segment_run;
+    skf_tensor value = t;
+    size_t step;
+    storage->segment_run = 0;
+    const bool ok = skf__segment_step(&(skf__call){.op = &constant_op, .input_count = 1}, false, &value, &step);
+    storage->segment_run = run;
+    if (!ok || value.id != t.id)
+        skf_drop(t);
+    return ok ? value : SKF__POISON;
 }
 
 void skf__segment_hollow(skf__node *node)
@@ -210,6 +242,7 @@ static void run_again(segment *s, skf_tensor *handles)
     if (skf_error() == SKF_OK)
         s->function(handles, handles + s->input_count, s->state.pointer);
     self->random = random;
+    skip_constants(s);
     if (s->next_step < s->step_count)
         diverged(s, s->next_step, "the end");
 }

@@ -13,6 +13,9 @@
 bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs, size_t *step);
 /* After that op has been recorded. */
 bool skf__segment_recorded(size_t step, skf__node *node);
+/* For a new tensor that holds a copy of the caller's memory: t, or in a second run the value that the first run read.
+ */
+skf_tensor skf__segment_constant(skf_tensor t);
 /* Adds something besides ops that the two runs must agree on. */
 void skf__segment_expect(uint64_t value);
 

@@ -5,6 +5,7 @@
 #include "core/handle.h"
 
 #include "core/blame.h"
+#include "core/growth.h"
 #include "core/lock.h"
 #include "core/pool.h"
 
@@ -55,6 +56,7 @@ static __attribute__((cold)) bool refill(skf__thread *self)
         add_chunk();
     self->free_slot_count += move_slots(&shared_slots, &self->free_slots, BATCH);
     skf__unlock(SKF__LOCK_HANDLES);
+    skf__note_growth(BATCH * (int64_t)SKF__HANDLE_BYTES);
     return self->free_slots || skf__fail(SKF_ENOMEM, "allocate", "out of host memory for tensor handles");
 }
 
@@ -167,6 +169,8 @@ static skf_tensor open_unscoped(skf__tensor *t, uint32_t owner)
 
 skf_tensor skf__borrowed_handle(skf__tensor *t)
 {
+    if (t && skf__write_state_of(t->storage) != SKF__ORDINARY)
+        skf__set_write_state(t->storage, SKF__ORDINARY);
     return open_unscoped(t, BORROWED);
 }
 
@@ -256,6 +260,7 @@ skf_scope skf_scope_begin(void)
     frame->handles = NULL;
     frame->id = (uint64_t)self->id << 44 ^ ++self->scope_serial;
     frame->modes_changed = false;
+    frame->in_call = skf__innermost_blame != NULL;
     self->frame = frame;
     return (skf_scope){frame->id};
 }
@@ -302,7 +307,33 @@ skf_tensor skf__scope_return(skf_scope scope, skf_tensor result)
 {
     skf__tensor *t = is_placeholder(result) ? NULL : new_reference(result, "return");
     end_scope(scope);
+    /* That the result came from a reshape is the call's own affair. */
+    if (t && skf__write_state_of(t->storage) != SKF__ORDINARY && skf__sole(&t->refs) && skf__sole(&t->storage->refs))
+        skf__set_write_state(t->storage, SKF__ORDINARY);
     return skf_is_none(result) ? result : skf__handle(t);
+}
+
+void skf__each_handle(const skf__frame *frame, void (*visit)(const skf__tensor *t, void *state), void *state)
+{
+    for (const slot *s = frame->handles; s; s = s->next)
+        visit(s->tensor, state);
+}
+
+static void find_unread(const skf__tensor *t, void *found)
+{
+    if (skf__write_state_of(t->storage) == SKF__WRITE_UNREAD)
+        *(const skf__storage **)found = t->storage;
+}
+
+/* The scopes that are open when the process exits never end. It is too late for an error, which no caller could see. */
+__attribute__((destructor)) static void report_lost_write(void)
+{
+    const skf__thread *self = skf__this_thread;
+    const skf__storage *found = NULL;
+    for (const skf__frame *frame = self && self->error == SKF_OK ? self->frame : NULL; frame; frame = frame->outer)
+        skf__each_handle(frame, find_unread, &found);
+    if (found)
+        skf__warn(found->writer, SKF__LOST_WRITE, found->reshaper);
 }
 
 void skf__release_handles(void)

@@ -22,6 +22,9 @@ void skf__end_borrow(skf_tensor t); /* accepts none and poison */
 void skf__rebind(skf_tensor borrowed, skf__tensor *t);
 /* For a thread that exits: ends all its scopes, the outermost too. */
 void skf__release_handles(void);
+/* Calls `visit` for the tensor of each handle in one of this thread's scopes. */
+struct skf__frame;
+void skf__each_handle(const struct skf__frame *frame, void (*visit)(const skf__tensor *t, void *state), void *state);
 /* Ends `scope` and returns a new handle to `result` in the scope outside it. None and poison pass through. */
 skf_tensor skf__scope_return(skf_scope scope, skf_tensor result);
 

@@ -24,6 +24,10 @@ void skf__buffer_forget(skf__buffer *buffer)
         skf__buffer_release(buffer->casts[i]);
         buffer->casts[i] = NULL;
     }
+    if (buffer->last_copy) {
+        skf__buffer_release(buffer->last_copy);
+        buffer->last_copy = NULL;
+    }
 }
 
 void skf__buffer_release(skf__buffer *buffer)
@@ -31,7 +35,8 @@ void skf__buffer_release(skf__buffer *buffer)
     if (!buffer || !skf__unref(&buffer->refs))
         return;
     skf__note_loss(buffer);
-    if (buffer->recipe || buffer->casts[0] || buffer->casts[1])
+    if ((uintptr_t)buffer->recipe | (uintptr_t)buffer->casts[0] | (uintptr_t)buffer->casts[1] |
+        (uintptr_t)buffer->last_copy)
         skf__buffer_forget(buffer);
     if (buffer->release)
         buffer->release(buffer);
@@ -48,10 +53,21 @@ skf__storage *skf__storage_new(skf__buffer *buffer)
     return storage;
 }
 
+void skf__await_read(skf__storage *storage, skf__write_state before, bool written)
+{
+    /* An export and the second run of a checkpointed function never read their results. */
+    if (before != SKF__ORDINARY && !skf__mode(SKF__MODE_RERUN | SKF__MODE_TRACE))
+        skf__set_write_state(storage, written ? SKF__WRITE_UNREAD : before);
+}
+
 void skf__storage_release(skf__storage *storage)
 {
     if (!storage || !skf__unref(&storage->refs))
         return;
+    if (SKF__UNLIKELY(storage->write_state == SKF__WRITE_UNREAD))
+        skf__raise(SKF_EINVAL, storage->writer, SKF__LOST_WRITE, storage->reshaper);
+    if (SKF__UNLIKELY(storage->before_export))
+        skf__buffer_release(storage->before_export);
     if (storage->buffer->mooring && storage->buffer->mooring->writer == storage)
         skf__note_loss(storage->buffer);
     skf__buffer_release(storage->buffer);

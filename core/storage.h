@@ -26,8 +26,13 @@ struct skf__buffer {
     void *owner;                          /* for `release` */
     skf__recipe *recipe;                  /* may outlast the computation, as a hint for the backward pass */
     skf__buffer *casts[2];                /* the whole buffer in f16 and in bf16, element for element; atomic */
+    skf__buffer *last_copy;               /* of external bytes, for snapshots to share while it is equal; atomic */
     struct skf__mooring *mooring;         /* if a recorded step has its address: see core/footprint.h */
 };
+
+/* A reshape's result is a copy that callers can take for a view. A write to it that nothing reads was meant for the
+ * original. Once a write has been read, the caller is known to want a tensor of its own. */
+typedef enum { SKF__ORDINARY, SKF__RESHAPED, SKF__WRITE_UNREAD } skf__write_state;
 
 typedef struct skf__storage {
     int32_t refs;
@@ -35,13 +40,41 @@ typedef struct skf__storage {
     bool parameter; /* its low-precision casts are worth caching */
     bool averaged;  /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
     bool replaced;  /* its layer has been taken out of its tree */
-    uint8_t optimizers; /* that hold it */
-    uint32_t load;      /* identifies the last load from a file that wrote it, or 0 */
+    uint8_t optimizers;  /* that hold it */
+    uint32_t load;       /* identifies the last load from a file that wrote it, or 0 */
+    bool saved;          /* a grad node has saved this version; atomic */
+    uint8_t write_state; /* a skf__write_state; atomic */
     uint64_t version;
     uint64_t segment_run; /* the run of a checkpointed function that made it, or 0 */
     const char *writer;   /* the call that made this version; static */
+    const char *reshaper; /* the call that made it, unless it is SKF__ORDINARY; static */
     skf__buffer *buffer;
+    skf__buffer *before_export; /* this version as grad nodes saved it, if `buffer` has since become external */
 } skf__storage;
+
+static inline skf__write_state skf__write_state_of(const skf__storage *storage)
+{
+    return (skf__write_state)__atomic_load_n(&storage->write_state, __ATOMIC_RELAXED);
+}
+
+static inline void skf__set_write_state(skf__storage *storage, skf__write_state state)
+{
+    __atomic_store_n(&storage->write_state, (uint8_t)state, __ATOMIC_RELAXED);
+}
+
+/* Notes that something uses the storage's values. */
+static inline void skf__note_read(skf__storage *storage)
+{
+    if (SKF__UNLIKELY(skf__write_state_of(storage) == SKF__WRITE_UNREAD))
+        skf__set_write_state(storage, SKF__ORDINARY);
+}
+
+/* Ends a public call that writes in place. `before` is the state at its start, since its own reads do not count. */
+void skf__await_read(skf__storage *storage, skf__write_state before, bool written);
+/* The text of the error for a storage whose write is unread. Its argument is the `reshaper`. */
+#define SKF__LOST_WRITE                                                                                              \
+    "a write is lost: it went to the result of skf_%s, which is a copy, and nothing read it; use skf_view to write " \
+    "to the original in another shape"
 
 static inline void skf__ref(int32_t *refs)
 {
@@ -62,11 +95,12 @@ static inline bool skf__unref(int32_t *refs)
 /* A buffer without bytes yet. */
 skf__buffer *skf__buffer_new(skf__device *device, size_t bytes);
 void skf__buffer_release(skf__buffer *buffer);
-/* Forgets the recipe and the cached casts. */
+/* Forgets the recipe and the cached copies. */
 void skf__buffer_forget(skf__buffer *buffer);
 
 /* Takes over the reference to `buffer`, even on failure. NULL passes through. */
 skf__storage *skf__storage_new(skf__buffer *buffer);
+/* The last release of a storage whose write is unread raises an error. */
 void skf__storage_release(skf__storage *storage);
 
 #endif

@@ -29,9 +29,16 @@ typedef struct skf__tensor {
     double scalar;
 } skf__tensor;
 
+typedef enum {
+    SKF__HISTORY_USED,   /* a leaf, or a value that later ops have taken into a graph whose backward pass is to come */
+    SKF__HISTORY_SPENT,  /* its backward pass has run */
+    SKF__HISTORY_ENDING, /* no op has taken it further */
+} skf__history;
+
 /* Slots that autograd/ fills before it makes its first node. */
 typedef struct {
     void (*drop_history)(skf__tensor *t);
+    skf__history (*history_of)(const skf__tensor *t);
 } skf__graph_slots;
 extern skf__graph_slots skf__graph;
 
@@ -84,9 +91,12 @@ static inline bool skf__force(const skf__tensor *t)
 /* The address, on t's device, of the first element of a tensor that is not deferred. NULL gives NULL. */
 static inline void *skf__data(const skf__tensor *t)
 {
-    if (skf__any_footprint() && t && !t->is_scalar)
+    if (!t)
+        return NULL;
+    if (skf__any_footprint() && !t->is_scalar)
         skf__note_use(t->storage->buffer, NULL);
-    return t ? (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype) : NULL;
+    skf__note_read(t->storage);
+    return (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype);
 }
 
 static inline size_t skf__bytes(const skf__tensor *t)
@@ -104,6 +114,14 @@ bool skf__is_dense(const skf__tensor *t);
 static inline bool skf__is_whole(const skf__tensor *t)
 {
     return skf__bytes(t) == t->storage->buffer->bytes && skf__is_dense(t);
+}
+/* Whether t's buffer can stand in for a copy of t. A small part must not: it would keep all of the buffer alive, and
+ * make the next write to the buffer copy all of it. */
+static inline bool skf__can_share(const skf__tensor *t)
+{
+    enum { SMALL_BUFFER = 1024, LEAST_FRACTION = 8 };
+    const skf__buffer *buffer = t->storage->buffer;
+    return !buffer->external && (buffer->bytes <= SMALL_BUFFER || skf__bytes(t) >= buffer->bytes / LEAST_FRACTION);
 }
 /* Whether two of t's elements could lie at one address. */
 bool skf__overlaps_itself(const skf__tensor *t);

@@ -57,6 +57,7 @@ typedef struct skf__frame {
     struct skf__slot *handles; /* newest first */
     uint64_t id;
     bool modes_changed;
+    bool in_call;     /* it was opened inside a public call */
     skf__modes modes; /* to restore, if they changed */
 } skf__frame;
 
@@ -86,6 +87,11 @@ typedef struct skf__thread {
     struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
     struct skf__watch *watch;        /* the innermost op or backward rule that is being watched */
     struct skf__open_spans *spans;
+    struct {
+        int64_t bytes, wait; /* taken since the last look at the scopes, and what the next look waits for */
+        int64_t graph_bytes; /* taken while the ends of graphs have kept piling up */
+        int64_t ends;        /* their number at the last look */
+    } growth;                /* core/growth.c */
     /* The outermost scopes. Opening one cannot fail, so a lack of memory never lets a mode escape from its scope. */
     skf__frame frames[SKF__BUILT_IN_FRAMES];
     char message[SKF__MESSAGE_BYTES];

@@ -2,6 +2,7 @@
  * Its records are kept apart from the memory, which the host may not be able to read. */
 #include "device/allocator.h"
 
+#include "core/growth.h"
 #include "core/lock.h"
 #include "core/pool.h"
 #include "device/device.h"
@@ -310,5 +311,7 @@ bool skf__buffer_allocate(skf__buffer *buffer)
     while (live > peak &&
            !__atomic_compare_exchange_n(&device->peak_bytes, &peak, live, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         continue;
+    if (SKF__UNLIKELY(live > peak))
+        skf__note_growth(live - peak);
     return true;
 }

@@ -1,7 +1,7 @@
 /* Making, copying and writing tensor data. */
 #include "device/data.h"
 
-#include "core/memory.h"
+#include "core/pool.h"
 #include "device/allocator.h"
 #include "device/kernels/map.h"
 #include "device/queue.h"
@@ -57,11 +57,9 @@ skf__tensor *skf__in_order(skf__tensor *t, skf__order order)
     return skf__force(t) ? skf__retain(t) : NULL;
 }
 
-skf__tensor *skf__snapshot(const skf__tensor *t)
+skf__tensor *skf__window_on(skf__buffer *buffer, const skf__tensor *t)
 {
-    skf__buffer *buffer = t->storage->buffer;
-    if (buffer->external)
-        return dense_copy(t, t->dtype, t->device, skf__order_of(t));
+    skf__note_read(t->storage);
     skf__ref(&buffer->refs);
     skf__storage *storage = skf__storage_new(buffer);
     skf__tensor *copy = storage ? skf__tensor_alias(t) : NULL;
@@ -73,6 +71,55 @@ skf__tensor *skf__snapshot(const skf__tensor *t)
     skf__storage_release(copy->storage);
     copy->storage = storage;
     return copy;
+}
+
+/* A copy in t's order that takes no room for the axes that t repeats. */
+static skf__tensor *compact_copy(const skf__tensor *t)
+{
+    skf__tensor distinct = *t;
+    for (int32_t i = 0; i < t->shape.rank; i++)
+        distinct.shape.dim[i] = t->strides[i] == 0 ? skf__min(t->shape.dim[i], 1) : t->shape.dim[i];
+    skf__tensor_update(&distinct);
+    skf__tensor *copy = dense_copy(&distinct, t->dtype, t->device, skf__order_of(t));
+    if (!copy)
+        return NULL;
+    for (int32_t i = 0; i < t->shape.rank; i++)
+        copy->strides[i] = distinct.shape.dim[i] == t->shape.dim[i] ? copy->strides[i] : 0;
+    copy->shape = t->shape;
+    copy->trace = t->trace;
+    skf__tensor_update(copy);
+    return copy;
+}
+
+/* A wrapped weight that one graph uses many times is held once, for as long as its bytes compare equal. */
+static skf__tensor *shared_copy_of_external(const skf__tensor *t)
+{
+    skf__buffer *external = t->storage->buffer,
+                *last = __atomic_exchange_n(&external->last_copy, NULL, __ATOMIC_ACQ_REL);
+    skf__tensor *copy;
+    if (last && memcmp(last->data, external->data, external->bytes) == 0) {
+        copy = skf__window_on(last, t);
+    } else {
+        skf__buffer_release(last);
+        copy = compact_copy(t);
+        if ((last = copy ? copy->storage->buffer : NULL))
+            skf__ref(&last->refs);
+    }
+    skf__buffer_release(__atomic_exchange_n(&external->last_copy, last, __ATOMIC_ACQ_REL));
+    return copy;
+}
+
+skf__tensor *skf__snapshot(const skf__tensor *t)
+{
+    if (skf__can_share(t))
+        return skf__window_on(t->storage->buffer, t);
+    const bool is_large_external = t->device->is_host && skf__bytes(t) > SKF__POOL_LARGEST && skf__is_whole(t);
+    return is_large_external ? shared_copy_of_external(t) : compact_copy(t);
+}
+
+skf__tensor *skf__buffer_snapshot(const skf__tensor *t)
+{
+    return t->storage->buffer->external ? compact_copy(t) : skf__window_on(t->storage->buffer, t);
 }
 
 typedef struct {
@@ -139,9 +186,17 @@ bool skf__own_bytes(skf__tensor *t)
 
 bool skf__expose(skf__tensor *t)
 {
+    /* A grad node's alias is one of the references that neither t nor a view accounts for. */
+    skf__storage *storage = t->storage;
+    if (storage->saved && !storage->buffer->external && !storage->before_export &&
+        storage->refs > storage->views + !t->is_view) {
+        storage->before_export = storage->buffer;
+        skf__ref(&storage->buffer->refs);
+    }
     if (!skf__own_bytes(t))
         return false;
-    t->storage->buffer->external = true;
+    storage->buffer->external = true;
+    skf__set_write_state(storage, SKF__ORDINARY);
     t->is_scalar = false;
     return true;
 }
@@ -150,6 +205,11 @@ static void note_write(skf__tensor *t, const char *who)
 {
     t->storage->version++;
     t->storage->writer = who;
+    t->storage->saved = false;
+    if (SKF__UNLIKELY(t->storage->before_export)) {
+        skf__buffer_release(t->storage->before_export);
+        t->storage->before_export = NULL;
+    }
     t->is_scalar = false;
     if (skf__any_footprint())
         skf__note_use(t->storage->buffer, t->storage);
@@ -185,6 +245,7 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
         return skf__begin_write(target, who) && skf__copy(target, value);
     if (!may_write(target, who) || !skf__force(value))
         return false;
+    skf__note_read(value->storage);
     skf__ref(&replacement->refs);
     target->storage->buffer = replacement;
     skf__buffer_release(old);

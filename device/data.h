@@ -14,13 +14,19 @@ skf__tensor *skf__empty_deferred(const skf_dims *shape, skf_dtype dtype, skf__de
 skf__tensor *skf__convert(const skf__tensor *t, skf_dtype dtype, skf__device *device, skf__order order);
 /* t itself, computed, if it is dense in that order, and otherwise a copy that is. */
 skf__tensor *skf__in_order(skf__tensor *t, skf__order order);
-/* t's present value, with t's strides: later writes to either do not show in the other. Copies only external bytes. */
+/* t's present value: later writes to either do not show in the other. It has t's buffer and strides if
+ * skf__can_share(t), and is otherwise a copy in t's order. */
 skf__tensor *skf__snapshot(const skf__tensor *t);
+/* The same for a caller that knows a value by its buffer, which this shares even for a small part, unless external. */
+skf__tensor *skf__buffer_snapshot(const skf__tensor *t);
+/* t's window, in a new storage, on a buffer that is laid out as t's is. */
+skf__tensor *skf__window_on(skf__buffer *buffer, const skf__tensor *t);
 /* A row-major window on bytes that the caller owns. `release(owner)`, if given, runs when nothing uses them any more,
  * but not if this call fails. `bytes` covers all that the tensor's final strides can reach. */
 skf__tensor *skf__wrap(void *data, size_t bytes, const skf_dims *shape, skf_dtype dtype, skf__device *device,
                        void (*release)(void *owner), void *owner);
-/* Makes t's bytes its own and marks them external, so that their address can be handed out. */
+/* Makes t's bytes its own and marks them external, so that their address can be handed out. Grad nodes that have
+ * saved t keep the bytes as they are now. */
 bool skf__expose(skf__tensor *t);
 
 /* The write gate, which comes before every write to a tensor that someone else may have seen. It refuses while an error

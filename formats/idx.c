@@ -124,6 +124,8 @@ static skf__tensor *read_tensor(reader *r)
         t = skf__wrap(data, bytes, &r->shape, dtype, skf__cpu(), skf__free, data);
     if (!t)
         skf__free(data);
+    else
+        t->storage->buffer->external = false; /* no caller has the address */
     return t;
 }
 

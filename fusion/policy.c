@@ -34,19 +34,20 @@ static bool continues(const skf__call *call, int32_t input)
     }
 }
 
-static bool reads_external(const skf__call *call)
+/* A recipe holds its inputs by sharing their buffers. */
+static bool can_hold_inputs(const skf__call *call)
 {
     for (int32_t i = 0; i < call->input_count; i++)
-        if (call->inputs[i] && call->inputs[i]->storage->buffer->external)
-            return true;
-    return false;
+        if (call->inputs[i] && !skf__can_share(call->inputs[i]))
+            return false;
+    return true;
 }
 
 bool skf__should_defer(const skf__call *call)
 {
     if (!skf__is_float(call->specs[0].dtype))
         return false;
-    if (reads_external(call))
+    if (!can_hold_inputs(call))
         return false;
     if (skf__joins_chain(call))
         return true;

@@ -18,6 +18,7 @@ static bool edge_of(skf_tensor handle, const char *who, const char *what, skf__e
     const skf__tensor *t = skf__resolve(handle, who);
     if (!t)
         return false;
+    skf__note_read(t->storage);
     *edge = (skf__edge){t->node, t->slot};
     return t->requires_grad || skf__fail(SKF_EGRAD, who,
                                          "%s does not require grad: it is frozen, was made with grad "

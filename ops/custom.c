@@ -53,9 +53,15 @@ static bool wrap_saved(skf_context *context, const skf__call *call, const skf_te
             saved->input = call->inputs[i] == t ? i : saved->input;
         for (int32_t i = 0; t && i < call->output_count; i++)
             saved->output = skf__resolve(results[i], context->name) == t ? i : saved->output;
-        saved->value = t ? skf__tensor_alias(t) : NULL;
+        if (!t || !call->recorded)
+            continue;
+        skf__wrapper wrapper;
+        const bool ok = skf__save(&wrapper, t);
+        saved->value = wrapper.value;
+        /* A write since the save is an error, but a copy of the caller's memory has no such past. */
+        saved->version = t->storage->buffer->external ? wrapper.version : saved->version;
         skf__release(t);
-        if (t && !saved->value)
+        if (!ok)
             return false;
     }
     return true;
@@ -278,7 +284,8 @@ skf_tensor skf_context_saved(skf_context *context, size_t index)
     skf__edge place = {0};
     if (context->pass->create_graph && skf__is_float(saved->value->dtype))
         place = saved->input != NO_PLACE ? node->edges[saved->input] : (skf__edge){node, saved->output};
-    return private_copy(saved->value, place);
+    SKF__OWNED skf__tensor *value = skf__saved_value(&(skf__wrapper){saved->value, saved->version});
+    return value ? private_copy(value, place) : SKF__POISON;
 }
 
 bool skf_context_wants(skf_context *context, size_t input)

@@ -204,6 +204,8 @@ static bool compose_stage(dispatch *d)
     const skf_status before = d->thread->error; /* a part that fails need not poison the result */
     skf__tensor *result = skf__resolve(call->op->compose(d->handles, call->attrs), call->op->name);
     call->outputs[0] = result ? skf__retain(result) : NULL;
+    if (result && skf__write_state_of(result->storage) != SKF__ORDINARY) /* a reshape among the parts */
+        skf__set_write_state(result->storage, SKF__ORDINARY);
     return result && d->thread->error == before;
 }
 

@@ -76,12 +76,17 @@ skf_status skf__in_place(const skf__op *op, const char *who, const skf_tensor *i
     }
     target->is_scalar = false; /* from here on it is the f32 tensor that it holds */
     const bool recorded = tracked && skf__mode(SKF__MODE_GRAD) && skf__is_float(target->dtype);
-    if (recorded || traced)
-        return skf__status(check_recordable(target, recorded, who) &&
-                           write_by_replacing(op, who, target, inputs, count, attrs));
-    skf__op named = *op;
-    named.name = who;
-    return skf__status(skf__dispatch_in_place(&named, inputs, count, attrs));
+    const skf__write_state before = skf__write_state_of(target->storage);
+    bool ok;
+    if (recorded || traced) {
+        ok = check_recordable(target, recorded, who) && write_by_replacing(op, who, target, inputs, count, attrs);
+    } else {
+        skf__op named = *op;
+        named.name = who;
+        ok = skf__dispatch_in_place(&named, inputs, count, attrs);
+    }
+    skf__await_read(target->storage, before, ok && target->numel > 0);
+    return skf__status(ok);
 }
 
 /* The source, input 1, in the shape and dtype of input 0. */

@@ -57,7 +57,7 @@ skf__int8_weight *skf__int8_weight_new(const skf__product_layer *layer)
     weight->refs = 1;
     weight->integers = dense(skf_round(skf_div(layer->weight, skf_reshape(scales, column))), SKF_I8);
     weight->scales = dense(skf_expand(scales, SKF_DIMS(channels)), SKF_F32);
-    weight->source = weight->integers && weight->scales ? skf__snapshot(source) : NULL;
+    weight->source = weight->integers && weight->scales ? skf__buffer_snapshot(source) : NULL;
     if (weight->source)
         return weight;
     skf__int8_weight_release(weight);

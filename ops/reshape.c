@@ -1,4 +1,4 @@
-/* The ops that behave as copies, but share bytes where strides allow. */
+/* The ops that give a tensor another shape or order. All but skf_view behave as copies, and share bytes if they can. */
 #include "ops/reshape.h"
 
 #include "fusion/chain.h"
@@ -72,28 +72,44 @@ static bool set_copy(skf__call *call, skf__tensor *copy)
     return copy != NULL;
 }
 
+/* Where other frameworks return a view, a caller may write to this copy by mistake. */
+static bool watch_writes(const skf__call *call)
+{
+    skf__storage *storage = call->outputs[0]->storage;
+    storage->reshaper = call->op->name;
+    skf__set_write_state(storage, SKF__RESHAPED);
+    return true;
+}
+
+static void set_geometry(skf__tensor *t, const skf_dims *shape, const int64_t *strides)
+{
+    t->shape = *shape;
+    memcpy(t->strides, strides, sizeof t->strides);
+    skf__tensor_update(t);
+}
+
 static bool reshape_to(skf__call *call, const skf_dims *shape)
 {
     const skf__tensor *x = call->inputs[0];
     int64_t strides[SKF_MAX_RANK] = {0};
-    const bool shares = !x->storage->buffer->external && !skf__overlaps_itself(x) && restride(x, shape, strides);
+    const bool shares = skf__can_share(x) && !skf__overlaps_itself(x) && restride(x, shape, strides);
     if (!set_copy(call, shares ? skf__snapshot(x) : skf__row_major_copy(call, x)))
         return false;
     skf__tensor *y = call->outputs[0];
     if (!shares)
         restride(y, shape, strides);
-    y->shape = *shape;
-    memcpy(y->strides, strides, sizeof strides);
-    skf__tensor_update(y);
-    return true;
+    set_geometry(y, shape, strides);
+    return watch_writes(call);
 }
 
-static bool reshape_kernel(skf__call *call)
+/* The shape in the call's attrs, with its -1 filled in. */
+static bool resolve_shape(const skf__call *call, skf_dims *resolved)
 {
+    const char *who = call->op->name;
     const skf_dims *wanted = call->attrs;
     const skf__tensor *x = call->inputs[0];
     skf_dims shape = *wanted;
-    if (!skf__check_dims(&shape, "reshape"))
+    if (!skf__check_dims(&shape, who))
         return false;
     int32_t open = -1, open_count = 0;
     for (int32_t i = 0; i < shape.rank; i++) {
@@ -104,16 +120,59 @@ static bool reshape_kernel(skf__call *call)
         }
     }
     if (open_count > 1)
-        return skf__fail(SKF_ESHAPE, "reshape", "shape %s has more than one -1", SKF__DIMS_TEXT(wanted));
-    if (!skf__check_shape(&shape, "reshape"))
+        return skf__fail(SKF_ESHAPE, who, "shape %s has more than one -1", SKF__DIMS_TEXT(wanted));
+    if (!skf__check_shape(&shape, who))
         return false;
     const int64_t known = skf__product(&shape, 0, shape.rank);
     if (open < 0 ? known != x->numel : known == 0 || x->numel % known != 0)
-        return skf__fail(SKF_ESHAPE, "reshape", "input %s has %" PRId64 " elements, which do not make shape %s",
+        return skf__fail(SKF_ESHAPE, who, "input %s has %" PRId64 " elements, which do not make shape %s",
                          SKF__DIMS_TEXT(&x->shape), x->numel, SKF__DIMS_TEXT(wanted));
     if (open >= 0)
         shape.dim[open] = x->numel / known;
-    return reshape_to(call, &shape);
+    *resolved = shape;
+    return true;
+}
+
+static bool reshape_kernel(skf__call *call)
+{
+    skf_dims shape;
+    return resolve_shape(call, &shape) && reshape_to(call, &shape);
+}
+
+/* Says which axes restride() could not merge: the innermost that do not follow on, and that no new axis parts. */
+static bool refuse_view(const skf__tensor *x, const skf_dims *shape)
+{
+    skf_dims strides = {.rank = x->shape.rank};
+    memcpy(strides.dim, x->strides, sizeof x->strides);
+    int32_t outer = x->shape.rank - 1, inner = outer, next = shape->rank - 1;
+    for (int64_t elements = 1, parted_at = 1; outer >= 0; elements *= x->shape.dim[outer--]) {
+        if (x->shape.dim[outer] == 1)
+            continue;
+        while (parted_at < elements)
+            parted_at *= shape->dim[next--];
+        if (parted_at != elements && x->strides[outer] != x->strides[inner] * x->shape.dim[inner])
+            break;
+        inner = outer;
+    }
+    return skf__fail(SKF_ESHAPE, "view",
+                     "shape %s merges axes %d and %d of input %s, but with strides %s the one does not continue the "
+                     "other in memory; skf_reshape makes a copy",
+                     SKF__DIMS_TEXT(shape), outer, inner, SKF__DIMS_TEXT(&x->shape), SKF__DIMS_TEXT(&strides));
+}
+
+static bool view_kernel(skf__call *call)
+{
+    const skf__tensor *x = call->inputs[0];
+    skf_dims shape;
+    int64_t strides[SKF_MAX_RANK] = {0};
+    if (!resolve_shape(call, &shape))
+        return false;
+    if (!restride(x, &shape, strides))
+        return refuse_view(x, &shape);
+    call->outputs[0] = skf__tensor_view(x);
+    if (call->outputs[0])
+        set_geometry(call->outputs[0], &shape, strides);
+    return call->outputs[0] != NULL;
 }
 
 static bool flatten_kernel(skf__call *call)
@@ -141,6 +200,7 @@ static bool copy_in_order(skf__call *call, skf__order order)
     if (!skf__is_in_order(x, order) || !skf__is_whole(x) || x->storage->buffer->external)
         return set_copy(call, skf__convert(x, x->dtype, x->device, order));
     /* Made afresh, so that axes of length 1 have the order's strides too. */
+    skf__note_read(x->storage);
     skf__ref(&x->storage->buffer->refs);
     return set_copy(call, skf__tensor_over(skf__storage_new(x->storage->buffer), &x->shape, x->dtype, order));
 }
@@ -152,7 +212,7 @@ static bool clone_kernel(skf__call *call)
 
 static bool contiguous_kernel(skf__call *call)
 {
-    return copy_in_order(call, skf__row_major());
+    return copy_in_order(call, skf__row_major()) && watch_writes(call);
 }
 
 static bool reorder_kernel(skf__call *call)
@@ -161,13 +221,14 @@ static bool reorder_kernel(skf__call *call)
     skf__order order = skf__row_major();
     for (int32_t i = 0; i < axes->rank; i++)
         order.axis[i] = (uint8_t)axes->dim[i];
-    return copy_in_order(call, order);
+    return copy_in_order(call, order) && watch_writes(call);
 }
 
 #define COPY_OP(op_name, run) \
     .name = op_name, .amp = SKF__AMP_NONE, .layout = SKF__LAYOUT_VIEW, .kernel = run, .backward = skf__identity_backward
 
 static const skf__op reshape_op = {SKF__VIEW_OP("reshape", skf_dims, reshape_kernel, skf__reshape_backward)};
+static const skf__op view_op = {SKF__VIEW_OP("view", skf_dims, view_kernel, skf__reshape_backward)};
 static const skf__op flatten_op = {SKF__VIEW_OP("flatten", skf__axes_attrs, flatten_kernel, skf__reshape_backward)};
 static const skf__op clone_op = {COPY_OP("clone", clone_kernel)};
 static const skf__op contiguous_op = {COPY_OP("contiguous", contiguous_kernel)};
@@ -177,6 +238,11 @@ static const skf__op reorder_op = {COPY_OP("reorder", reorder_kernel), .attrs_si
 skf_tensor skf_reshape(skf_tensor x, skf_dims shape)
 {
     return skf__apply(&reshape_op, &x, 1, &shape);
+}
+
+skf_tensor skf_view(skf_tensor x, skf_dims shape)
+{
+    return skf__apply(&view_op, &x, 1, &shape);
 }
 
 skf_tensor skf_flatten(skf_tensor x, int first, int last)
@@ -199,4 +265,5 @@ skf_tensor skf_reorder(skf_tensor x, skf_dims order)
     return skf__apply(&reorder_op, &x, 1, &order);
 }
 
-const skf__op *const skf__ops_reshape[] = {&reshape_op, &flatten_op, &clone_op, &contiguous_op, &reorder_op, NULL};
+const skf__op *const skf__ops_reshape[] = {&reshape_op,    &view_op,    &flatten_op, &clone_op,
+                                           &contiguous_op, &reorder_op, NULL};

@@ -1,5 +1,6 @@
 /* Making tensors from host values, asking about them, and reading them back. */
 #include "autograd/leaf.h"
+#include "autograd/segment.h"
 #include "device/formulas.h"
 #include "ops/dispatch.h"
 
@@ -79,7 +80,7 @@ skf_tensor skf_from_with(const void *row_major, skf_dims shape, const skf_tensor
     bool ok = t && skf__write_host(t, row_major);
     if (ok && place.dtype == SKF_BOOL) /* any nonzero byte is true, and is stored as 1 */
         ok = skf__map(SKF__FORMULA_OR, SKF_BOOL, t, (const skf__tensor *[]){t, t, NULL}, NULL);
-    return skf__placed(handle_if(ok, t), &place, "from");
+    return skf__placed(skf__segment_constant(handle_if(ok, t)), &place, "from");
 }
 
 skf_tensor skf_scalar(double value)

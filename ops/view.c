@@ -1,6 +1,8 @@
 /* Views: ops whose output is another window on the input's storage. */
 #include "ops/view.h"
 
+#include "autograd/engine.h"
+#include "device/formulas.h"
 #include "ops/axes.h"
 #include "ops/reshape.h"
 #include "ops/table.h"
@@ -200,12 +202,25 @@ static const skf__op embed_op = {.name = "slice_backward",
                                  .kernel = embed_kernel,
                                  .backward = embed_backward};
 
+static bool add_to_slice(const skf__tensor *whole, const skf__slice_attrs *slice, const skf__tensor *term)
+{
+    SKF__OWNED skf__tensor *part = term ? skf__tensor_alias(whole) : NULL;
+    return part && cut(part, slice) &&
+           skf__map(SKF__FORMULA_ADD, part->dtype, part, (const skf__tensor *[]){part, term, NULL}, NULL);
+}
+
+/* Only the first slice of a tensor pays for the whole of it. */
 static void slice_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__port *input = skf__input_port(pass, 0);
     embed_attrs attrs = {*(const skf__slice_attrs *)skf__attrs(pass), input->shape, input->order};
     const bool selected = pass->node->ports[0].shape.rank < input->shape.rank;
-    input_grads[0] = SKF__APPLY(&embed_op, &attrs, selected ? skf_unsqueeze(grad, attrs.slice.axis) : grad);
+    const skf_tensor part = selected ? skf_unsqueeze(grad, attrs.slice.axis) : grad;
+    const skf__tensor *sum = skf__open_partial_grad(pass, 0);
+    if (sum)
+        add_to_slice(sum, &attrs.slice, skf__resolve(part, embed_op.name));
+    else
+        input_grads[0] = SKF__APPLY(&embed_op, &attrs, part);
 }
 
 static const skf__op permute_op = {SKF__VIEW_OP("permute", skf_dims, permute_kernel, permute_backward),

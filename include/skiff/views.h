@@ -8,7 +8,8 @@
 SKF__BEGIN_DECLS
 
 /** The same elements in another shape, of which one entry may be -1. Behaves as a copy, but shares bytes where strides
- * allow, until either side is written. So do the next four. */
+ * allow, until either side is written. So do the next four. Except after skf_clone(), a write to the result that
+ * nothing reads is SKF_EINVAL when the result is freed: skf_view() is the way to write to x. */
 skf_tensor skf_reshape(skf_tensor x, skf_dims shape);
 /** Merges axes `first` to `last` into one. */
 skf_tensor skf_flatten(skf_tensor x, int first, int last);
@@ -19,6 +20,9 @@ skf_tensor skf_contiguous(skf_tensor x);
 /** x with its axes in memory in the given order, outermost first: {0, 2, 3, 1} is channels-last. */
 skf_tensor skf_reorder(skf_tensor x, skf_dims order);
 
+/** A view in another shape, of which one entry may be -1. SKF_ESHAPE if it would merge axes that do not continue one
+ * another in memory, as after a transpose or in a channels-last tensor. */
+skf_tensor skf_view(skf_tensor x, skf_dims shape);
 /** A view whose axis i is x's axis `axes.dim[i]`. */
 skf_tensor skf_permute(skf_tensor x, skf_dims axes);
 /** A view with two axes swapped. */

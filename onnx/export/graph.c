@@ -117,7 +117,7 @@ skf_onnx_value skf__capture(skf_onnx_graph *g, const skf__tensor *t)
     }
     if (!skf__force(t) || !SKF__RESERVE(g->captured, g->captured_capacity, g->captured_count + 1))
         return 0;
-    const skf_onnx_value value = skf__emit_constant(g, skf__snapshot(t));
+    const skf_onnx_value value = skf__emit_constant(g, skf__buffer_snapshot(t));
     if (value) {
         g->values[value].name = name_taken ? NULL : name;
         g->captured[g->captured_count++] = value;

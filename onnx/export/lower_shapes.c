@@ -244,6 +244,7 @@ static skf_onnx_value one_hot(skf_onnx_graph *g)
 const skf__lowering skf__lower_shapes[] = {
     {"to", source, NULL}, {"clone", source, NULL}, {"contiguous", source, NULL}, {"reorder", source, NULL},
     {"copy", copy, NULL}, {"expand", expand, NULL}, {"reshape", reshape, NULL}, {"flatten", flatten, NULL},
+    {"view", reshape, NULL},
     {"permute", permute, NULL}, {"transpose", permute, NULL},
     {"squeeze", change_rank, "Squeeze"}, {"unsqueeze", change_rank, "Unsqueeze"},
     {"narrow", narrow, NULL}, {"slice", slice, NULL}, {"select", select_one, NULL},

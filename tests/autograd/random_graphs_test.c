@@ -118,6 +118,7 @@ static void write_in_place(graph *g, skf_tensor x)
         (way == 4 ? skf_tanh_ : skf_silu_)(x);
     if (skf_error() == SKF_EGRAD || strstr(skf_error_message(), "overlaps itself"))
         skf_error_clear();
+    skf_drop(skf_clone(x)); /* a write to a reshape must be read, and the graph may never use x again */
 }
 
 static void take_steps(graph *g, int steps);

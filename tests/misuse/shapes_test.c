@@ -33,6 +33,7 @@ static skf_dims with_length(skf_dims shape, int position, int64_t cells)
 }
 
 MISUSE_CALL(reshape, tensor(), dims(flag() ? SKF_DIMS(length(-1), -1) : SKF_DIMS(1, count_elements(now.shape))))
+MISUSE_CALL(view, tensor(), dims(flag() ? SKF_DIMS(length(-1), -1) : SKF_DIMS(1, count_elements(now.shape))))
 MISUSE_CALL(flatten, tensor(), small(0), axis())
 MISUSE_CALL(clone, tensor())
 MISUSE_CALL(contiguous, tensor())

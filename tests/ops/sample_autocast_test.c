@@ -12,7 +12,7 @@ static const char BLOCKED[] =
     "huber_loss bce_with_logits kl_div ";
 static const char FIRST_INPUT_ALONE[] = " batch_norm instance_norm group_norm layer_norm rms_norm prelu fake_quantize ";
 static const char NEVER_CAST[] =
-    " to copy clone contiguous reorder reshape flatten permute transpose squeeze unsqueeze "
+    " to copy clone contiguous reorder reshape view flatten permute transpose squeeze unsqueeze "
     "expand narrow slice select split unbind ";
 
 static const skf_amp_level levels[] = {SKF_AMP_O0, SKF_AMP_OD, SKF_AMP_O1, SKF_AMP_O2};
