@@ -33,29 +33,35 @@ static bool channel_infer(skf__call *call)
            skf__set_order(call, 1, skf__row_major());
 }
 
+/* Gives a running statistic as the kernel takes it. `*dense` is the tensor itself or a copy. */
+static bool open_running(const skf__call *call, skf__tensor *t, skf__tensor **dense, skf__running *running)
+{
+    const skf__norm_attrs *attrs = call->attrs;
+    if ((!attrs->fixed && !skf__begin_write(t, call->op->name)) || !skf__dense_parameter(t, t, dense))
+        return false;
+    *running = (skf__running){skf__data(*dense), t->dtype, NULL, t->strides[0]};
+    return true;
+}
+
 static bool find_statistics(const skf__call *call, const skf__tensor *x, skf__tensor **dense)
 {
     const skf__norm_attrs *attrs = call->attrs;
-    const bool tracks = !attrs->fixed && skf_error() == SKF_OK;
-    for (int32_t i = SKF__NORM_WEIGHT; i < SKF__NORM_INPUTS; i++) {
-        skf__tensor *t = call->inputs[i];
-        if (t && i >= SKF__NORM_RUNNING_MEAN && !attrs->fixed && !tracks)
-            continue;
-        if ((t && i >= SKF__NORM_RUNNING_MEAN && tracks && !skf__begin_write(t, call->op->name)) ||
-            !skf__dense_parameter(t, x, &dense[i]))
+    const bool tracks = call->inputs[SKF__NORM_RUNNING_MEAN] && !attrs->fixed && skf_error() == SKF_OK;
+    for (int32_t i = SKF__NORM_WEIGHT; i <= SKF__NORM_BIAS; i++)
+        if (!skf__dense_parameter(call->inputs[i], x, &dense[i]))
             return false;
-    }
-    const skf__norm_statistics_args args = {.grid = skf__grid_of(x, call->outputs[1]),
-                                            .groups = attrs->groups,
-                                            .x = attrs->fixed ? NULL : skf__data(x),
-                                            .weight = skf__data(dense[SKF__NORM_WEIGHT]),
-                                            .bias = skf__data(dense[SKF__NORM_BIAS]),
-                                            .running_mean = skf__data(dense[SKF__NORM_RUNNING_MEAN]),
-                                            .running_var = skf__data(dense[SKF__NORM_RUNNING_VAR]),
-                                            .eps = attrs->eps,
-                                            .momentum = attrs->momentum,
-                                            .biased = attrs->biased,
-                                            .coefficients = skf__data(call->outputs[1])};
+    skf__norm_statistics_args args = {.grid = skf__grid_of(x, call->outputs[1]),
+                                      .groups = attrs->groups,
+                                      .x = attrs->fixed ? NULL : skf__data(x),
+                                      .weight = skf__data(dense[SKF__NORM_WEIGHT]),
+                                      .bias = skf__data(dense[SKF__NORM_BIAS]),
+                                      .eps = attrs->eps,
+                                      .momentum = attrs->momentum,
+                                      .biased = attrs->biased,
+                                      .coefficients = skf__data(call->outputs[1])};
+    for (int32_t i = SKF__NORM_RUNNING_MEAN; i < SKF__NORM_INPUTS && (tracks || attrs->fixed); i++)
+        if (!open_running(call, call->inputs[i], &dense[i], &args.running[i - SKF__NORM_RUNNING_MEAN]))
+            return false;
     bool ok = SKF__RUN(call->device, norm_statistics, &args);
     for (int32_t i = SKF__NORM_RUNNING_MEAN; i < SKF__NORM_INPUTS && tracks; i++)
         ok = ok && (dense[i] == call->inputs[i] || skf__copy(call->inputs[i], dense[i]));
@@ -144,11 +150,11 @@ static void recorded_backward(const skf__backward *pass, skf_tensor grad, skf_te
     skf__norm_terms terms = {skf_reshape(grad, shape), skf_reshape(skf__saved(pass, SKF__NORM_X), shape),
                              .axes = attrs->per_sample ? SKF_DIMS(2, 3) : SKF_DIMS(0, 3),
                              .parameter_shape = SKF_DIMS(attrs->groups, size, 1)};
-    if (attrs->fixed) {
-        const skf_tensor coefficients = skf__saved_output(pass, 1);
-        terms.mean = skf_reshape(skf_select(coefficients, 1, SKF__MEAN), terms.parameter_shape);
-        terms.rstd = skf_reshape(skf_select(coefficients, 1, SKF__RSTD), terms.parameter_shape);
-    }
+    const skf_tensor coefficients = skf__saved_output(pass, 1);
+    const skf_dims by_channel = SKF_DIMS(attrs->per_sample ? full->dim[0] : 1, attrs->groups, size, 1);
+    terms.mean = skf_reshape(skf_select(coefficients, 1, SKF__MEAN), by_channel);
+    terms.rstd = skf_reshape(skf_select(coefficients, 1, SKF__RSTD), by_channel);
+    terms.offset = skf_reshape(skf_select(coefficients, 1, SKF__OFFSET), by_channel);
     skf__compose_norm_backward(pass, &terms, input_grads);
 }
 

@@ -21,7 +21,7 @@ static bool layer_infer(skf__call *call)
     if (!skf__resolve_axis(attrs->axis, x->shape.rank, call->op->name, &attrs->axis))
         return false;
     const skf_dims tail = normalized_shape(&x->shape, attrs->axis),
-                   statistics = {{skf__product(&x->shape, 0, attrs->axis), 2}, 2};
+                   statistics = {{skf__product(&x->shape, 0, attrs->axis), SKF__ROW_STATISTICS}, 2};
     return skf__check_norm_parameters(call, &tail) && skf__set_output(call, 0, &x->shape, x->dtype) &&
            skf__set_order(call, 0, skf__row_major()) &&
            skf__set_output(call, 1, &statistics, skf__compute_dtype(x->dtype)) &&
@@ -53,6 +53,7 @@ static bool layer_kernel(skf__call *call)
                                        .dtype = x->dtype,
                                        .x_dtype = first->dtype,
                                        .residual_dtype = (sum ? residual : x)->dtype,
+                                       .y_dtype = x->dtype,
                                        .x = skf__data(first),
                                        .residual = skf__data(residual),
                                        .sum = sum ? skf__data(x) : NULL,
@@ -92,6 +93,7 @@ static bool backward_kernel(skf__call *call)
     const skf__layer_norm_backward_args args = {.rows = rows,
                                                 .width = x->numel / rows,
                                                 .dtype = x->dtype,
+                                                .grad_dtype = grad->dtype,
                                                 .grad = skf__data(grad),
                                                 .x = skf__data(x),
                                                 .weight = skf__data(weight),
@@ -113,16 +115,27 @@ static const skf__op backward_op = {
     .kernel = backward_kernel,
 };
 
+static void recorded_backward(const skf__backward *pass, skf_tensor grad, skf_tensor x, skf_tensor *input_grads)
+{
+    const int32_t axis = ((const skf__norm_attrs *)skf__attrs(pass))->axis;
+    skf_dims by_row = pass->node->ports[0].shape;
+    skf__norm_terms terms = {grad, x, .parameter_shape = normalized_shape(&by_row, axis)};
+    for (int32_t i = axis; i < by_row.rank; i++) {
+        terms.axes.dim[terms.axes.rank++] = i;
+        by_row.dim[i] = 1;
+    }
+    const skf_tensor statistics = skf__saved_output(pass, 1);
+    terms.mean = skf_reshape(skf_select(statistics, 1, SKF__ROW_MEAN), by_row);
+    terms.rstd = skf_reshape(skf_select(statistics, 1, SKF__ROW_RSTD), by_row);
+    skf__compose_norm_backward(pass, &terms, input_grads);
+}
+
 static void layer_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     skf__norm_backward_attrs attrs = skf__norm_backward_attrs_of(pass);
     const skf_tensor x = skf__saved(pass, SKF__NORM_X);
     if (pass->create_graph) {
-        skf__norm_terms terms = {grad, x,
-                                 .parameter_shape = normalized_shape(&pass->node->ports[0].shape, attrs.norm.axis)};
-        for (; terms.axes.rank < terms.parameter_shape.rank; terms.axes.rank++)
-            terms.axes.dim[terms.axes.rank] = attrs.norm.axis + terms.axes.rank;
-        skf__compose_norm_backward(pass, &terms, input_grads);
+        recorded_backward(pass, grad, x, input_grads);
         return;
     }
     const bool adds = attrs.wanted[SKF__NORM_X] && skf__mode(SKF__MODE_FUSION);

@@ -74,10 +74,15 @@ void skf__compose_norm_backward(const skf__backward *pass, const skf__norm_terms
     const skf_dtype dtype = skf__compute_dtype(skf_dtype_of(terms->x));
     const skf_tensor grad = skf__cast(terms->grad, dtype), x = skf__cast(terms->x, dtype);
 #define MEAN(t) skf_mean(t, .axes = terms->axes, .keepdim = true)
-    const skf_tensor centred = attrs->rms ? x : skf_sub(x, attrs->fixed ? terms->mean : MEAN(x));
-    const skf_tensor rstd =
-        attrs->fixed ? terms->rstd : skf_rsqrt(skf_add(MEAN(skf_square(centred)), skf_scalar(attrs->eps)));
-    const skf_tensor normal = skf_mul(centred, rstd);
+    /* A norm ignores a constant shift and scale. The saved ones bring x to where nothing overflows or cancels. */
+    const skf_tensor scaled = skf_mul(attrs->rms ? x : skf_sub(x, terms->mean), terms->rstd);
+    skf_tensor normal = attrs->rms ? scaled : skf_sub(scaled, attrs->fixed ? terms->offset : MEAN(scaled));
+    skf_tensor correction = SKF_NONE; /* of rstd: it is about 1, but has a gradient */
+    if (!attrs->fixed) {
+        const skf_tensor eps = skf_square(skf_mul(terms->rstd, skf_scalar(sqrt(attrs->eps))));
+        correction = skf_rsqrt(skf_add(MEAN(skf_square(normal)), eps));
+        normal = skf_mul(normal, correction);
+    }
     if (skf__wants(pass, SKF__NORM_X)) {
         const skf_tensor weight = skf__saved(pass, SKF__NORM_WEIGHT);
         const skf_tensor weighted =
@@ -85,7 +90,8 @@ void skf__compose_norm_backward(const skf__backward *pass, const skf__norm_terms
         skf_tensor dx = attrs->fixed ? weighted : skf_sub(weighted, skf_mul(normal, MEAN(skf_mul(weighted, normal))));
         if (!attrs->fixed && !attrs->rms)
             dx = skf_sub(dx, MEAN(weighted));
-        input_grads[SKF__NORM_X] = as_input(pass, SKF__NORM_X, skf_mul(dx, rstd));
+        input_grads[SKF__NORM_X] =
+            as_input(pass, SKF__NORM_X, skf_mul(attrs->fixed ? dx : skf_mul(dx, correction), terms->rstd));
     }
 #undef MEAN
     if (skf__wants(pass, SKF__NORM_WEIGHT))

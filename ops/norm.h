@@ -42,9 +42,10 @@ skf__norm_backward_attrs skf__norm_backward_attrs_of(const skf__backward *pass);
 bool skf__infer_norm_backward(skf__call *call);
 
 /* The same gradients from ordinary ops, to be recorded. `grad` and `x` have one shape, in which the statistics are over
- * `axes`, and the parameters broadcast as `parameter_shape`. `mean` and `rstd` are SKF_NONE unless they are fixed. */
+ * `axes`, and the parameters broadcast as `parameter_shape`. `mean`, `rstd` and `offset` are what the kernel saved,
+ * and the last is needed only if they are fixed. */
 typedef struct {
-    skf_tensor grad, x, mean, rstd;
+    skf_tensor grad, x, mean, rstd, offset;
     skf_dims axes, parameter_shape;
 } skf__norm_terms;
 void skf__compose_norm_backward(const skf__backward *pass, const skf__norm_terms *terms, skf_tensor *input_grads);

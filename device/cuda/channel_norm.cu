@@ -7,42 +7,78 @@ constexpr int MOMENT_BLOCKS = 3;
 /* Sums of x - pivot and of its square, where a channel's pivot is its first element. A thread sums about a pivot of its
  * own and moves to the common one in f64, so that neither a large mean nor an outlier costs digits. */
 FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, MOMENT_BLOCKS)
-    moments_kernel(ARGUMENT Columns columns, const void *x, skf_dtype given, double *partials)
+    moments_kernel(ARGUMENT Columns columns, const void *x, skf_dtype given, float smallest, double *partials)
 {
     const skf_dtype dtype = DTYPE(given);
     FOR_EACH_BLOCK (block, columns.blocks) {
         const Column column = column_of<V>(columns, block);
-        const int64_t own_row = column.first_row < columns.rows ? column.first_row : 0;
-        const Pack<T, V> pivot = load<T, V>(x, dtype, column.origin + own_row * columns.channels);
+        const auto own_row = [&](int64_t number) {
+            const int64_t row = column.first_row + number * column.row_step;
+            return load<T, V>(x, dtype, column.origin + (row < columns.rows ? row : 0) * columns.channels);
+        };
+        Pack<T, V> pivot = own_row(0);
+        const Pack<T, V> second = own_row(1), third = own_row(2);
+        FOR_LANES (i, V)
+            pivot[i] = SKF__MEDIAN(pivot[i], second[i], third[i]);
         Pack<T, V> sums = {}, squares = {};
         int32_t count = 0;
-        for_rows<V == 1 ? 1 : 4>(
+        for_rows<V == 1             ? 1
+                 : FIXED == SKF_F32 ? 3
+                                    : 4>(
             columns, column, [&](int64_t offset) { return fetch<T, V>(x, dtype, offset); },
-            [&](const Raw<T, V> &raw, int64_t) {
+            [&](const Raw<T, V> &raw, int64_t, bool counts) {
                 const Pack<T, V> row = unpack(raw, dtype);
                 FOR_LANES (i, V) {
-                    sums[i] += row[i] - pivot[i];
-                    squares[i] += (row[i] - pivot[i]) * (row[i] - pivot[i]);
+                    const T distance = counts ? row[i] - pivot[i] : 0;
+                    sums[i] += distance;
+                    squares[i] += distance * distance;
                 }
-                count++;
+                count += counts;
             });
         const Pack<T, V> common = load<T, V>(x, dtype, column.origin);
-        ROLLED
-        for (int kind = 0; kind < 2; kind++) {
-            Pack<double, V> moved;
+        bool again = false; /* in f64; f16's finite squares are all within f32's range */
+        FOR_LANES (i, V)
+            again |= sizeof(T) == 4 && dtype != SKF_F16 && skf__outside_f32((float)squares[i], smallest);
+        Pack<double, V> moved[2] = {};
+        if (again) {
+            for_rows<1>(
+                columns, column, [&](int64_t offset) { return load<T, V>(x, dtype, offset); },
+                [&](const Pack<T, V> &row, int64_t) {
+                    FOR_LANES (i, V) {
+                        const double distance = (double)row[i] - (double)common[i];
+                        moved[0][i] += distance;
+                        moved[1][i] += distance * distance;
+                    }
+                });
+        } else {
             FOR_LANES (i, V) {
-                const double step = (double)pivot[i] - (double)common[i], sum = sums[i] + count * step;
-                moved[i] = kind == 0 ? sum : squares[i] + step * (sums[i] + sum);
+                const double step = (double)pivot[i] - (double)common[i];
+                moved[0][i] = sums[i] + count * step;
+                moved[1][i] = squares[i] + step * (sums[i] + moved[0][i]);
             }
-            write_partials(columns, column, moved, partials, kind, 2);
         }
+        FOR_LANES (kind, 2)
+            write_partials(columns, column, moved[kind], partials, kind, 2);
     }
 }
 
+/* Ends a kernel, once `sums` is whole. One block does it all, since any channel can call off the update of them all. */
+DEVICE void track(const skf__norm_statistics_args &args, const double *sums, skf__cuda_state *state)
+{
+    if (!args.x || !args.running[0].values || !is_last_block(state))
+        return;
+    float overflowed = 0;
+    for (int64_t i = threadIdx.x; i < args.grid.samples * 2 * args.grid.channels; i += blockDim.x)
+        overflowed = fabs(sums[i]) <= DBL_MAX ? overflowed : 1;
+    if (block_reduce(overflowed, Peak()) == 0)
+        for (int64_t channel = threadIdx.x; channel < args.grid.channels; channel += blockDim.x)
+            skf__norm_track(&args, sums, channel);
+}
+
 /* If every channel is a group of its own and there is one sample, this finishes the statistics too. */
-static __global__ void __launch_bounds__(BLOCK)
+static __global__ void __launch_bounds__(BLOCK, 2)
     moment_totals_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_statistics_args args, const double *partials,
-                         double *sums, bool finishes)
+                         double *sums, bool finishes, skf__cuda_state *state)
 {
     for_totals<2>(columns, partials, [&](int64_t sample, int64_t channel, const double *totals) {
         const double pivot =
@@ -53,24 +89,27 @@ static __global__ void __launch_bounds__(BLOCK)
         sums[(sample * 2 + 1) * columns.channels + channel] = variance < 0 ? 0 : variance;
         if (finishes) {
             skf__norm_coefficients(&args, sums, 0, channel);
-            skf__norm_track(&args, sums, channel);
+            __threadfence();
         }
     });
+    if (finishes)
+        track(args, sums, state);
 }
 
-static __global__ void coefficients_kernel(ARGUMENT skf__norm_statistics_args args, const double *sums)
+static __global__ void coefficients_kernel(ARGUMENT skf__norm_statistics_args args, const double *sums,
+                                           skf__cuda_state *state)
 {
     FOR_EACH (i, args.grid.samples * args.groups)
         skf__norm_coefficients(&args, sums, i / args.groups, i % args.groups);
-    FOR_EACH (channel, args.x ? args.grid.channels : 0)
-        skf__norm_track(&args, sums, channel);
+    track(args, sums, state);
 }
 
 bool skf__cuda_norm_statistics(skf__device *device, const skf__norm_statistics_args *args)
 {
     const skf__grid &grid = args->grid;
+    skf__cuda_state *state = skf__gpu_of(device)->state;
     if (!args->x)
-        return launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, nullptr);
+        return launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, nullptr, state);
     const bool wide = grid.dtype != SKF_F64 && grid.channels % WIDE == 0 && allows_vectors({args->x});
     const bool finishes = grid.samples == 1 && args->groups == grid.channels;
     const Columns columns =
@@ -80,10 +119,10 @@ bool skf__cuda_norm_statistics(skf__device *device, const skf__norm_statistics_a
         return false;
     double *sums = (double *)memory.data, *partials = sums + grid.samples * 2 * grid.channels;
     return launch(device, FIXED_INSTANCE(moments_kernel, grid.dtype, wide), columns.blocks, BLOCK, columns, args->x,
-                  grid.dtype, partials) &&
-           launch(device, moment_totals_kernel, total_blocks(columns), BLOCK, columns, *args, partials, sums,
-                  finishes) &&
-           (finishes || launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, sums));
+                  grid.dtype, skf__smallest_squares(MOST_ROWS, args->eps), partials) &&
+           launch(device, moment_totals_kernel, total_blocks(columns), BLOCK, columns, *args, partials, sums, finishes,
+                  state) &&
+           (finishes || launch_each(device, coefficients_kernel, grid.samples * args->groups, *args, sums, state));
 }
 
 FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)

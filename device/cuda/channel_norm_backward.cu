@@ -48,14 +48,20 @@ DEVICE void finish_gradient(Pack<T, V> &g, const skf__norm_gradient &gradient, s
     }
 }
 
-/* The sums of g and g (x - MEAN). first_of(row, offset, channel) gives the first gradient. */
-template <typename T, int V, int DEPTH, typename First>
+/* The sums of g and g u. first_of(row, offset, channel) gives the first gradient. If that leaves too few
+ * registers, CROWDED reads RSTD from the cache for each row. */
+template <typename T, int V, int DEPTH, bool CROWDED, typename First>
 DEVICE void sum_gradient(const Columns &columns, const skf__norm_backward_args &args, skf_dtype dtype, double *partials,
                          First first_of)
 {
     FOR_EACH_BLOCK (block, columns.blocks) {
         const Column column = column_of<V>(columns, block);
         const Affine<T, V> norm(args.input.coefficients, columns.channels, column.sample, column.channel);
+        const auto read_rstd = [&] {
+            return table_row<T, V>(args.input.coefficients, SKF__COEFFICIENTS, SKF__RSTD, columns.channels,
+                                   column.sample, column.channel);
+        };
+        const Pack<T, V> held = read_rstd();
         Pack<T, V> sums = {}, products = {};
         for_rows<DEPTH>(
             columns, column, [&](int64_t offset) { return read_sources<T, V>(args, dtype, offset); },
@@ -64,10 +70,10 @@ DEVICE void sum_gradient(const Columns &columns, const skf__norm_backward_args &
                 finish_gradient(g, args.gradient, dtype, row, norm, offset);
                 if (args.gradient.store)
                     store(args.gradient.store, dtype, offset, g);
-                const Pack<T, V> x = unpack(row.x, dtype);
+                const Pack<T, V> x = unpack(row.x, dtype), rstd = CROWDED ? read_rstd() : held;
                 FOR_LANES (i, V) {
                     sums[i] += g[i];
-                    products[i] += g[i] * (x[i] - norm.mean[i]);
+                    products[i] += g[i] * ((x[i] - norm.mean[i]) * rstd[i]);
                 }
             });
         write_partials(columns, column, sums, partials, 0, 2);
@@ -81,7 +87,7 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     sums_kernel(ARGUMENT Columns columns, ARGUMENT skf__norm_backward_args args, double *partials)
 {
     const skf_dtype dtype = DTYPE(args.grid.dtype);
-    sum_gradient<T, V, ROWS_IN_FLIGHT<V, FIXED>>(
+    sum_gradient<T, V, ROWS_IN_FLIGHT<V, FIXED>, false>(
         columns, args, dtype, partials,
         [&](const Sources<T, V> &row, int64_t, int64_t) { return unpack(row.first, dtype); });
 }
@@ -92,11 +98,11 @@ static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
                        ARGUMENT Pooling pooling, const void *grad, const void *taps, Divisor channels)
 {
     const skf_dtype dtype = FIXED;
-    sum_gradient<float, WIDE, 1>(columns, args, dtype, partials,
-                                 [&](const Sources<float, WIDE> &, int64_t offset, int64_t channel) {
-                                     return pool_gradient<float, WIDE, ROWS_IN_FLIGHT<WIDE, FIXED>>(
-                                         pooling, dtype, grad, taps, quotient(offset, channels), channel);
-                                 });
+    sum_gradient<float, WIDE, 1, FIXED == SKF_F32>(
+        columns, args, dtype, partials, [&](const Sources<float, WIDE> &, int64_t offset, int64_t channel) {
+            return pool_gradient<float, WIDE, ROWS_IN_FLIGHT<WIDE, FIXED>>(pooling, dtype, grad, taps,
+                                                                           quotient(offset, channels), channel);
+        });
 }
 
 /* If every channel is a group of its own and there is one sample, this finds the slopes and the parameters' gradients.
@@ -131,6 +137,8 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
     FOR_EACH_BLOCK (block, columns.blocks) {
         const Column column = column_of<V>(columns, block);
         const Affine<T, V> norm(args.input.coefficients, columns.channels, column.sample, column.channel);
+        const Pack<T, V> rstd = table_row<T, V>(args.input.coefficients, SKF__COEFFICIENTS, SKF__RSTD, columns.channels,
+                                                column.sample, column.channel);
         const Pack<T, V> a = table_row<T, V>(slopes, 2, 0, columns.channels, column.sample, column.channel);
         const Pack<T, V> b = table_row<T, V>(slopes, 2, 1, columns.channels, column.sample, column.channel);
         for_rows<ROWS_IN_FLIGHT<V, FIXED>>(
@@ -140,7 +148,7 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS)
                 finish_gradient(g, args.gradient, dtype, row, norm, offset);
                 const Pack<T, V> x = unpack(row.x, dtype);
                 FOR_LANES (i, V)
-                    g[i] = norm.scale[i] * g[i] - (args.fixed ? 0 : a[i] + (x[i] - norm.mean[i]) * b[i]);
+                    g[i] = norm.scale[i] * g[i] - (args.fixed ? 0 : a[i] + (x[i] - norm.mean[i]) * rstd[i] * b[i]);
                 store(args.dx, dtype, offset, g);
             });
     }

@@ -7,7 +7,8 @@
 
 #include "device/cuda/elements.cuh"
 
-constexpr int SUM_BLOCKS = 4; /* on a processor, of a kernel that only adds up columns */
+constexpr int SUM_BLOCKS = 4;                        /* on a processor, of a kernel that only adds up columns */
+constexpr int64_t FEWEST_ROWS = 8, MOST_ROWS = 2048; /* for one thread, whose own sums are in f32 */
 
 struct Columns {
     int64_t samples, rows, channels;
@@ -20,7 +21,6 @@ struct Columns {
 static inline Columns plan_columns(const skf__device *device, int64_t samples, int64_t rows, int64_t channels,
                                    int width, int resident)
 {
-    constexpr int64_t FEWEST_ROWS = 8, MOST_ROWS = 2048; /* for one thread, whose own sums are in f32 */
     const int64_t packs = channels / width, tiles = skf__ceil_div(packs, WARP), lanes = skf__ceil_div(packs, tiles);
     const int64_t height = BLOCK / lanes;
     const int64_t room = (int64_t)skf__gpu_of(device)->processors * resident * (samples == 1 && width > 1 ? 1 : 3);

@@ -8,6 +8,7 @@
 #include "device/cuda/kernel.cuh"
 
 #include <initializer_list>
+#include <type_traits>
 
 constexpr int WIDE = 8;
 #define FOR_LANES(i, count) \
@@ -214,19 +215,26 @@ template <typename T, int V> DEVICE void store(void *data, skf_dtype dtype, int6
     }
 }
 
-/* Calls use(fetch(i), i) for i = first, first + step and so on below `end`, with DEPTH fetches in flight together. */
+/* Calls use(fetch(i), i) for i = first, first + step and so on below `end`, with DEPTH fetches in flight together.
+ *
+ * A fetch past the end repeats the first of its round, since a branch around it would wait for those before it. The
+ * compiler may also move a fetch down to a `use` that stores nothing. Such a `use` can prevent that with a third
+ * parameter: it is then called past the end as well, and told whether the value counts. */
 template <int DEPTH, typename Index, typename Fetch, typename Use>
 DEVICE void in_flight(Index first, Index end, Fetch fetch_one, Use use_one, Index step = 1)
 {
     ROLLED
     for (Index i = first; i < end; i += DEPTH * step) {
-        decltype(fetch_one(i)) fetched[DEPTH] = {};
+        decltype(fetch_one(i)) fetched[DEPTH];
         FOR_LANES (k, DEPTH)
-            if (k == 0 || i + k * step < end)
-                fetched[k] = fetch_one(i + k * step);
-        FOR_LANES (k, DEPTH)
-            if (k == 0 || i + k * step < end)
+            fetched[k] = fetch_one(k == 0 || i + k * step < end ? i + k * step : i);
+        FOR_LANES (k, DEPTH) {
+            const bool counts = k == 0 || i + k * step < end;
+            if constexpr (std::is_invocable_v<Use, decltype(fetched[k]), Index, bool>)
+                use_one(fetched[k], i + k * step, counts);
+            else if (counts)
                 use_one(fetched[k], i + k * step);
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 #include "device/backend.h"
 #include "device/formulas.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Data is [samples][rows][channels] of `dtype`, none of them zero. Each sample has statistics of its own, so batch norm
@@ -15,8 +16,11 @@ typedef struct {
     int64_t samples, rows, channels;
 } skf__grid;
 
-/* Coefficients are [samples][SKF__COEFFICIENTS][channels]. SCALE is weight * RSTD. */
-enum { SKF__MEAN, SKF__SCALE, SKF__SHIFT, SKF__RSTD, SKF__COEFFICIENTS };
+/* Coefficients are [samples][SKF__COEFFICIENTS][channels]. The normalized x is (x - MEAN) * RSTD - OFFSET, where OFFSET
+ * is what rounding took from the mean. SCALE is weight * RSTD, and SHIFT is bias - weight * OFFSET. */
+enum { SKF__MEAN, SKF__SCALE, SKF__SHIFT, SKF__RSTD, SKF__OFFSET, SKF__COEFFICIENTS };
+/* The same three numbers of one row of a layer norm. */
+enum { SKF__ROW_MEAN, SKF__ROW_RSTD, SKF__ROW_OFFSET, SKF__ROW_STATISTICS };
 
 /* (x - MEAN) * SCALE + SHIFT, or x itself without coefficients. */
 typedef struct {
@@ -31,13 +35,22 @@ typedef struct {
     double parameter;   /* its p */
 } skf__normed;
 
-/* Finds the coefficients, and updates the running statistics. */
+/* A running mean or variance. */
+typedef struct {
+    void *values;    /* [channels] in skf__compute_dtype(dtype), or NULL */
+    skf_dtype dtype; /* which they are rounded to */
+    /* If not NULL, the values before rounding, `stride` apart. One counts for as long as it rounds to its value. */
+    double *unrounded;
+    int64_t stride;
+} skf__running;
+
+/* Finds the coefficients, and updates the running statistics unless any statistic of x is not finite. */
 struct skf__norm_statistics_args {
     skf__grid grid;
-    int64_t groups;                   /* runs of neighbouring channels that share statistics */
-    const void *x;                    /* NULL: the statistics are the running ones, which stay as they are */
-    const void *weight, *bias;        /* [channels] or NULL */
-    void *running_mean, *running_var; /* [channels] or NULL; only with one group per channel */
+    int64_t groups;            /* runs of neighbouring channels that share statistics */
+    const void *x;             /* NULL: the statistics are the running ones, which stay as they are */
+    const void *weight, *bias; /* [channels] or NULL */
+    skf__running running[2];   /* the mean and the variance; only with one group per channel */
     double eps, momentum;
     bool biased; /* the running variance takes the biased estimate */
     void *coefficients;
@@ -63,7 +76,7 @@ typedef struct {
     void *store; /* if not NULL, receives this gradient, for the other branch of a residual add */
 } skf__norm_gradient;
 
-/* Sums g and g * (x - MEAN) over the rows, and then writes dx = SCALE * g - A - (x - MEAN) * B. */
+/* With u = (x - MEAN) * RSTD, sums g and g * u over the rows, and then writes dx = SCALE * g - A - u * B. */
 struct skf__norm_backward_args {
     skf__grid grid;
     int64_t groups;
@@ -76,25 +89,59 @@ struct skf__norm_backward_args {
 /* Normalizes each row of x, or of x + residual. Weights and statistics are in skf__compute_dtype(dtype). */
 struct skf__layer_norm_args {
     int64_t rows, width;
-    skf_dtype dtype; /* of y and sum */
-    skf_dtype x_dtype, residual_dtype;
+    skf_dtype dtype; /* of sum */
+    skf_dtype x_dtype, residual_dtype, y_dtype;
     const void *x, *residual;  /* the residual may be NULL */
     void *sum;                 /* with a residual: receives x + residual, whose rounded value is what is normalized */
     const void *weight, *bias; /* [width] or NULL */
+    void *weight_copy, *bias_copy; /* if not NULL, receive them */
     double eps;
     bool rms; /* the mean counts as zero */
     void *y;
-    void *statistics; /* [rows][2]: mean and 1 / sqrt(variance + eps) */
+    void *statistics; /* [rows][SKF__ROW_STATISTICS], or NULL */
 };
 
 struct skf__layer_norm_backward_args {
     int64_t rows, width;
-    skf_dtype dtype; /* of grad, x, addend and dx */
+    skf_dtype dtype; /* of x, addend and dx */
+    skf_dtype grad_dtype, low_dtype;
     const void *grad, *x, *weight, *statistics;
     const void *addend; /* if not NULL, is added to dx: the gradient that came along the residual stream */
     bool rms;
     void *dx, *dweight, *dbias; /* each may be NULL */
+    void *low_dx;               /* if not NULL, receives dx too, in `low_dtype` */
 };
+
+typedef struct {
+    double mean, rstd, offset;
+} skf__normalizer;
+
+/* How to normalize data of this dtype. A variance that has overflowed gives NaN, where it would give zeros. */
+SKF__SHARED skf__normalizer skf__normalizer_of(double mean, double variance, double eps, skf_dtype dtype)
+{
+    const double rstd = variance > DBL_MAX ? (double)NAN : 1 / sqrt(variance + eps);
+    /* With a spread this near to f32's limit, x - MEAN could overflow, and the offset can take the whole mean. */
+    const double kept = dtype == SKF_F64 ? mean : variance > 1e72 ? 0 : (double)(float)mean;
+    const skf__normalizer normalizer = {kept, rstd, kept == mean ? 0 : (mean - kept) * rstd};
+    return normalizer;
+}
+
+/* The smallest sum of `count` squares that f32 can be trusted with. Below it, eps does not hide terms that underflow.
+ */
+SKF__SHARED float skf__smallest_squares(int64_t count, double eps)
+{
+    return eps < 1e-30 ? 1e-30F * (float)count : 0;
+}
+
+/* Whether a sum of squares that was found in f32 has to be found again in f64. */
+SKF__SHARED bool skf__outside_f32(float squares, float smallest)
+{
+    return !(squares <= FLT_MAX) | (squares < smallest);
+}
+
+/* A value to sum about, which one outlier cannot move far from the rest. */
+#define SKF__MEDIAN(a, b, c) \
+    ((a) < (b) ? ((b) < (c) ? (b) : (a) < (c) ? (c) : (a)) : (a) < (c) ? (a) : (b) < (c) ? (c) : (b))
 
 /* What follows are the steps between a channel norm's passes over the data. `sums` is [samples][2][channels]. */
 
@@ -127,19 +174,34 @@ SKF__SHARED void skf__norm_coefficients(const skf__norm_statistics_args *args, c
             variance += variances[c] + (means[c] - mean) * (means[c] - mean);
         variance /= (double)size;
     } else {
-        mean = skf__norm_read(args->running_mean, dtype, first);
-        variance = skf__norm_read(args->running_var, dtype, first);
+        mean = skf__norm_read(args->running[0].values, args->running[0].dtype, first);
+        variance = skf__norm_read(args->running[1].values, args->running[1].dtype, first);
     }
-    const double rstd = 1 / sqrt(variance + args->eps);
+    const skf__normalizer n = skf__normalizer_of(mean, variance, args->eps, dtype);
     for (int64_t c = first; c < first + size; c++) {
         const int64_t at = sample * SKF__COEFFICIENTS * channels + c;
         const double weight = args->weight ? skf__norm_read(args->weight, dtype, c) : 1;
         const double bias = args->bias ? skf__norm_read(args->bias, dtype, c) : 0;
-        skf__norm_write(args->coefficients, dtype, at + SKF__MEAN * channels, mean);
-        skf__norm_write(args->coefficients, dtype, at + SKF__SCALE * channels, weight * rstd);
-        skf__norm_write(args->coefficients, dtype, at + SKF__SHIFT * channels, bias);
-        skf__norm_write(args->coefficients, dtype, at + SKF__RSTD * channels, rstd);
+        skf__norm_write(args->coefficients, dtype, at + SKF__MEAN * channels, n.mean);
+        skf__norm_write(args->coefficients, dtype, at + SKF__SCALE * channels, weight * n.rstd);
+        skf__norm_write(args->coefficients, dtype, at + SKF__SHIFT * channels,
+                        n.offset == 0 ? bias : bias - weight * n.offset);
+        skf__norm_write(args->coefficients, dtype, at + SKF__RSTD * channels, n.rstd);
+        skf__norm_write(args->coefficients, dtype, at + SKF__OFFSET * channels, n.offset);
     }
+}
+
+/* The nearest finite value of a dtype. Infinity would never leave a running average. */
+SKF__SHARED double skf__nearest_finite(double value, skf_dtype dtype)
+{
+    if (dtype == SKF_F64 || !(fabs(value) <= DBL_MAX))
+        return value;
+    const double largest = dtype == SKF_F16 ? 65504 : dtype == SKF_BF16 ? 0x1.fep127 : (double)FLT_MAX;
+    value = fmax(-largest, fmin(value, largest));
+    if (dtype != SKF_F16)
+        return dtype == SKF_BF16 ? skf__from_bf16(skf__to_bf16((float)value)) : (float)value;
+    const int last_place = ilogb(fmax(fabs(value), 0x1p-14)) - 10;
+    return ldexp(rint(ldexp(value, -last_place)), last_place);
 }
 
 /* Moves one channel's running statistics toward the average over samples of those in `sums`. */
@@ -147,22 +209,36 @@ SKF__SHARED void skf__norm_track(const skf__norm_statistics_args *args, const do
 {
     const skf__grid *grid = &args->grid;
     for (int64_t which = 0; which < 2; which++) {
-        void *running = which ? args->running_var : args->running_mean;
-        if (!running)
-            continue;
+        const skf__running *running = &args->running[which];
         double value = 0;
         for (int64_t sample = 0; sample < grid->samples; sample++)
             value += sums[(sample * 2 + which) * grid->channels + channel];
         value /= (double)grid->samples;
         if (which && !args->biased)
             value *= (double)grid->rows / (double)(grid->rows - 1);
-        const double old = skf__norm_read(running, grid->dtype, channel);
-        skf__norm_write(running, grid->dtype, channel, (1 - args->momentum) * old + args->momentum * value);
+        double *unrounded = running->unrounded ? running->unrounded + channel * running->stride : NULL;
+        double old = skf__norm_read(running->values, running->dtype, channel);
+        if (unrounded && skf__nearest_finite(*unrounded, running->dtype) == old)
+            old = *unrounded;
+        if (args->momentum < 1)
+            value = (1 - args->momentum) * old + args->momentum * value;
+        if (unrounded)
+            *unrounded = value;
+        skf__norm_write(running->values, running->dtype, channel, skf__nearest_finite(value, running->dtype));
     }
 }
 
-/* Writes one group's A and B to `slopes`, [samples][2][channels] in the compute dtype. `sums` holds each channel's sums
- * of g and of g * (x - MEAN). */
+/* One channel's sum of g times the normalized x, where `sums` holds those of g and of g * u. */
+SKF__SHARED double skf__norm_product(const skf__norm_backward_args *args, const double *sums, int64_t sample,
+                                     int64_t channel)
+{
+    const int64_t channels = args->grid.channels, at = sample * 2 * channels + channel;
+    const double offset = skf__norm_read(args->input.coefficients, args->grid.dtype,
+                                         (sample * SKF__COEFFICIENTS + SKF__OFFSET) * channels + channel);
+    return sums[at + channels] - offset * sums[at];
+}
+
+/* Writes one group's A and B to `slopes`, [samples][2][channels] in the compute dtype, from the same sums. */
 SKF__SHARED void skf__norm_slopes(const skf__norm_backward_args *args, const double *sums, int64_t sample,
                                   int64_t group, void *slopes)
 {
@@ -172,10 +248,10 @@ SKF__SHARED void skf__norm_slopes(const skf__norm_backward_args *args, const dou
     double a = 0, b = 0;
     for (int64_t c = first; c < first + size && !args->fixed; c++) {
         const double scale = skf__norm_read(args->input.coefficients, dtype, table + SKF__SCALE * channels + c);
-        const double rstd = skf__norm_read(args->input.coefficients, dtype, table + SKF__RSTD * channels + c);
         a += scale * sums[at + c];
-        b += scale * sums[at + channels + c] * rstd * rstd;
+        b += scale * skf__norm_product(args, sums, sample, c);
     }
+    a -= b * skf__norm_read(args->input.coefficients, dtype, table + SKF__OFFSET * channels + first);
     const double count = (double)size * (double)args->grid.rows;
     for (int64_t c = first; c < first + size; c++) {
         skf__norm_write(slopes, dtype, at + c, a / count);
@@ -189,10 +265,8 @@ SKF__SHARED void skf__norm_parameter_grads(const skf__norm_backward_args *args, 
     const skf__grid *grid = &args->grid;
     double dweight = 0, dbias = 0;
     for (int64_t sample = 0; sample < grid->samples; sample++) {
-        const int64_t rstd = (sample * SKF__COEFFICIENTS + SKF__RSTD) * grid->channels + channel;
         dbias += sums[sample * 2 * grid->channels + channel];
-        dweight += sums[(sample * 2 + 1) * grid->channels + channel] *
-                   skf__norm_read(args->input.coefficients, grid->dtype, rstd);
+        dweight += skf__norm_product(args, sums, sample, channel);
     }
     if (args->dweight)
         skf__norm_write(args->dweight, grid->dtype, channel, dweight);

@@ -41,9 +41,15 @@ bool SKF__SIMD(layer_norm)(skf__device *device, const skf__layer_norm_args *args
 {
     job j = {.args = args};
     SKF__WORKSPACE skf__memory space = start_job(device, &j, args->rows, args->width, args->dtype);
-    if (space.data)
-        skf__parallel_for(args->rows, 2 * args->width, forward, &j);
-    return space.data != NULL;
+    if (!space.data)
+        return false;
+    skf__parallel_for(args->rows, 2 * args->width, forward, &j);
+    const size_t bytes = (size_t)args->width * skf__dtype_size(skf__compute_dtype(args->dtype));
+    if (args->weight_copy)
+        memcpy(args->weight_copy, args->weight, bytes);
+    if (args->bias_copy)
+        memcpy(args->bias_copy, args->bias, bytes);
+    return true;
 }
 
 static void backward(const void *context, int64_t begin, int64_t end, int32_t thread)

@@ -24,7 +24,7 @@ static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t t
     for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&job->parts, index);
         double *sums = job->sums + index * 2 * grid->channels;
-        PICK(moments, grid->dtype)(grid, job->args->x, part.sample, part.first, part.end, sums);
+        PICK(moments, grid->dtype)(grid, job->args->x, job->args->eps, part.sample, part.first, part.end, sums);
     }
 }
 
@@ -40,14 +40,16 @@ bool SKF__SIMD(norm_statistics)(skf__device *device, const skf__norm_statistics_
     if (args->x) {
         skf__parallel_for(job.parts.count, job.parts.cost, sum_parts, &job);
         skf__add_row_parts(&job.parts, job.sums, 2 * channels);
+        bool tracks = args->running[0].values != NULL;
         for (int64_t at = 0; at < grid->samples * channels; at++) {
             const int64_t sample = at / channels, channel = at % channels;
             double *mean = &job.sums[sample * 2 * channels + channel], *variance = mean + channels;
             const double offset = *mean / (double)grid->rows, spread = *variance / (double)grid->rows - offset * offset;
             *mean = skf__load_double(args->x, grid->dtype, sample * grid->rows * channels + channel) + offset;
             *variance = spread < 0 ? 0 : spread;
+            tracks &= isfinite(*mean) && isfinite(*variance);
         }
-        for (int64_t channel = 0; channel < channels; channel++)
+        for (int64_t channel = 0; tracks && channel < channels; channel++)
             skf__norm_track(args, job.sums, channel);
     }
     for (int64_t sample = 0; sample < grid->samples; sample++)

@@ -4,13 +4,30 @@ typedef struct {
     _Alignas(64) T values[SKF__RUN_LENGTH];
 } TYPED(run);
 
+/* Adds the moments about `centres` of some rows of `width` channels, in double throughout. */
+static __attribute__((noinline)) void TYPED(add_wide_moments)(const skf__grid *grid, const void *x, int64_t rows,
+                                                              int64_t width, const T *centres, double *sums)
+{
+    TYPED(run) scratch;
+    for (int64_t row = 0; row < rows; row++) {
+        const T *values = SKF__SIMD(load)(scratch.values, COMPUTE, skf__element(x, grid->dtype, row * grid->channels),
+                                          grid->dtype, 1, width);
+        for (int64_t c = 0; c < width; c++) {
+            const double d = (double)values[c] - centres[c];
+            sums[c] += d;
+            sums[grid->channels + c] += d * d;
+        }
+    }
+}
+
 /* Each position of a tile sums about its own first value for a few tiles, which keeps T's error small wherever the data
  * lies. The sums are then moved, in double, to a centre that the whole sample shares: its first row. */
-static void TYPED(moments)(const skf__grid *grid, const void *x, int64_t sample, int64_t first, int64_t end,
+static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int64_t sample, int64_t first, int64_t end,
                            double *sums)
 {
     enum { TILES = 64 };
     const int64_t channels = grid->channels;
+    const float smallest = skf__smallest_squares(TILES, eps);
     TYPED(run) scratch, origin = {{0}}, linear = {{0}}, square = {{0}}, centre;
     memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
     x = skf__element(x, grid->dtype, sample * grid->rows * channels);
@@ -35,6 +52,16 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, int64_t sample,
                     linear.values[i] += d;
                     square.values[i] += d * d;
                 }
+            }
+            int out_of_range = 0;
+            for (int64_t i = 0; COMPUTE == SKF_F32 && i < count; i++)
+                out_of_range |= skf__outside_f32((float)square.values[i], smallest);
+            if (out_of_range) {
+                const int64_t rows = tiles * tile.rows;
+                TYPED(add_wide_moments)
+                (grid, skf__element(x, grid->dtype, (row - rows) * channels + channel), rows, width, centres,
+                 sums + channel);
+                continue;
             }
             for (int64_t at = 0; at < count; at += width) {
                 for (int64_t c = 0; c < width; c++) {

@@ -9,8 +9,8 @@ typedef struct {
     skf_dtype dtype;
     bool masks; /* the gradient is still to be masked by ReLU or ReLU6, recomputed in the pass's own loop */
     T ceiling;  /* of that activation; NaN, which nothing reaches, for ReLU */
-    const T *mean, *scale, *shift;
-    TYPED(run) tables[3], x, gradient, other;
+    const T *mean, *scale, *shift, *rstd;
+    TYPED(run) tables[4], x, gradient, other;
 } TYPED(reader);
 
 /* `second` may be NULL. One loop reads both, so that their cache misses overlap. */
@@ -85,7 +85,7 @@ static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(r
                                                                    const T *restrict x, const T *restrict g,
                                                                    T *restrict dx, int64_t count, bool sums, bool masks)
 {
-    const T *restrict mean = r->mean, *restrict scale = r->scale, *restrict shift = r->shift;
+    const T *restrict mean = r->mean, *restrict scale = r->scale, *restrict shift = r->shift, *restrict rstd = r->rstd;
     const T *restrict slope_a = s->slope_a, *restrict slope_b = s->slope_b;
     const T ceiling = r->ceiling;
     T *restrict sum_a = s->a.values, *restrict sum_b = s->b.values;
@@ -96,9 +96,9 @@ static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(r
                 gradient = masks && (value <= 0) | (value >= ceiling) ? 0 : whole;
         if (sums) {
             sum_a[i] += gradient;
-            sum_b[i] += gradient * centred;
+            sum_b[i] += gradient * (centred * rstd[i]);
         } else {
-            dx[i] = scale[i] * gradient - slope_a[i] - (slope_b[i] == 0 ? 0 : centred * slope_b[i]);
+            dx[i] = scale[i] * gradient - slope_a[i] - (slope_b[i] == 0 ? 0 : centred * rstd[i] * slope_b[i]);
         }
     }
 }
@@ -136,8 +136,8 @@ static void TYPED(pass)(const job *j, const skf__row_part *part, double *sums, v
         memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
     for (int64_t channel = 0; channel < channels && span > 0; channel += SKF__RUN_LENGTH) {
         const skf__tile tile = skf__tile_at(channels, channel, span);
-        const T **tables[] = {&r.mean, &r.scale, &r.shift};
-        for (int which = SKF__MEAN; which <= SKF__SHIFT; which++)
+        const T **tables[] = {&r.mean, &r.scale, &r.shift, &r.rstd};
+        for (int which = SKF__MEAN; which <= SKF__RSTD; which++)
             *tables[which] = skf__tiled(r.tables[which].values, args->input.coefficients,
                                         part->sample * SKF__COEFFICIENTS + which, channels, COMPUTE, &tile);
         s.tiles = 0;
