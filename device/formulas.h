@@ -9,7 +9,16 @@
 
 #define SKF__SIGMOID(x) (1 / (1 + exp(-(x))))
 #define SKF__CLAMP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
-#define SKF__NORMAL_CDF(x) ((T)0.5 * (1 + erf((x) * (T)0.70710678118654752)))
+/* Every gate is exactly 0 or 1 beyond this. A factor that stops there keeps a shut gate from giving 0 * inf. */
+#define SKF__GATE_REACH 1024
+#define SKF__NOT_BELOW(x, low) ((x) < (low) ? (T)(low) : (x))
+#define SKF__NOT_ABOVE(x, high) ((x) > (high) ? (T)(high) : (x))
+#define SKF__GATED(x) SKF__NOT_BELOW(x, -SKF__GATE_REACH)
+#define SKF__IN_REACH(x) SKF__NOT_ABOVE(SKF__GATED(x), SKF__GATE_REACH)
+/* x - peak, which is 0 at the peak even if that is infinite. */
+#define SKF__FROM_PEAK(x, peak) ((x) == (peak) ? 0 : (x) - (peak))
+/* 1 + erf would cancel in the lower tail. */
+#define SKF__NORMAL_CDF(x) ((T)0.5 * erfc((x) * (T)-0.70710678118654752))
 #define SKF__NORMAL_PDF(x) ((T)0.39894228040143268 * exp((T)-0.5 * (x) * (x)))
 /* 0.5 (1 + tanh u) is sigmoid(2u), so GELU's tanh form is x sigmoid(x (A + B x^2)). */
 #define SKF__GELU_A 1.5957691216057308
@@ -36,15 +45,15 @@
     X(SIGMOID_BACKWARD, 2, a * b * (1 - b)) \
     X(TANH, 1, tanh(a)) \
     X(TANH_BACKWARD, 2, a * (1 - b * b)) \
-    X(SILU, 1, a / (1 + exp(-a))) \
-    X(SILU_BACKWARD, 2, a * SKF__SIGMOID(b) * (1 + b * (1 - SKF__SIGMOID(b)))) \
-    X(GELU, 1, a * SKF__NORMAL_CDF(a)) \
-    X(GELU_BACKWARD, 2, a * (SKF__NORMAL_CDF(b) + b * SKF__NORMAL_PDF(b))) \
-    X(GELU_TANH, 1, a * SKF__GELU_GATE(a)) \
-    X(GELU_TANH_BACKWARD, 2, a * (SKF__GELU_GATE(b) + SKF__GELU_GATE(b) * (1 - SKF__GELU_GATE(b)) * b * SKF__GELU_GATE_SLOPE(b))) \
+    X(SILU, 1, SKF__GATED(a) / (1 + exp(-a))) \
+    X(SILU_BACKWARD, 2, a * SKF__SIGMOID(b) * (1 + SKF__IN_REACH(b) * (1 - SKF__SIGMOID(b)))) \
+    X(GELU, 1, SKF__GATED(a) * SKF__NORMAL_CDF(a)) \
+    X(GELU_BACKWARD, 2, a * (SKF__NORMAL_CDF(b) + SKF__IN_REACH(b) * SKF__NORMAL_PDF(b))) \
+    X(GELU_TANH, 1, SKF__GATED(a) * SKF__GELU_GATE(a)) \
+    X(GELU_TANH_BACKWARD, 2, a * (SKF__GELU_GATE(b) + SKF__GELU_GATE(b) * (1 - SKF__GELU_GATE(b)) * SKF__IN_REACH(b) * SKF__GELU_GATE_SLOPE(SKF__IN_REACH(b)))) \
     X(HARDSIGMOID, 1, SKF__CLAMP(a + 3, 0, 6) / 6) \
     X(HARDSIGMOID_BACKWARD, 2, (b > -3) & (b < 3) ? a / 6 : 0) \
-    X(HARDSWISH, 1, a * SKF__CLAMP(a + 3, 0, 6) / 6) \
+    X(HARDSWISH, 1, SKF__GATED(a) * (SKF__CLAMP(a + 3, 0, 6) / 6)) \
     X(HARDSWISH_BACKWARD, 2, b <= -3 ? 0 : b < 3 ? a * (b / 3 + (T)0.5) : a) \
     X(SOFTPLUS, 1, (a < 0 ? 0 : a) + log1p(exp(-fabs(a)))) \
     X(SOFTPLUS_BACKWARD, 2, a * SKF__SIGMOID(b)) \
@@ -109,6 +118,8 @@
     X(ISNAN, 1, a != a ? (T)1 : 0) \
     X(ISINF, 1, fabs(a) == (T)INFINITY ? (T)1 : 0) \
     X(ISFINITE, 1, fabs(a) < (T)INFINITY ? (T)1 : 0) \
+    X(FROM_PEAK, 2, SKF__FROM_PEAK(a, b)) \
+    X(WEIGH, 2, (a == 0) & (fabs(b) == (T)INFINITY) ? 0 : a * b) \
     X(CLAMP_BACKWARD, 2, ((b > p) | (p == -INFINITY)) & ((b < q) | (q == INFINITY)) ? a : 0)
 
 /* The formulas that also take T = int64_t. Arithmetic wraps, and p and q come from skf__integer_parameter(). */

@@ -1,5 +1,6 @@
 /* Activations. Each has a one-pass backward op B(g, v) = g * slope(v), where v is its input or its output. B is linear
  * in g, so B itself and the derivative of the slope give every higher order. */
+#include "ops/axes.h"
 #include "ops/elementwise.h"
 #include "ops/table.h"
 
@@ -11,11 +12,22 @@ static skf_tensor sigmoid_slope(skf_tensor x)
     return skf_mul(skf_sigmoid(x), skf_sigmoid(skf_neg(x)));
 }
 
+/* x for a gate's curvature, which is 0 beyond the reach. Its powers then stay finite. */
+static skf_tensor in_reach(skf_tensor x)
+{
+    return skf_clamp(skf__widened(x), -SKF__GATE_REACH, SKF__GATE_REACH);
+}
+
 /* The second derivative of x * sigmoid(u), given u and its first two derivatives. */
 static skf_tensor gated_curvature(skf_tensor x, skf_tensor u, skf_tensor du, skf_tensor ddu)
 {
     const skf_tensor bend = skf_add(skf_mul(skf__affine(skf_sigmoid(u), -2, 1), skf_mul(du, du)), ddu);
     return skf_mul(sigmoid_slope(u), skf_add(skf_add(du, du), skf_mul(x, bend)));
+}
+
+static skf_tensor silu_curvature(skf_tensor x)
+{
+    return gated_curvature(x, x, skf_scalar(1), skf_scalar(0));
 }
 
 static skf_tensor gelu_tanh_curvature(skf_tensor x)
@@ -53,9 +65,9 @@ static skf_tensor hardswish_curvature(skf_tensor x)
     X(relu6, RELU6, numeric, INPUT, STRAIGHT) \
     X(sigmoid, SIGMOID, float, OUTPUT, skf__affine(v, -2, 1)) \
     X(tanh, TANH, float, OUTPUT, skf__times(v, -2)) \
-    X(silu, SILU, float, INPUT, gated_curvature(v, v, skf_scalar(1), skf_scalar(0))) \
-    X(gelu, GELU, float, INPUT, gelu_curvature(v)) \
-    X(gelu_tanh, GELU_TANH, float, INPUT, gelu_tanh_curvature(v)) \
+    X(silu, SILU, float, INPUT, silu_curvature(in_reach(v))) \
+    X(gelu, GELU, float, INPUT, gelu_curvature(in_reach(v))) \
+    X(gelu_tanh, GELU_TANH, float, INPUT, gelu_tanh_curvature(in_reach(v))) \
     X(hardsigmoid, HARDSIGMOID, float, INPUT, STRAIGHT) \
     X(hardswish, HARDSWISH, float, INPUT, hardswish_curvature(v)) \
     X(softplus, SOFTPLUS, float, INPUT, sigmoid_slope(v)) \

@@ -1,4 +1,5 @@
 /* Elementwise ops of two numbers. */
+#include "ops/axes.h"
 #include "ops/convert.h"
 #include "ops/elementwise.h"
 #include "ops/table.h"
@@ -36,38 +37,48 @@ static skf_tensor operand(const skf__backward *pass, int32_t input, skf_tensor g
 
 static void div_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
-    const skf_tensor b = skf__saved(pass, 1);
-    input_grads[0] = skf_div(grad, b);
+    /* In f16, grad / b often overflows where its product with the quotient does not. */
+    if (skf__wants(pass, 1) && skf_dtype_of(grad) == SKF_F16)
+        grad = skf__widened(grad);
+    const skf_tensor divisor = skf__wants(pass, 1) ? operand(pass, 1, grad) : skf__saved(pass, 1);
+    input_grads[0] = skf_div(grad, divisor);
     if (skf__wants(pass, 1))
-        input_grads[1] = skf_neg(skf_mul(input_grads[0], skf_div(operand(pass, 0, grad), b)));
+        input_grads[1] = skf_neg(skf_mul(input_grads[0], skf_div(operand(pass, 0, grad), divisor)));
 }
 
 static void remainder_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     input_grads[0] = grad;
-    if (skf__wants(pass, 1))
-        input_grads[1] = skf_neg(skf_mul(grad, skf_floor_divide(skf__saved(pass, 0), skf__saved(pass, 1))));
+    if (!skf__wants(pass, 1))
+        return;
+    grad = skf__widened(grad);
+    input_grads[1] = skf_neg(skf_mul(grad, skf_floor_divide(operand(pass, 0, grad), operand(pass, 1, grad))));
 }
 
 /* Where the formulas would give 0 * inf, the limit is 0. Safe operands there keep second derivatives finite too. */
 static void pow_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
-    const skf_tensor a = operand(pass, 0, grad), zero = skf_scalar(0), one = skf_scalar(1);
     const skf__tensor *exponent = skf__resolve(skf__saved(pass, 1), "backward");
+    if (exponent && exponent->is_scalar && exponent->scalar == 2) {
+        input_grads[0] = skf__times(skf_mul(grad, operand(pass, 0, grad)), 2);
+        return;
+    }
+    grad = skf__widened(grad);
+    const skf_tensor a = operand(pass, 0, grad), zero = skf_scalar(0), one = skf_scalar(1);
     if (exponent && exponent->is_scalar) {
         const double b = exponent->scalar;
         input_grads[0] = b == 0 ? skf__full_port(skf__input_port(pass, 0), 0)
-                                : skf_mul(grad, skf__times(b == 2 ? a : skf_pow(a, skf_scalar(b - 1)), b));
+                                : skf_mul(grad, skf__times(skf_pow(a, skf_scalar(b - 1)), b));
         return;
     }
     const skf_tensor b = operand(pass, 1, grad), a_is_zero = skf_eq(a, zero);
     if (skf__wants(pass, 0)) {
         const skf_tensor base = skf_where(skf_logical_and(a_is_zero, skf_eq(b, zero)), one, a);
-        input_grads[0] = skf_mul(grad, skf_mul(b, skf_pow(base, skf_sub(b, one))));
+        input_grads[0] = skf_mul(grad, skf__weigh(skf_pow(base, skf_sub(b, one)), b));
     }
     if (skf__wants(pass, 1)) {
         const skf_tensor base = skf_where(skf_logical_and(a_is_zero, skf_ge(b, zero)), one, a);
-        input_grads[1] = skf_mul(grad, skf_mul(skf_pow(a, b), skf_log(base)));
+        input_grads[1] = skf_mul(grad, skf__weigh(skf_pow(a, b), skf_log(base)));
     }
 }
 
@@ -81,15 +92,39 @@ static bool pow_kernel(skf__call *call)
                     (const skf__tensor *const *)call->inputs, NULL);
 }
 
+/* x / (x^2 + y^2), with both divided by the larger first. */
+skf_tensor skf__angle_gradient(skf_tensor grad, skf_tensor y, skf_tensor x)
+{
+    y = skf__widened(y);
+    x = skf__widened(x);
+    const skf_tensor larger = skf_maximum(skf_abs(skf_detach(y)), skf_abs(skf_detach(x)));
+    const skf_tensor is_flat = skf_logical_or(skf__equals(larger, 0), skf_isinf(larger));
+    const skf_tensor scale = skf_masked_fill(larger, is_flat, 1);
+    const skf_tensor across = skf_div(skf__zero_where(x, is_flat), scale);
+    const skf_tensor up = skf_div(skf_where(is_flat, skf_scalar(1), y), scale);
+    return skf_div(skf_mul(skf__widened(grad), skf_div(across, skf_add(skf_square(across), skf_square(up)))), scale);
+}
+
 static void atan2_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf_tensor a = operand(pass, 0, grad), b = operand(pass, 1, grad);
-    const skf_tensor radius = skf_add(skf_square(a), skf_square(b));
-    const skf_tensor scaled = skf_div(grad, skf_masked_fill(radius, skf_eq(radius, skf_scalar(0)), 1));
     if (skf__wants(pass, 0))
-        input_grads[0] = skf_mul(scaled, b);
+        input_grads[0] = skf__angle_gradient(grad, a, b);
     if (skf__wants(pass, 1))
-        input_grads[1] = skf_neg(skf_mul(scaled, a));
+        input_grads[1] = skf_neg(skf__angle_gradient(grad, b, a));
+}
+
+/* A weight of zero shuts out an infinite value in both directions. */
+static void weigh_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    const skf_tensor weights = skf__saved(pass, 0);
+    if (skf__wants(pass, 0)) {
+        const skf_tensor values = skf__saved(pass, 1);
+        input_grads[0] =
+            skf__weigh(grad, skf__zero_where(values, skf_logical_and(skf__equals(weights, 0), skf_isinf(values))));
+    }
+    if (skf__wants(pass, 1))
+        input_grads[1] = skf_mul(grad, weights);
 }
 
 static void extremum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
@@ -119,7 +154,9 @@ static const skf__op
     maximum_op = {SKF__ELEMENTWISE("maximum", MAXIMUM, skf__infer_promoted), .needs = {BOTH, BOTH},
                   .backward = extremum_backward},
     minimum_op = {SKF__ELEMENTWISE("minimum", MINIMUM, skf__infer_promoted), .needs = {BOTH, BOTH},
-                  .backward = extremum_backward};
+                  .backward = extremum_backward},
+    weigh_op = {SKF__ELEMENTWISE("weigh", WEIGH, skf__infer_float), .amp = SKF__AMP_NONE, .needs = {BOTH, SKF__IN(0)},
+                .backward = weigh_backward};
 /* clang-format on */
 
 #define OPS(X) X(add) X(sub) X(mul) X(div) X(floor_divide) X(remainder) X(pow) X(atan2) X(maximum) X(minimum)
@@ -129,4 +166,9 @@ SKF__BINARY_IN_PLACE(sub)
 SKF__BINARY_IN_PLACE(mul)
 SKF__BINARY_IN_PLACE(div)
 
-const skf__op *const skf__ops_arithmetic[] = {OPS(SKF__OP_ENTRY) NULL};
+skf_tensor skf__weigh(skf_tensor weights, skf_tensor values)
+{
+    return SKF__APPLY(&weigh_op, NULL, weights, values);
+}
+
+const skf__op *const skf__ops_arithmetic[] = {OPS(SKF__OP_ENTRY) SKF__OP_ENTRY(weigh) NULL};

@@ -1,5 +1,6 @@
 /* The losses over classes: cross-entropy, with labels or with probabilities, and the negative log-likelihood. */
 #include "device/kernels/softmax.h"
+#include "ops/elementwise.h"
 #include "ops/index.h"
 #include "ops/loss.h"
 #include "ops/table.h"
@@ -200,8 +201,7 @@ static skf_tensor compose_soft_cross_entropy(const skf_tensor *inputs, const voi
     const skf_dtype dtype = skf__promote(skf_dtype_of(inputs[LOGITS]), skf_dtype_of(inputs[TARGET]));
     const skf_dtype wide = skf__compute_dtype(dtype);
     const skf_tensor target = weighted(smoothed(skf__cast(inputs[TARGET], wide), attrs), inputs[WEIGHT], attrs);
-    const skf_tensor terms =
-        skf__expected_logs(target, skf_log_softmax(skf__cast(inputs[LOGITS], wide), attrs->class_axis));
+    const skf_tensor terms = skf__weigh(target, skf_log_softmax(skf__cast(inputs[LOGITS], wide), attrs->class_axis));
     const skf_tensor losses = skf_neg(skf_sum(terms, .axes = SKF_DIMS(attrs->class_axis)));
     const bool is_empty_mean = attrs->reduction == SKF_REDUCE_MEAN && skf_numel(losses) == 0;
     return skf__reduce_losses(losses, is_empty_mean ? SKF_REDUCE_SUM : attrs->reduction, dtype);
@@ -247,11 +247,14 @@ static skf_tensor compose_nll_loss(const skf_tensor *inputs, const void *op_attr
         const skf_tensor listed = skf__gather(inputs[WEIGHT], 0, skf_reshape(classes, SKF_DIMS(-1)), op_nll_loss.name);
         weights = skf_mul(weights, skf__cast(skf_reshape(listed, skf_shape(labels)), wide));
     }
-    const skf_tensor losses = skf__expected_logs(weights, skf__zero_where(skf_neg(skf__widened(picked)), ignored));
+    const skf_tensor losses = skf__weigh(weights, skf__zero_where(skf_neg(skf__widened(picked)), ignored));
     if (attrs->reduction != SKF_REDUCE_MEAN)
         return skf__reduce_losses(losses, attrs->reduction, dtype);
-    const skf_tensor total = skf_sum(weights);
-    return skf__cast(skf_div(skf_sum(losses), skf_where(skf__equals(total, 0), skf_scalar(1), total)), dtype);
+    if (skf_numel(losses) == 0)
+        return skf__reduce_losses(losses, SKF_REDUCE_SUM, dtype);
+    /* A quotient of means, since the sum of the losses can overflow. */
+    const skf_tensor mass = skf_mean(weights);
+    return skf__cast(skf_div(skf_mean(losses), skf_where(skf__equals(mass, 0), skf_scalar(1), mass)), dtype);
 }
 
 static const skf__op op_nll_loss = {

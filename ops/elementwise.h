@@ -58,6 +58,11 @@ skf_status skf__in_place(const skf__op *op, const char *who, const skf_tensor *i
 /* The rule of an op that is constant between its jumps. */
 void skf__flat_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads);
 
+/* weights * values, which is zero where a weight of zero meets an infinite value. */
+skf_tensor skf__weigh(skf_tensor weights, skf_tensor values);
+/* The gradient of atan2(y, x) by y, in f32 or f64, for any magnitudes. It is zero at the origin. */
+skf_tensor skf__angle_gradient(skf_tensor grad, skf_tensor y, skf_tensor x);
+
 static inline skf_tensor skf__times(skf_tensor x, double factor)
 {
     return skf_mul(x, skf_scalar(factor));

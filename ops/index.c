@@ -178,7 +178,16 @@ static bool infer_gather_backward(skf__call *call)
     return skf__set_output(call, 0, &attrs->shape, call->inputs[2]->dtype) && skf__set_order(call, 0, attrs->order);
 }
 
-/* Sums in the output itself if that has the compute type, and otherwise in a copy that has. */
+/* Any cell may be named by the whole list, so a long list is summed in f64. A list of moderate length is not, if the
+ * copy of the table would cost far more than the sums. */
+static skf_dtype scatter_dtype(skf_dtype dtype, int64_t count, int64_t length)
+{
+    enum { SPARSEST = 16, LONGEST_SPARSE_LIST = 1 << 16 };
+    const bool is_long = count > SKF__LONGEST_RUNNING_SUM && (count > length / SPARSEST || count > LONGEST_SPARSE_LIST);
+    return skf__is_float(dtype) && is_long ? SKF_F64 : skf__compute_dtype(dtype);
+}
+
+/* Sums in the output itself if that has the dtype of the sums, and otherwise in a copy that has. */
 static bool scatter_kernel(skf__call *call)
 {
     const skf__index_attrs *attrs = call->attrs;
@@ -189,12 +198,14 @@ static bool scatter_kernel(skf__call *call)
     if (call->inputs[1]->numel == 0)
         return true;
     const skf_dims *used = attrs->per_element ? &call->inputs[1]->shape : &source->shape;
-    SKF__OWNED skf__tensor *table = dense_corner(out, used, attrs->axis, skf__compute_dtype(out->dtype), order);
+    const skf_dtype sums =
+        scatter_dtype(out->dtype, skf__length(used, attrs->axis), skf__length(&out->shape, attrs->axis));
+    SKF__OWNED skf__tensor *table = dense_corner(out, used, attrs->axis, sums, order);
     SKF__OWNED skf__tensor *list = dense_corner(source, used, -1, out->dtype, order);
     SKF__OWNED skf__tensor *index = dense_index(call);
     if (!table || !list || !index)
         return false;
-    const skf__scatter_add_args args = {indexing_of(call, table, index), list->dtype, skf__data(table),
+    const skf__scatter_add_args args = {indexing_of(call, table, index), list->dtype, sums, skf__data(table),
                                         skf__data(list)};
     const skf__tensor corner = corner_of(out, used, attrs->axis);
     return SKF__RUN(call->device, scatter_add, &args) && (table == out || skf__copy(&corner, table));
@@ -300,7 +311,7 @@ static bool one_hot_kernel(skf__call *call)
                                     .per_element = true,
                                     .skipped = -1,
                                     .who = call->op->name};
-    const skf__scatter_add_args args = {indexing, SKF_U8, skf__data(out), skf__data(ones)};
+    const skf__scatter_add_args args = {indexing, SKF_U8, SKF_I64, skf__data(out), skf__data(ones)};
     return SKF__RUN(call->device, scatter_add, &args);
 }
 

@@ -20,12 +20,6 @@ skf_tensor skf__reduce_losses(skf_tensor losses, skf_reduction reduction, skf_dt
     return skf__cast(losses, dtype);
 }
 
-skf_tensor skf__expected_logs(skf_tensor probabilities, skf_tensor logs)
-{
-    return skf_mul(probabilities,
-                   skf__zero_where(logs, skf_logical_and(skf__equals(probabilities, 0), skf_isinf(logs))));
-}
-
 static bool infer_elementwise_loss(skf__call *call)
 {
     static const char *const names[] = {"input", "target", "weight", "pos_weight"};
@@ -86,8 +80,8 @@ static skf_tensor compose_bce_with_logits(const skf_tensor *inputs, const void *
     const skf_tensor x = wide_input(inputs, 0), target = wide_input(inputs, 1);
     const skf_tensor positive = skf_is_none(inputs[3]) ? target : skf_mul(target, wide_input(inputs, 3));
     const skf_tensor losses =
-        skf_sub(skf_mul(skf_sub(skf_scalar(1), target), skf_softplus(x)), skf_mul(positive, skf_log_sigmoid(x)));
-    return finish(skf_is_none(inputs[2]) ? losses : skf_mul(losses, wide_input(inputs, 2)), inputs, attrs);
+        skf_sub(skf__weigh(skf_sub(skf_scalar(1), target), skf_softplus(x)), skf__weigh(positive, skf_log_sigmoid(x)));
+    return finish(skf_is_none(inputs[2]) ? losses : skf__weigh(wide_input(inputs, 2), losses), inputs, attrs);
 }
 
 static skf_tensor compose_kl_div(const skf_tensor *inputs, const void *op_attrs)
@@ -97,11 +91,15 @@ static skf_tensor compose_kl_div(const skf_tensor *inputs, const void *op_attrs)
     const skf_tensor is_zero = skf__equals(probabilities, 0);
     const skf_tensor logs =
         attrs->log_target ? skf__zero_where(target, is_zero) : skf_log(skf_where(is_zero, skf_scalar(1), target));
-    const skf_tensor losses = skf__expected_logs(probabilities, skf_sub(logs, wide_input(inputs, 0)));
+    const skf_tensor losses = skf__weigh(probabilities, skf_sub(logs, wide_input(inputs, 0)));
     if (!attrs->batch_mean)
         return finish(losses, inputs, attrs);
+    /* The sum can overflow where the mean does not. */
     const skf_dims shape = skf_shape(inputs[0]);
-    return skf__cast(skf_div(skf_sum(losses), skf_scalar((double)skf__length(&shape, 0))), result_dtype(inputs));
+    const int64_t count = skf_numel(losses), batch = skf__length(&shape, 0);
+    const skf_tensor mean = count > 0 ? skf__times(skf_mean(losses), (double)count / (double)batch)
+                                      : skf_div(skf_sum(losses), skf_scalar((double)batch));
+    return skf__cast(mean, result_dtype(inputs));
 }
 
 #define LOSS(op)                                                           \

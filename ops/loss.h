@@ -18,7 +18,5 @@ typedef struct {
 bool skf__check_reduction(const skf__loss_attrs *attrs, const char *who);
 /* Combines the losses of single positions, and rounds the result to `dtype`. */
 skf_tensor skf__reduce_losses(skf_tensor losses, skf_reduction reduction, skf_dtype dtype);
-/* probabilities * logs, which is zero where a probability of zero meets an infinite logarithm. */
-skf_tensor skf__expected_logs(skf_tensor probabilities, skf_tensor logs);
 
 #endif

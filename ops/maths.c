@@ -1,4 +1,5 @@
 /* Elementwise functions of one number. */
+#include "ops/axes.h"
 #include "ops/elementwise.h"
 #include "ops/table.h"
 
@@ -8,7 +9,20 @@
 #define INPUT SKF__IN(0)
 #define OUTPUT SKF__OUT(0)
 
-/* X(name, formula, dtype rule, AMP class, what v is, the input's gradient from g and v) */
+/* 1 - v^2 would cancel near 1. */
+static skf_tensor asin_gradient(skf_tensor g, skf_tensor v)
+{
+    return skf_mul(g, skf_rsqrt(skf_mul(skf_sub(skf_scalar(1), v), skf_add(v, skf_scalar(1)))));
+}
+
+/* The exponential magnifies the rounding of the square. */
+static skf_tensor erf_gradient(skf_tensor g, skf_tensor v)
+{
+    return skf_mul(skf__widened(g), skf__times(skf_exp(skf_neg(skf_square(skf__widened(v)))), M_2_SQRTPI));
+}
+
+/* X(name, formula, dtype rule, AMP class, what v is, the input's gradient from g and v)
+ * Factors of v meet g one at a time, so that no step is further out of range than the result. */
 /* clang-format off */
 #define FUNCTIONS(X) \
     X(neg, NEG, numeric, PROMOTE, NOTHING, skf_neg(g)) \
@@ -18,25 +32,25 @@
     X(ceil, CEIL, numeric, PROMOTE, NOTHING, skf_full_like(g, 0)) \
     X(round, ROUND, numeric, PROMOTE, NOTHING, skf_full_like(g, 0)) \
     X(trunc, TRUNC, numeric, PROMOTE, NOTHING, skf_full_like(g, 0)) \
-    X(square, SQUARE, numeric, BLOCK, INPUT, skf_mul(g, skf__times(v, 2))) \
-    X(reciprocal, RECIPROCAL, float, PROMOTE, OUTPUT, skf_neg(skf_mul(g, skf_square(v)))) \
+    X(square, SQUARE, numeric, BLOCK, INPUT, skf__times(skf_mul(g, v), 2)) \
+    X(reciprocal, RECIPROCAL, float, PROMOTE, OUTPUT, skf_neg(skf_mul(skf_mul(g, v), v))) \
     X(sqrt, SQRT, float, PROMOTE, OUTPUT, skf_div(g, skf__times(v, 2))) \
-    X(rsqrt, RSQRT, float, BLOCK, OUTPUT, skf_mul(skf_mul(g, skf__times(v, -0.5)), skf_square(v))) \
+    X(rsqrt, RSQRT, float, BLOCK, OUTPUT, skf_mul(skf_mul(skf_mul(g, skf__times(v, -0.5)), v), v)) \
     X(exp, EXP, float, BLOCK, OUTPUT, skf_mul(g, v)) \
     X(expm1, EXPM1, float, BLOCK, INPUT, skf_mul(g, skf_exp(v))) \
     X(log, LOG, float, BLOCK, INPUT, skf_div(g, v)) \
     X(log1p, LOG1P, float, BLOCK, INPUT, skf_div(g, skf_add(v, skf_scalar(1)))) \
     X(log2, LOG2, float, BLOCK, INPUT, skf_div(g, skf__times(v, M_LN2))) \
-    X(log10, LOG10, float, BLOCK, INPUT, skf_div(g, skf__times(v, M_LN10))) \
+    X(log10, LOG10, float, BLOCK, INPUT, skf_div(skf__times(g, M_LOG10E), v)) \
     X(sin, SIN, float, PROMOTE, INPUT, skf_mul(g, skf_cos(v))) \
     X(cos, COS, float, PROMOTE, INPUT, skf_neg(skf_mul(g, skf_sin(v)))) \
-    X(tan, TAN, float, PROMOTE, OUTPUT, skf_mul(g, skf_add(skf_square(v), skf_scalar(1)))) \
-    X(asin, ASIN, float, PROMOTE, INPUT, skf_mul(g, skf_rsqrt(skf__affine(skf_square(v), -1, 1)))) \
-    X(acos, ACOS, float, PROMOTE, INPUT, skf_neg(skf_mul(g, skf_rsqrt(skf__affine(skf_square(v), -1, 1))))) \
-    X(atan, ATAN, float, PROMOTE, INPUT, skf_div(g, skf_add(skf_square(v), skf_scalar(1)))) \
+    X(tan, TAN, float, PROMOTE, OUTPUT, skf_add(skf_mul(skf_mul(g, v), v), g)) \
+    X(asin, ASIN, float, PROMOTE, INPUT, asin_gradient(g, v)) \
+    X(acos, ACOS, float, PROMOTE, INPUT, skf_neg(asin_gradient(g, v))) \
+    X(atan, ATAN, float, PROMOTE, INPUT, skf__angle_gradient(g, v, skf_full_like(v, 1))) \
     X(sinh, SINH, float, PROMOTE, INPUT, skf_mul(g, skf_cosh(v))) \
     X(cosh, COSH, float, PROMOTE, INPUT, skf_mul(g, skf_sinh(v))) \
-    X(erf, ERF, float, PROMOTE, INPUT, skf_mul(g, skf__times(skf_exp(skf_neg(skf_square(v))), M_2_SQRTPI)))
+    X(erf, ERF, float, PROMOTE, INPUT, erf_gradient(g, v))
 /* clang-format on */
 
 /* In the gradient's dtype, which is wider than the input's where autocast has blocked the op. */

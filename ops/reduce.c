@@ -138,7 +138,7 @@ static skf__lines take_block(skf_dims *shape, skf__order order, skf__axis_set re
     return lines;
 }
 
-/* One pass for each block of axes. What lies between passes keeps the compute type. */
+/* One pass for each block of axes. Sums and products keep the range of f64 between passes. */
 static bool reduce_kernel(skf__call *call)
 {
     const skf__reduce_attrs *attrs = call->attrs;
@@ -151,11 +151,14 @@ static bool reduce_kernel(skf__call *call)
     SKF__OWNED skf__tensor *x = skf__dense_as(input, out->dtype == SKF_BOOL ? SKF_BOOL : input->dtype, order);
     skf_dims shape = input->shape;
     skf__reduce_args args = {.reducer = attrs->reducer};
+    const bool accumulates =
+        skf__is_float(input->dtype) && attrs->reducer != SKF__REDUCE_MAX && attrs->reducer != SKF__REDUCE_MIN;
     for (bool last = false; x && !last;) {
         args.lines = take_block(&shape, order, attrs->reduced);
         last = args.lines.outer * args.lines.inner == out->numel;
         SKF__OWNED skf__tensor *source = x;
-        x = last ? skf__retain(out) : skf__empty(&shape, skf__compute_dtype(source->dtype), call->device, order);
+        x = last ? skf__retain(out)
+                 : skf__empty(&shape, accumulates ? SKF_F64 : skf__compute_dtype(source->dtype), call->device, order);
         if (!x)
             return false;
         args.x = skf__data(source);
@@ -163,6 +166,7 @@ static bool reduce_kernel(skf__call *call)
         args.out = skf__data(x);
         args.out_dtype = x->dtype;
         args.divisor = last ? attrs->divisor : 1;
+        args.root = last && attrs->root;
         if (!SKF__RUN(call->device, reduce, &args))
             return false;
         args.reducer = args.reducer == SKF__REDUCE_SQUARES ? SKF__REDUCE_SUM : args.reducer;
@@ -170,8 +174,7 @@ static bool reduce_kernel(skf__call *call)
     return x != NULL;
 }
 
-/* A result or its gradient, in a shape that broadcasts to the input's. */
-static skf_tensor lined_up(const skf__backward *pass, skf_tensor result)
+skf_tensor skf__lined_up(const skf__backward *pass, skf_tensor result)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
     if ((attrs->dropped & (attrs->dropped + 1)) == 0) /* only leading axes went */
@@ -186,22 +189,23 @@ static void sum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor 
     /* The gradient of the mean of nothing is empty, and a division by zero would put NaN in its own gradient. */
     if (attrs->divisor != 1 && attrs->divisor != 0)
         grad = skf_div(grad, skf_scalar(attrs->divisor));
-    input_grads[0] = skf_expand(lined_up(pass, skf__cast(grad, input->dtype)), input->shape);
+    input_grads[0] = skf_expand(skf__lined_up(pass, skf__cast(grad, input->dtype)), input->shape);
 }
 
 static void sum_squares_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
     const double factor = attrs->divisor == 0 ? 0 : 2 / attrs->divisor;
-    input_grads[0] = skf_mul(skf__saved(pass, 0), lined_up(pass, skf_mul(grad, skf_scalar(factor))));
+    input_grads[0] = skf_mul(skf__saved(pass, 0), skf__lined_up(pass, skf_mul(grad, skf_scalar(factor))));
 }
 
 /* The product of the other elements, with no division by zero: that of the nonzero ones, times the other zeros. One of
- * those is kept as a factor, so that the second derivative is right too. */
+ * those is kept as a factor, so that the second derivative is right too. It is in f64, since the product of all can
+ * leave the range that the product of the others keeps to. */
 static void prod_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf_dims axes = ((const skf__reduce_attrs *)skf__attrs(pass))->axes;
-    const skf_tensor x = skf__widened(skf__saved(pass, 0)), is_zero = skf__equals(x, 0);
+    const skf_tensor x = skf__cast(skf__saved(pass, 0), SKF_F64), is_zero = skf__equals(x, 0);
     const skf_tensor nonzero = skf_where(is_zero, skf_scalar(1), x), zeros = skf_where(is_zero, x, skf_scalar(0));
     const skf_tensor other_zeros =
         skf_sub(skf_sum(is_zero, .axes = axes, .keepdim = true), skf__cast(is_zero, SKF_I64));
@@ -209,21 +213,21 @@ static void prod_backward(const skf__backward *pass, skf_tensor grad, skf_tensor
     const skf_tensor factor = skf_where(skf__equals(other_zeros, 0), skf_scalar(1),
                                         skf_where(skf__equals(other_zeros, 1), other_zero, skf_scalar(0)));
     const skf_tensor others = skf_mul(skf_div(skf_prod(nonzero, .axes = axes, .keepdim = true), nonzero), factor);
-    input_grads[0] = skf_mul(others, lined_up(pass, grad));
+    input_grads[0] = skf_mul(others, skf__lined_up(pass, grad));
 }
 
 /* Where the input equals the extreme. A NaN in the input is the extreme. */
 static skf_tensor find_ties(const skf__backward *pass)
 {
     const skf_tensor x = skf__saved(pass, 0);
-    return skf_logical_or(skf_eq(x, lined_up(pass, skf__saved_output(pass, 0))), skf_isnan(x));
+    return skf_logical_or(skf_eq(x, skf__lined_up(pass, skf__saved_output(pass, 0))), skf_isnan(x));
 }
 
 static void shared_extreme_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
     const skf_tensor ties = find_ties(pass), count = skf_sum(ties, .axes = attrs->axes, .keepdim = true);
-    input_grads[0] = skf_where(ties, skf_div(skf__widened(lined_up(pass, grad)), count), skf_scalar(0));
+    input_grads[0] = skf_where(ties, skf_div(skf__widened(skf__lined_up(pass, grad)), count), skf_scalar(0));
 }
 
 /* Zeros like x, but for `grad` at the first extreme along an axis. `grad` has length 1 there. */
@@ -311,6 +315,12 @@ skf_tensor skf__sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double di
 {
     skf__reduce_attrs attrs = {.axes = axes, .keepdim = keepdim, .divisor = divisor};
     return SKF__APPLY(&op_sum_squares, &attrs, x);
+}
+
+skf_tensor skf__root_sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double divisor)
+{
+    skf__reduce_attrs attrs = {.axes = axes, .keepdim = keepdim, .divisor = divisor, .root = true};
+    return SKF__APPLY(&op_sum_squares, &attrs, skf_detach(x));
 }
 
 skf_tensor skf__sum_to(skf_tensor t, const skf_dims *shape)

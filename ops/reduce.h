@@ -6,13 +6,14 @@
 #include "ops/axes.h"
 
 /* Of sum, mean, prod, max, min, amax, amin, any, all, argmax, argmin, logsumexp, var, std and norm, and of the internal
- * sum_to and sum_squares. `infer` derives the fields after `divisor`. */
+ * sum_to, sum_squares and sum_powers. `infer` derives the fields after `root`. */
 typedef struct {
     skf_dims axes; /* as the caller gave them; none means all */
     bool keepdim;
     bool biased;    /* var and std */
     double p;       /* norm */
     double divisor; /* of the sum; the caller's for sum_squares */
+    bool root;      /* sum_squares gives the square root of that quotient */
     skf__reducer reducer;
     skf__axis_set reduced, dropped;
     int64_t count; /* of the elements behind each result */
@@ -39,5 +40,9 @@ bool skf__check_not_empty(const skf__call *call);
 skf_tensor skf__apply_reduction(const skf__op *op, skf_tensor x, const skf_reduce_options *options);
 /* sum(x * x) / divisor in one pass, for floating-point x. */
 skf_tensor skf__sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double divisor);
+/* The square root of that, taken before the sum is rounded. It is untracked. */
+skf_tensor skf__root_sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double divisor);
+/* For a reduction's backward rule: a result or its gradient, in a shape that broadcasts to the input's. */
+skf_tensor skf__lined_up(const skf__backward *pass, skf_tensor result);
 
 #endif

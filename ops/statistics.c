@@ -1,4 +1,5 @@
 /* The reductions that are built from others: variance, standard deviation, vector norms and logsumexp. */
+#include "ops/elementwise.h"
 #include "ops/reduce.h"
 #include "ops/table.h"
 
@@ -17,46 +18,112 @@ static bool infer_norm(skf__call *call)
     return infer_float_reduction(call) && ((p >= 0 && isfinite(p)) || skf__check_not_empty(call));
 }
 
-/* x to a power, but `at_zero` where x is zero, with a gradient of zero there in place of an infinite one. */
-static skf_tensor guarded_power(skf_tensor x, double exponent, double at_zero)
+/* What to divide x by, so that its largest power is 1. Squares that fit are left exact. */
+static skf_tensor scale_of(skf_tensor magnitudes, const skf__reduce_attrs *attrs)
 {
-    const skf_tensor is_zero = skf__equals(x, 0), base = skf_where(is_zero, skf_scalar(1), x);
-    return skf_where(is_zero, skf_scalar(at_zero),
-                     exponent == 0.5 ? skf_sqrt(base) : skf_pow(base, skf_scalar(exponent)));
+    const skf_reduce_options *over = SKF__OPTIONS(skf_reduce_options, .axes = attrs->axes, .keepdim = true);
+    if (attrs->count == 0)
+        return skf_scalar(1);
+    const skf_tensor scale = attrs->p > 0 ? skf_amax_with(magnitudes, over) : skf_amin_with(magnitudes, over);
+    skf_tensor is_plain = skf_logical_or(skf__equals(scale, 0), skf_isinf(scale));
+    if (attrs->p == 2)
+        is_plain = skf_logical_or(is_plain, skf_eq(scale, skf_clamp(scale, 1e-100, 1e100)));
+    return skf_where(is_plain, skf_scalar(1), scale);
 }
 
-static skf_tensor wide_variance(skf_tensor input, const skf__reduce_attrs *attrs)
+static skf_tensor without_dropped_axes(skf_tensor result, const skf__reduce_attrs *attrs)
 {
-    const skf_tensor x = skf__widened(input),
-                     deviations = skf_sub(x, skf_mean(x, .axes = attrs->axes, .keepdim = true));
-    return skf__sum_squares(deviations, attrs->axes, attrs->keepdim,
-                            (double)skf__max(attrs->count - !attrs->biased, 0));
+    for (int32_t axis = SKF_MAX_RANK - 1; axis >= 0; axis--)
+        if (skf__has_axis(attrs->dropped, axis))
+            result = skf_squeeze(result, axis);
+    return skf_clone(result);
 }
 
-static skf_tensor compose_var(const skf_tensor *inputs, const void *attrs)
+/* (sum(|x|^p) / divisor)^(1 / p), for f32 or f64. It is untracked, since the op has a rule of its own. */
+static skf_tensor compose_sum_powers(const skf_tensor *inputs, const void *op_attrs)
 {
-    return skf__cast(wide_variance(inputs[0], attrs), skf_dtype_of(inputs[0]));
+    const skf__reduce_attrs *attrs = op_attrs;
+    if (attrs->p == 2 && skf_dtype_of(inputs[0]) == SKF_F32)
+        return skf__root_sum_squares(inputs[0], attrs->axes, attrs->keepdim, attrs->divisor);
+    const skf_tensor magnitudes = skf_abs(skf_detach(inputs[0])), scale = scale_of(magnitudes, attrs);
+    const skf_tensor ratios = skf_div(magnitudes, scale);
+    if (attrs->p == 2)
+        return without_dropped_axes(skf_mul(skf__root_sum_squares(ratios, attrs->axes, true, attrs->divisor), scale),
+                                    attrs);
+    const skf_tensor total = skf_sum(skf_pow(ratios, skf_scalar(attrs->p)), .axes = attrs->axes, .keepdim = true);
+    const skf_tensor root = skf_pow(skf_div(total, skf_scalar(attrs->divisor)), skf_scalar(1 / attrs->p));
+    return without_dropped_axes(skf_mul(root, scale), attrs);
+}
+
+/* The slope is sign(x) |x / y|^(p - 1) / divisor, in which the magnitude of x cancels. It is 0 where x or y is. */
+static void sum_powers_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    const skf__reduce_attrs *attrs = skf__attrs(pass);
+    const skf_tensor y = skf__lined_up(pass, skf__saved_output(pass, 0));
+    skf_tensor slope = skf_div(skf__saved(pass, 0), skf_where(skf__equals(y, 0), skf_scalar(INFINITY), y));
+    if (attrs->p != 2) {
+        const skf_tensor base = skf_where(skf__equals(slope, 0), skf_scalar(1), skf_abs(slope));
+        slope = skf_mul(skf_sign(slope), skf_pow(base, skf_scalar(attrs->p - 1)));
+    }
+    input_grads[0] =
+        skf_mul(slope, skf__lined_up(pass, skf__times(grad, attrs->divisor == 0 ? 0 : 1 / attrs->divisor)));
+}
+
+static const skf__op op_sum_powers = {.name = "sum_powers",
+                                      .attrs_size = sizeof(skf__reduce_attrs),
+                                      .amp = SKF__AMP_NONE,
+                                      .needs = {SKF__IN(0) | SKF__OUT(0)},
+                                      .infer = skf__resolve_reduction,
+                                      .compose = compose_sum_powers,
+                                      .backward = sum_powers_backward};
+
+/* The result is a copy of what the rule saves, so that the caller may write to it. */
+static skf_tensor power_mean(skf_tensor x, const skf__reduce_attrs *over, double p, double divisor)
+{
+    skf__reduce_attrs attrs = {.axes = over->axes, .keepdim = over->keepdim, .p = p, .divisor = divisor};
+    return skf_clone(SKF__APPLY(&op_sum_powers, &attrs, x));
+}
+
+/* The mean is rounded, perhaps by more than the spread around it. The second subtraction takes that error out. */
+static skf_tensor deviations_of(skf_tensor input, const skf__reduce_attrs *attrs)
+{
+    const skf_reduce_options *over = SKF__OPTIONS(skf_reduce_options, .axes = attrs->axes, .keepdim = true);
+    const skf_tensor x = skf__widened(input), rough = skf_sub(x, skf_mean_with(skf_detach(x), over));
+    const skf_tensor deviations = skf_sub(rough, skf_mean_with(rough, over));
+    skf_drop(rough);
+    return deviations;
+}
+
+static double degrees_of_freedom(const skf__reduce_attrs *attrs)
+{
+    return (double)skf__max(attrs->count - !attrs->biased, 0);
+}
+
+static skf_tensor compose_var(const skf_tensor *inputs, const void *op_attrs)
+{
+    const skf__reduce_attrs *attrs = op_attrs;
+    const skf_tensor deviations = deviations_of(inputs[0], attrs);
+    return skf__cast(skf__sum_squares(deviations, attrs->axes, attrs->keepdim, degrees_of_freedom(attrs)),
+                     skf_dtype_of(inputs[0]));
 }
 
 static skf_tensor compose_std(const skf_tensor *inputs, const void *attrs)
 {
-    return skf__cast(guarded_power(wide_variance(inputs[0], attrs), 0.5, 0), skf_dtype_of(inputs[0]));
+    return skf__cast(power_mean(deviations_of(inputs[0], attrs), attrs, 2, degrees_of_freedom(attrs)),
+                     skf_dtype_of(inputs[0]));
 }
 
 static skf_tensor wide_norm(skf_tensor x, const skf__reduce_attrs *attrs)
 {
     const skf_reduce_options *over = SKF__OPTIONS(skf_reduce_options, .axes = attrs->axes, .keepdim = attrs->keepdim);
-    const double p = attrs->p, at_zero = p > 0 ? 0 : INFINITY;
-    if (p == 2)
-        return guarded_power(skf__sum_squares(x, attrs->axes, attrs->keepdim, 1), 0.5, 0);
+    const double p = attrs->p;
     if (p == 0)
         return skf_sum_with(skf_ne(x, skf_scalar(0)), over);
-    const skf_tensor magnitudes = skf_abs(x);
     if (p == 1)
-        return skf_sum_with(magnitudes, over);
+        return skf_sum_with(skf_abs(x), over);
     if (isinf(p))
-        return p > 0 ? skf_amax_with(magnitudes, over) : skf_amin_with(magnitudes, over);
-    return guarded_power(skf_sum_with(guarded_power(magnitudes, p, at_zero), over), 1 / p, at_zero);
+        return p > 0 ? skf_amax_with(skf_abs(x), over) : skf_amin_with(skf_abs(x), over);
+    return power_mean(x, attrs, p, 1);
 }
 
 static skf_tensor compose_vector_norm(const skf_tensor *inputs, const void *attrs)
@@ -64,22 +131,27 @@ static skf_tensor compose_vector_norm(const skf_tensor *inputs, const void *attr
     return skf__cast(wide_norm(skf__widened(inputs[0]), attrs), skf_dtype_of(inputs[0]));
 }
 
+static void from_peak_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    (void)pass;
+    input_grads[0] = grad;
+}
+
+/* x - peak, for an untracked peak. Elements that equal an infinite peak share its slope, as at any other tie. */
+static const skf__op op_from_peak = {SKF__ELEMENTWISE("from_peak", FROM_PEAK, skf__infer_float), .amp = SKF__AMP_NONE,
+                                     .backward = from_peak_backward};
+
 static skf_tensor compose_logsumexp(const skf_tensor *inputs, const void *op_attrs)
 {
     const skf__reduce_attrs *attrs = op_attrs;
     const skf_dtype dtype = skf_dtype_of(inputs[0]);
     const skf_tensor x = skf__widened(inputs[0]);
-    skf_tensor peak = skf_scalar(0);
-    if (attrs->count > 0) {
-        peak = skf_amax(skf_detach(x), .axes = attrs->axes, .keepdim = true);
-        peak = skf__zero_where(peak, skf_isinf(peak));
-    }
-    const skf_tensor total = skf_sum(skf_exp(skf_sub(x, peak)), .axes = attrs->axes, .keepdim = true);
-    skf_tensor result = attrs->count > 0 ? skf_add(skf_log(total), peak) : skf_add(total, skf_scalar(-INFINITY));
-    for (int32_t axis = SKF_MAX_RANK - 1; axis >= 0; axis--)
-        if (skf__has_axis(attrs->dropped, axis))
-            result = skf_squeeze(result, axis);
-    return skf__cast(skf_clone(result), skf__is_float(dtype) ? dtype : SKF_F32);
+    const skf_tensor peak =
+        attrs->count > 0 ? skf_amax(skf_detach(x), .axes = attrs->axes, .keepdim = true) : skf_scalar(-INFINITY);
+    const skf_tensor total =
+        skf_sum(skf_exp(SKF__APPLY(&op_from_peak, NULL, x, peak)), .axes = attrs->axes, .keepdim = true);
+    const skf_tensor result = skf_add(attrs->count > 0 ? skf_log(total) : total, peak);
+    return skf__cast(without_dropped_axes(result, attrs), skf__is_float(dtype) ? dtype : SKF_F32);
 }
 
 #define STATISTIC(op, check)                                                 \
@@ -125,4 +197,5 @@ skf_tensor skf_logsumexp_with(skf_tensor x, const skf_reduce_options *options)
     return skf__apply_reduction(&op_logsumexp, x, options);
 }
 
-const skf__op *const skf__ops_statistics[] = {&op_var, &op_std, &op_vector_norm, &op_logsumexp, NULL};
+const skf__op *const skf__ops_statistics[] = {&op_var,       &op_std, &op_vector_norm, &op_logsumexp, &op_sum_powers,
+                                              &op_from_peak, NULL};

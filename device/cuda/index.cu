@@ -84,7 +84,7 @@ static __global__ void ordered_scatter_kernel(ARGUMENT Indexing indexing, skf_dt
 bool skf__cuda_scatter_add(skf__device *device, const skf__scatter_add_args *args)
 {
     const Indexing indexing = describe(device, args->indexing);
-    const bool is_double = args->dtype == SKF_F64;
+    const bool is_double = args->table_dtype == SKF_F64;
     if (!skf__is_float(args->dtype) || !(skf__cuda_host->self()->modes.flags & SKF__MODE_DETERMINISTIC)) {
         const auto kernel = !skf__is_float(args->dtype) ? atomic_scatter_kernel<int64_t>
                             : is_double                 ? atomic_scatter_kernel<double>

@@ -3,6 +3,8 @@
 #include "device/kernels/conv.h"
 #include "device/kernels/matmul.h"
 
+#include <type_traits>
+
 constexpr int TILE = 16;
 static_assert(TILE * TILE == BLOCK, "a thread computes one element of a tile");
 
@@ -23,18 +25,21 @@ template <typename T> static __global__ void matmul_kernel(ARGUMENT skf__matmul_
         const int64_t product = tile / tile_columns / tile_rows;
         const int64_t a_origin = skf__batch_offset(&args.a, args.batch, args.batch_rank, product);
         const int64_t b_origin = skf__batch_offset(&args.b, args.batch, args.batch_rank, product);
-        T sum = 0;
+        std::conditional_t<IS_INTEGER<T>, T, double> sum = 0;
         for (int64_t first = 0; first < args.depth; first += TILE) {
             const bool in_a = row < args.rows && first + across < args.depth;
             const bool in_b = column < args.columns && first + down < args.depth;
             a[down][across] = in_a ? matrix_element<T>(args.a, args.dtype, a_origin, row, first + across) : 0;
             b[down][across] = in_b ? matrix_element<T>(args.b, args.dtype, b_origin, first + down, column) : 0;
             __syncthreads();
-            for (int k = 0; k < TILE; k++) {
-                if constexpr (IS_INTEGER<T>)
+            if constexpr (IS_INTEGER<T>) {
+                for (int k = 0; k < TILE; k++)
                     sum = (T)((uint64_t)sum + (uint64_t)a[down][k] * (uint64_t)b[k][across]);
-                else
-                    sum += a[down][k] * b[k][across];
+            } else {
+                T part = 0;
+                for (int k = 0; k < TILE; k++)
+                    part += a[down][k] * b[k][across];
+                sum += part;
             }
             __syncthreads();
         }
@@ -138,7 +143,7 @@ template <typename T> static __global__ void conv_kernel(ARGUMENT Convolution c,
     FOR_EACH (offset, written.count) {
         const Place place = place_of(c, written, offset);
         const int64_t group = place.channel / written_per_group;
-        T sum = 0;
+        double sum = 0;
         for (int64_t tap = 0; tap < c.w.cells.value; tap++) {
             int64_t taps[SKF__WINDOW_AXES];
             split_cell(c.w, tap, taps);
@@ -162,7 +167,7 @@ template <typename T> static __global__ void weight_gradient_kernel(ARGUMENT Con
     FOR_EACH_BLOCK (offset, c.w.count) {
         const Place weight = place_of(c, c.w, offset);
         const int64_t in_channel = weight.outer / c.out_per_group * c.in_per_group + weight.channel;
-        T sum = 0;
+        double sum = 0;
         ROLLED
         for (int64_t position = threadIdx.x; position < positions; position += blockDim.x) {
             int64_t sample = position, outputs[SKF__WINDOW_AXES];

@@ -9,6 +9,7 @@ struct Pool {
     bool fused;
     Divisor packs; /* in a cell */
     int64_t count; /* of packs */
+    float scale;   /* skf__pool_scale() */
 };
 
 template <int V> DEVICE void store_taps(const Pooling &p, void *taps, int64_t offset, const Pack<int32_t, V> &pack)
@@ -46,6 +47,7 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS) po
         const bool follows = V == 1 && args.follow_taps;
         Pack<int32_t, V> winners = splat<int32_t, V>(follows ? tap_at<1>(fetch_taps<1>(p, args.taps, pack), 0) : 0);
         Pack<T, V> result = splat<T, V>(p.of.max && !follows ? -(T)INFINITY : 0);
+        Pack<Total<T, V>, V> sum = {};
         int64_t position = -1;
         bool first = true;
         const auto place = [&](int i, C tap) { return spans[i].start + tap * (C)axes[i].dilation; };
@@ -63,7 +65,7 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS) po
                                 values[i] = rounded(values[i], dtype);
                         if (!p.of.max) {
                             FOR_LANES (i, V)
-                                result[i] += values[i];
+                                sum[i] += values[i] * (T)pool.scale;
                             return;
                         }
                         const auto tap = (int32_t)((tap_0 * (C)axes[1].kernel + tap_1) * (C)axes[2].kernel + tap_2);
@@ -81,7 +83,8 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS) po
         }
         if (!p.of.max)
             FOR_LANES (i, V)
-                result[i] /= (T)spans[0].divisor * (T)spans[1].divisor * (T)spans[2].divisor;
+                result[i] =
+                    (T)(sum[i] / ((T)spans[0].divisor * (T)spans[1].divisor * (T)spans[2].divisor * (T)pool.scale));
         store(args.y, dtype, pack * V, result);
         if (p.of.max && args.taps && !follows)
             store_taps(p, args.taps, pack * V, winners);
@@ -90,29 +93,27 @@ FIXED_TEMPLATE static __global__ void __launch_bounds__(BLOCK, NORMED_BLOCKS) po
     }
 }
 
-static bool is_global_average(const Pooling &p)
-{
-    bool global = !p.of.max && p.regular;
-    for (const skf__window_axis &axis : p.of.window.axis)
-        global = global && axis.output == 1 && axis.kernel == axis.input && axis.before == 0;
-    return global;
-}
-
 bool skf__cuda_pool(skf__device *device, const skf__pool_args *args)
 {
     const skf__pooling &of = args->pooling;
     const Pooling pooling = plan_pooling(of);
     const bool fused = args->x.terms[0].coefficients || args->x.terms[1].x || args->x.activation;
-    if (!fused && is_global_average(pooling)) {
+    if (!fused && skf__is_global_average(&of)) {
         const skf__lines lines = {of.batch, skf__window_inputs(&of.window), of.channels};
-        const skf__reduce_args mean = {SKF__REDUCE_SUM, lines,    args->x.terms[0].x,  args->y,
-                                       of.dtype,        of.dtype, (double)lines.length};
+        const skf__reduce_args mean = {SKF__REDUCE_SUM, lines,    args->x.terms[0].x,   args->y,
+                                       of.dtype,        of.dtype, (double)lines.length, false};
         return skf__cuda_reduce(device, &mean);
     }
-    const bool wide = of.dtype != SKF_F64 && pooling.regular && of.channels % WIDE == 0 && !args->positions &&
-                      !args->follow_taps && allows_vectors(args->x) && allows_vectors({args->y, args->taps});
+    const bool wide = of.dtype != SKF_F64 && pooling.regular && !skf__has_long_windows(&of) &&
+                      of.channels % WIDE == 0 && !args->positions && !args->follow_taps && allows_vectors(args->x) &&
+                      allows_vectors({args->y, args->taps});
     const int64_t packs = of.channels / (wide ? WIDE : 1);
-    const Pool pool = {pooling, *args, fused, divisor(packs), of.batch * skf__window_outputs(&of.window) * packs};
+    const Pool pool = {pooling,
+                       *args,
+                       fused,
+                       divisor(packs),
+                       of.batch * skf__window_outputs(&of.window) * packs,
+                       (float)skf__pool_scale(&of)};
     return launch_each(device, FIXED_INSTANCE(pool_kernel, of.dtype, wide), pool.count, pool);
 }
 

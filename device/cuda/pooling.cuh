@@ -36,11 +36,14 @@ static inline Pooling plan_pooling(const skf__pooling &of)
         p.regular = p.regular && !p.of.adaptive && axis.dilation == 1 &&
                     (axis.input | axis.kernel | axis.stride | axis.before | axis.after) < 1 << 28;
     }
-    p.regular = p.regular && (p.small_taps || !of.max);
+    p.regular = p.regular && (p.small_taps || !of.max) && !skf__has_many_readers(&of);
     return p;
 }
 
 template <int V> using Coordinate = std::conditional_t<V == 1, int64_t, int32_t>;
+
+/* Only the kernels that are not wide are given long sums. */
+template <typename T, int V> using Total = std::conditional_t<V == 1, double, T>;
 
 /* A skf__reach. */
 template <int V> struct Span {
@@ -121,7 +124,7 @@ DEVICE Pack<T, V> pool_gradient(const Pooling &p, skf_dtype dtype, const void *g
     const skf__window_axis *axes = p.of.window.axis;
     const C column = (C)split(cell, p.inputs[2]), row = (C)split(cell, p.inputs[1]),
             depth = (C)split(cell, p.inputs[0]);
-    Pack<T, V> sum = {};
+    Pack<Total<T, V>, V> sum = {};
     const auto plane_of = [&](C output) { return cell * axes[0].output + output; };
     for_readers<V, 1>(p, 0, depth, plane_of, [&](int64_t plane, C tap_0, C divisor_0) {
         const auto line_of = [&](C output) { return (plane * axes[1].output + output) * axes[2].output; };
@@ -145,7 +148,10 @@ DEVICE Pack<T, V> pool_gradient(const Pooling &p, skf_dtype dtype, const void *g
             });
         });
     });
-    return sum;
+    Pack<T, V> gradient;
+    FOR_LANES (i, V)
+        gradient[i] = (T)sum[i];
+    return gradient;
 }
 
 #endif

@@ -15,6 +15,7 @@ struct Reduction {
     int64_t slices;
     const void *items_in; /* instead of x: the items of an earlier pass, as [outer, length, inner] */
     void *items_out;      /* instead of out: [outer, slices, inner] */
+    bool sums_narrow;     /* each thread tries its own share in f32 first */
 };
 
 template <typename T> DEVICE T plus(T a, T b)
@@ -50,10 +51,23 @@ template <typename T> DEVICE void write_result(const skf__reduce_args &args, int
 {
     if (args.reducer == SKF__REDUCE_ARGMAX || args.reducer == SKF__REDUCE_ARGMIN)
         ((int64_t *)args.out)[line] = item.position;
+    else if (args.root)
+        store_real(args.out, args.out_dtype, line, sqrt((double)item.value / args.divisor));
     else if (skf__is_float(args.out_dtype))
         store_real(args.out, args.out_dtype, line, (double)item.value / args.divisor);
     else
         store_any(args.out, args.out_dtype, line, item.value);
+}
+
+/* A thread's share of a sum of narrow floats, taken in f32. */
+DEVICE float narrow_sum(const skf__reduce_args &args, int64_t start, int64_t first, int64_t length, int64_t step)
+{
+    float sum = 0;
+    for (int64_t place = first; place < length; place += step) {
+        const float value = load_real<float>(args.x, args.dtype, start + place * args.lines.inner);
+        sum += args.reducer == SKF__REDUCE_SQUARES ? value * value : value;
+    }
+    return sum;
 }
 
 template <typename T> static __global__ void reduce_kernel(ARGUMENT Reduction r)
@@ -70,7 +84,14 @@ template <typename T> static __global__ void reduce_kernel(ARGUMENT Reduction r)
         const int64_t line = block / r.slices * r.width + (dense ? thread / r.height : thread % r.width);
         const int64_t start = skf__line_start(lines, line), length = line < count ? lines.length : 0;
         Item<T> item = {(T)(reducer == SKF__REDUCE_PRODUCT), -1};
-        for (int64_t place = slice * r.height + level; place < length; place += r.slices * r.height) {
+        const int64_t first = slice * r.height + level, step = r.slices * r.height;
+        bool done = false;
+        if (r.sums_narrow) {
+            const float sum = narrow_sum(r.args, start, first, length, step);
+            done = skf__stayed_in_range(reducer, sum);
+            item.value = done ? (T)sum : 0;
+        }
+        for (int64_t place = first; place < length && !done; place += step) {
             const int64_t offset = start + place * lines.inner;
             Item<T> next = {0, place};
             if (r.items_in) {
@@ -118,12 +139,24 @@ template <typename T> static bool reduce_lines(skf__device *device, const skf__r
     SKF__WORKSPACE skf__memory partials = {};
     if (slices > 1 && !(partials = skf__allocate(device, (size_t)(count * slices) * sizeof(Item<T>))).data)
         return false;
+    const bool sums_narrow = !items && skf__compute_dtype(args->dtype) == SKF_F32 &&
+                             (args->reducer == SKF__REDUCE_SUM || args->reducer == SKF__REDUCE_SQUARES);
     if (!launch(device, reduce_kernel<T>, groups * slices, BLOCK,
-                {*args, BLOCK / height, height, slices, items, partials.data}))
+                {*args, BLOCK / height, height, slices, items, partials.data, sums_narrow}))
         return false;
     skf__reduce_args rest = *args;
     rest.lines.length = slices;
     return slices == 1 || reduce_lines<T>(device, &rest, partials.data);
+}
+
+/* One channel of a thread's rows again, for a sum that has left the range of f32. */
+static __device__ __noinline__ double wide_column_sum(const void *x, skf_dtype dtype, int64_t first, int64_t end,
+                                                      int64_t step)
+{
+    double sum = 0;
+    for (int64_t offset = first; offset < end; offset += step)
+        sum += load_real<double>(x, dtype, offset);
+    return sum;
 }
 
 /* Sums down wide columns, as a bias gradient and a global average pool are. */
@@ -140,7 +173,14 @@ static __global__ void __launch_bounds__(BLOCK, SUM_BLOCKS)
                 FOR_LANES (i, WIDE)
                     sums[i] += row[i];
             });
-        write_partials(columns, column, sums, partials, 0, 1);
+        Pack<double, WIDE> totals;
+        FOR_LANES (i, WIDE)
+            totals[i] = skf__stayed_in_range(SKF__REDUCE_SUM, sums[i])
+                            ? sums[i]
+                            : wide_column_sum(x, dtype, column.origin + column.first_row * columns.channels + i,
+                                              column.origin + columns.rows * columns.channels,
+                                              column.row_step * columns.channels);
+        write_partials(columns, column, totals, partials, 0, 1);
     }
 }
 
@@ -167,11 +207,14 @@ bool skf__cuda_reduce(skf__device *device, const skf__reduce_args *args)
 {
     if (!skf__is_float(args->dtype))
         return reduce_lines<int64_t>(device, args, nullptr);
-    if (args->dtype == SKF_F64)
-        return reduce_lines<double>(device, args, nullptr);
-    const bool columns = args->reducer == SKF__REDUCE_SUM && skf__is_float(args->out_dtype) &&
-                         args->lines.inner % WIDE == 0 && args->lines.length >= 32 && allows_vectors({args->x});
-    return columns ? sum_columns(device, args) : reduce_lines<float>(device, args, nullptr);
+    const bool compares = args->reducer != SKF__REDUCE_SUM && args->reducer != SKF__REDUCE_SQUARES &&
+                          args->reducer != SKF__REDUCE_PRODUCT;
+    if (compares && args->dtype != SKF_F64)
+        return reduce_lines<float>(device, args, nullptr);
+    const bool columns = args->reducer == SKF__REDUCE_SUM && args->dtype != SKF_F64 && !args->root &&
+                         skf__is_float(args->out_dtype) && args->lines.inner % WIDE == 0 && args->lines.length >= 32 &&
+                         allows_vectors({args->x});
+    return columns ? sum_columns(device, args) : reduce_lines<double>(device, args, nullptr);
 }
 
 /* Each member of a team has a run of the line, and starts from the sum of the runs before it. */

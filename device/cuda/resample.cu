@@ -112,12 +112,13 @@ template <typename T, int V> static __global__ void blend_kernel(ARGUMENT Resamp
 bool skf__cuda_resample(skf__device *device, const skf__resample_args *args)
 {
     const bool real = skf__is_float(args->dtype);
-    const bool wide = real && args->dtype != SKF_F64 && args->inner % WIDE == 0 && allows_vectors({args->x, args->y});
+    const skf_dtype compute = skf__resample_sum_dtype(args);
+    const bool wide = compute == SKF_F32 && args->inner % WIDE == 0 && allows_vectors({args->x, args->y});
     Resampling r = {*args, divisor(args->inner / (wide ? WIDE : 1)), {}, args->outer};
     r.count *= r.packs.value;
     for (int axis = 0; axis < 3; axis++) {
         r.lengths[axis] = divisor(args->transposed ? args->axes[axis].input : args->axes[axis].output);
         r.count *= r.lengths[axis].value;
     }
-    return launch_each(device, real ? INSTANCE(blend_kernel, args->dtype, wide) : pick_kernel, r.count, r);
+    return launch_each(device, real ? INSTANCE(blend_kernel, compute, wide) : pick_kernel, r.count, r);
 }

@@ -12,22 +12,27 @@ template <typename T> DEVICE T offset_for(T peak)
     return peak == -(T)INFINITY ? 0 : peak;
 }
 
-/* One pass: the total is rescaled whenever the peak rises. */
+/* One pass: the total is rescaled whenever the peak rises. It is in f64, since one thread can have a long share. */
 template <typename T, int V> DEVICE Spread<T> spread_of(const void *x, skf_dtype dtype, const Line &line)
 {
-    T peak = -(T)INFINITY, total = 0;
+    T peak = -(T)INFINITY;
+    double total = 0;
     FOR_PACKS (place, line, V) {
         const Pack<T, V> values = load_part<T, V>(x, dtype, line, place, -(T)INFINITY);
         const T before = peak;
         FOR_LANES (i, V)
             peak = fmax(peak, values[i]);
         const T offset = offset_for(peak);
-        total *= exp(before - offset);
+        T sum = 0;
         FOR_LANES (i, V)
-            total += exp(values[i] - offset);
+            sum += exp(SKF__FROM_PEAK(values[i], offset));
+        if (peak > before)
+            total *= exp(before - peak);
+        total += sum;
     }
     const T overall = team_reduce(line, peak, Peak());
-    return {overall, team_reduce(line, total * exp(peak - offset_for(overall)), Sum())};
+    const T sum = team_reduce(line, (T)total * exp(SKF__FROM_PEAK(peak, offset_for(overall))), Sum());
+    return {overall, SKF__SETTLED_TOTAL(sum, overall)};
 }
 
 template <typename T, int V>
@@ -41,7 +46,8 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
         FOR_PACKS (place, line, V) {
             Pack<T, V> x = load_part<T, V>(args.x, args.dtype, line, place, 0);
             FOR_LANES (i, V)
-                x[i] = args.log ? x[i] - spread.peak - log_total : exp(x[i] - spread.peak) * share;
+                x[i] = args.log ? SKF__FROM_PEAK(x[i], spread.peak) - log_total
+                                : exp(SKF__FROM_PEAK(x[i], spread.peak)) * share;
             store_part(args.y, args.y_dtype, line, place, x);
         }
     }
@@ -60,6 +66,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
 {
     FOR_EACH_LINE (number, teams) {
         const Line line = line_of(teams, number);
+        double share = 0;
         T sum = 0;
         ROLLED
         for (int pass = 0; pass < 2; pass++) {
@@ -67,8 +74,10 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
                 const Pack<T, V> y = load_part<T, V>(args.y, args.y_dtype, line, place, 0);
                 Pack<T, V> grad = load_part<T, V>(args.grad, args.grad_dtype, line, place, 0);
                 if (pass == 0) {
+                    T part = 0;
                     FOR_LANES (i, V)
-                        sum += args.log ? grad[i] : grad[i] * y[i];
+                        part += args.log ? grad[i] : grad[i] * y[i];
+                    share += part;
                     continue;
                 }
                 FOR_LANES (i, V)
@@ -76,7 +85,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
                 store_part(args.x_grad, args.dtype, line, place, grad);
             }
             if (pass == 0)
-                sum = team_reduce(line, sum, Sum());
+                sum = team_reduce(line, (T)share, Sum());
         }
     }
 }
@@ -113,13 +122,14 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
             const T log_total = log(spread.total);
             const auto term = [&](T target, int64_t place) -> T {
                 const T logit = load_real<T>(input.logits, input.dtype, line.start + place * line.stride);
-                return target == 0 ? 0 : target * (log_total + (spread.peak - logit));
+                return target == 0 ? 0 : target * (log_total - SKF__FROM_PEAK(logit, spread.peak));
             };
             if (input.smoothing != 0) {
                 const T share = (T)(input.smoothing / (double)line.length);
+                double terms = 0;
                 FOR_PACKS (place, line, 1)
-                    loss += term(share * class_weight<T>(input, place), place);
-                loss = team_reduce(line, loss, Sum());
+                    terms += term(share * class_weight<T>(input, place), place);
+                loss = team_reduce(line, (T)terms, Sum());
             }
             loss += term((T)(1 - input.smoothing) * class_weight<T>(input, label), label);
         }
@@ -188,10 +198,10 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
         const T own = counts ? (T)(1 - input.smoothing) * class_weight<T>(input, label) : 0;
         T smoothed = (T)input.smoothing;
         if (input.weight && share != 0) {
-            smoothed = 0;
+            double shares = 0;
             FOR_PACKS (place, line, 1)
-                smoothed += share * class_weight<T>(input, place);
-            smoothed = team_reduce(line, smoothed, Sum());
+                shares += share * class_weight<T>(input, place);
+            smoothed = team_reduce(line, (T)shares, Sum());
         }
         const T grad =
             ((const T *)args.grad)[input.reduction == SKF_REDUCE_NONE ? number : 0] * statistics[2 * teams.count];
@@ -203,7 +213,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
                 T target = i == lane_of_label ? own : 0;
                 if (share != 0 && holds(line, place + i))
                     target += share * class_weight<T>(input, place + i);
-                x[i] = counts ? grad * (exp(x[i] - peak) * mass - target) : 0;
+                x[i] = counts ? grad * (exp(SKF__FROM_PEAK(x[i], peak)) * mass - target) : 0;
             }
             store_part(args.logits_grad, input.dtype, line, place, x);
         }

@@ -25,7 +25,8 @@ struct skf__gather_args {
 /* Adds to what the table holds. On the CPU and under SKF__MODE_DETERMINISTIC, the sums are the same on every run. */
 struct skf__scatter_add_args {
     skf__indexing indexing;
-    skf_dtype dtype; /* of the list; the table's is skf__compute_dtype(dtype) */
+    skf_dtype dtype;       /* of the list */
+    skf_dtype table_dtype; /* skf__compute_dtype(dtype), or SKF_F64 for any floating-point list */
     void *table;
     const void *list;
 };

@@ -4,6 +4,9 @@
 
 #include "device/backend.h"
 
+/* The most terms that a kernel adds one after another in f32. Equal terms then leave an error of about 1e-5. */
+enum { SKF__LONGEST_RUNNING_SUM = 1024 };
+
 /* Dense memory seen as [outer, length, inner]: outer * inner lines, each of `length` elements that lie `inner` apart.
  * None of the three is zero. Values that belong to whole lines are stored as [outer, inner]. */
 typedef struct {

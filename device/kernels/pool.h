@@ -3,6 +3,8 @@
 #ifndef SKF_DEVICE_KERNELS_POOL_H
 #define SKF_DEVICE_KERNELS_POOL_H
 
+#include "core/shape.h"
+#include "device/kernels/lines.h"
 #include "device/kernels/norm.h"
 #include "device/kernels/window.h"
 
@@ -21,6 +23,43 @@ typedef struct {
 SKF__SHARED bool skf__small_taps(const skf__pooling *pooling)
 {
     return skf__window_taps(&pooling->window) <= 256;
+}
+
+/* Whether a window adds up too many cells for f32. */
+SKF__SHARED bool skf__has_long_windows(const skf__pooling *pooling)
+{
+    return !pooling->max && skf__window_taps(&pooling->window) > SKF__LONGEST_RUNNING_SUM;
+}
+
+/* Whether an input cell's gradient can add up too many windows for f32. */
+SKF__SHARED bool skf__has_many_readers(const skf__pooling *pooling)
+{
+    int64_t readers = 1;
+    for (int32_t i = 0; i < SKF__WINDOW_AXES; i++) {
+        const skf__window_axis *axis = &pooling->window.axis[i];
+        const int64_t most = pooling->adaptive ? (axis->output - 1) / axis->input + 1 : axis->kernel;
+        readers *= most < axis->output ? most : axis->output;
+    }
+    return readers > SKF__LONGEST_RUNNING_SUM;
+}
+
+/* Whether the pool is the mean of each plane, which the reduce kernel can take. */
+SKF__SHARED bool skf__is_global_average(const skf__pooling *pooling)
+{
+    bool global = !pooling->max;
+    for (int32_t i = 0; i < SKF__WINDOW_AXES; i++) {
+        const skf__window_axis *axis = &pooling->window.axis[i];
+        global = global && axis->output == 1 && axis->kernel == axis->input && axis->dilation == 1 &&
+                 (pooling->adaptive || axis->before == 0);
+    }
+    return global;
+}
+
+/* A power of two by which an average scales its cells as it adds them. That is exact, and keeps the sum in range. */
+static inline double skf__pool_scale(const skf__pooling *pooling)
+{
+    const int64_t taps = skf__window_taps(&pooling->window);
+    return 1 / (double)(2 << (31 - __builtin_clz((unsigned)skf__min(taps, SKF__LONGEST_RUNNING_SUM))));
 }
 
 struct skf__pool_args {

@@ -5,6 +5,8 @@
 
 #include "device/kernels/lines.h"
 
+#include <math.h>
+
 typedef enum {
     SKF__REDUCE_SUM,
     SKF__REDUCE_SQUARES, /* their sum */
@@ -19,7 +21,16 @@ typedef enum {
 #define SKF__BEATS(largest, value, best) \
     (((largest) ? (value) > (best) : (value) < (best)) || ((value) != (value) && (best) == (best)))
 
-/* Sums must stay accurate at any length, and be the same bits on every run. Integers wrap. */
+/* Whether a total whose parts were taken in f32 can have lost nothing to that type's range. If it can, those parts are
+ * taken again in f64. */
+SKF__SHARED bool skf__stayed_in_range(skf__reducer reducer, double total)
+{
+    return reducer == SKF__REDUCE_SQUARES ? total >= 0x1p-70 && total < (double)INFINITY
+                                          : reducer != SKF__REDUCE_SUM || fabs(total) < (double)INFINITY;
+}
+
+/* Sums must stay accurate at any length, and be the same bits on every run. Floating-point sums and products have the
+ * range of f64 until they are stored. Integers wrap. */
 struct skf__reduce_args {
     skf__reducer reducer;
     skf__lines lines;
@@ -27,6 +38,7 @@ struct skf__reduce_args {
     void *out; /* one value for each line */
     skf_dtype dtype, out_dtype;
     double divisor; /* of each result if `out_dtype` is floating-point, even where `dtype` is not; 1 for a plain one */
+    bool root;      /* the result is the square root of that quotient */
 };
 
 /* out[i] is the sum of x[0..i], or of x[i..length-1] if `reverse`. */

@@ -3,7 +3,7 @@
 #ifndef SKF_DEVICE_KERNELS_RESAMPLE_H
 #define SKF_DEVICE_KERNELS_RESAMPLE_H
 
-#include "device/backend.h"
+#include "device/kernels/lines.h"
 
 typedef enum {
     SKF__SAMPLE_REPLICATE, /* with no shift and equal lengths, the identity */
@@ -33,6 +33,20 @@ struct skf__resample_args {
     const void *x;
     void *y;
 };
+
+/* The dtype to add in: f64 if the transposed map gathers too many cells for f32. */
+static inline skf_dtype skf__resample_sum_dtype(const skf__resample_args *args)
+{
+    double readers = 1;
+    for (int i = 0; args->transposed && i < 3; i++) {
+        const skf__resample_axis *axis = &args->axes[i];
+        if (axis->output > axis->input && axis->sampling == SKF__SAMPLE_REPLICATE)
+            readers *= (double)(axis->output - axis->input + 1);
+        else if (axis->output > axis->input)
+            readers *= (double)axis->output / (double)axis->input;
+    }
+    return readers > SKF__LONGEST_RUNNING_SUM ? SKF_F64 : skf__compute_dtype(args->dtype);
+}
 
 /* An output cell is (1 - weight) * input[first] + weight * input[first + 1]. With no weight, it reads only the first.
  */

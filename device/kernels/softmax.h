@@ -3,10 +3,16 @@
 #ifndef SKF_DEVICE_KERNELS_SOFTMAX_H
 #define SKF_DEVICE_KERNELS_SOFTMAX_H
 
+#include "device/formulas.h"
 #include "device/kernels/lines.h"
 #include "skiff/loss.h"
 
-/* A line that holds NaN or +inf, or only -inf, gives NaN. */
+#include <math.h>
+
+/* A line's total of exp(SKF__FROM_PEAK(x, peak)), or NaN if its softmax has no limit. */
+#define SKF__SETTLED_TOTAL(total, peak) ((peak) == -INFINITY || ((peak) == INFINITY && (total) != 1) ? NAN : (total))
+
+/* A lone +inf takes all of its line's probability. A line that holds NaN, several +inf or only -inf gives NaN. */
 struct skf__softmax_args {
     skf__lines lines;
     bool log;

@@ -36,6 +36,19 @@ static skf_onnx_value binary(skf_onnx_graph *g)
     return NODE(g->row_type, operand(g, 0), operand(g, 1));
 }
 
+static skf_onnx_value from_peak(skf_onnx_graph *g)
+{
+    const skf_onnx_value x = operand(g, 0), peak = operand(g, 1);
+    const skf_onnx_value at_peak = TEST_NODE("Equal", x, peak);
+    return skf__emit_masked(g, NODE("Sub", x, peak), at_peak, 0);
+}
+
+static skf_onnx_value weigh(skf_onnx_graph *g)
+{
+    const skf_onnx_value weights = operand(g, 0), product = NODE("Mul", weights, operand(g, 1));
+    return skf__emit_masked(g, product, TEST_NUMBER("Equal", weights, 0), 0);
+}
+
 static skf_onnx_value with_alpha(skf_onnx_graph *g)
 {
     return WITH_FLOAT(unary(g), "alpha", parameter(g, 0));
@@ -293,6 +306,7 @@ const skf__lowering skf__lower_elementwise[] = {
     {"add", binary, "Add"}, {"sub", binary, "Sub"}, {"mul", binary, "Mul"}, {"div", binary, "Div"},
     {"pow", power, "Pow"}, {"maximum", extreme, NULL}, {"minimum", extreme, NULL}, {"atan2", angle, NULL},
     {"floor_divide", floor_divide, NULL}, {"remainder", modulo, NULL},
+    {"from_peak", from_peak, NULL}, {"weigh", weigh, NULL},
 
     {"neg", unary, "Neg"}, {"abs", unary, "Abs"}, {"sign", unary, "Sign"}, {"square", square, NULL},
     {"floor", rounding, "Floor"}, {"ceil", rounding, "Ceil"}, {"round", rounding, "Round"}, {"trunc", truncation, NULL},

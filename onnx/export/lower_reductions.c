@@ -23,8 +23,9 @@ static skf_onnx_value reduction(skf_onnx_graph *g)
 static skf_onnx_value sum_squares(skf_onnx_graph *g)
 {
     const skf_onnx_value x = skf__operand(g, 0);
-    return WITH_NUMBER("Div", reduce_by(g, "ReduceSum", NODE("Mul", x, x)),
-                       ((const skf__reduce_attrs *)g->call->attrs)->divisor);
+    const skf__reduce_attrs *attrs = g->call->attrs;
+    const skf_onnx_value quotient = WITH_NUMBER("Div", reduce_by(g, "ReduceSum", NODE("Mul", x, x)), attrs->divisor);
+    return attrs->root ? NODE("Sqrt", quotient) : quotient;
 }
 
 static skf_onnx_value any_of(skf_onnx_graph *g, skf_onnx_value truths)

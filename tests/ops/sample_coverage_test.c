@@ -48,7 +48,8 @@ static void trace_sample(const sample *row, int variant)
 /* An op that no public call is named after is reached through another op's sample. */
 static bool is_internal(const char *name)
 {
-    return strstr(name, "_backward") || strstr(name, "_gradient") || strncmp(name, "sum_", 4) == 0;
+    return strstr(name, "_backward") || strstr(name, "_gradient") || strncmp(name, "sum_", 4) == 0 ||
+           strcmp(name, "from_peak") == 0 || strcmp(name, "weigh") == 0;
 }
 
 TEST(every_op_has_a_sample_that_dispatches_it)

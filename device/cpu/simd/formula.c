@@ -7,7 +7,9 @@
 
 #undef exp
 #undef tanh
+#undef erfc
 #define exp(x) _Generic((T)0, float : skf__expf((float)(x)), default : (exp)((double)(x)))
+#define erfc(x) _Generic((T)0, float : skf__erfcf((float)(x)), default : (erfc)((double)(x)))
 #define tanh(x) _Generic((T)0, float : skf__tanhf((float)(x)), default : (tanh)((double)(x)))
 
 #define DEFINE_LOOP(function, Type, inputs, expression, attributes)                                            \

@@ -2,6 +2,7 @@
 #include "device/cpu/simd/gemm.h"
 
 #include "device/allocator.h"
+#include "device/kernels/lines.h"
 
 /* Sizes that bound what a thread works on. Those in floats are about cache capacity. */
 enum {
@@ -18,6 +19,7 @@ enum {
     NARROW_FLOATS = 192, /* lines that are near enough to each other to be used where they are */
     STACK_FLOATS = 8192, /* a workspace that needs no allocation */
     MOST_PARTIAL_FLOATS = 1 << 22,
+    DEEPEST_PART = SKF__LONGEST_RUNNING_SUM * BLOCK_DEPTH, /* its blocks make one running sum */
     JOB_CYCLES = 5000, /* lost as a job starts, before anything has been prefetched */
 };
 
@@ -196,7 +198,7 @@ static void run_block(const job *work, int64_t step, int64_t column, int64_t nex
         }
         prepare_a(work, row, step, &block);
         SKF__SIMD(multiply_block)(&block);
-        if (gemm->epilogue && step + block.depth == gemm->depth)
+        if (gemm->epilogue && !p->partials && step + block.depth == gemm->depth)
             finish_rows(&block, gemm->epilogue);
     }
 }
@@ -247,7 +249,7 @@ static void run_worker(const plan *p, int64_t worker)
                  skf__batch_offset(&gemm->a.matrices, gemm->batch, gemm->batch_rank, product),
             .b = (const float *)gemm->b.matrices.data +
                  skf__batch_offset(&gemm->b.matrices, gemm->batch, gemm->batch_rank, product),
-            .bias = gemm->bias ? gemm->bias + product * gemm->bias_batch : NULL,
+            .bias = gemm->bias && index.depth == 0 ? gemm->bias + product * gemm->bias_batch : NULL,
             .c = p->partials ? p->partials + (index.depth * p->products + product) * gemm->rows * gemm->columns
                              : gemm->c + product * gemm->c_batch,
             .c_row = gemm->c_row,
@@ -287,14 +289,19 @@ static double cost_of(const skf__gemm *gemm, extents parts)
            (parts.depth > 1 ? 3 * rows * columns : 0);
 }
 
+static bool has_dense_result(const skf__gemm *gemm, int64_t products)
+{
+    return !gemm->locate && gemm->c_row == gemm->columns &&
+           (products == 1 || gemm->c_batch == gemm->rows * gemm->columns);
+}
+
 /* The cheapest way to cut a product into `count` parts. */
 static extents cut(const skf__gemm *gemm, int64_t products, int64_t count)
 {
     extents best = {count, 1, 1};
     if (count == 1)
         return best;
-    const bool summable = !gemm->bias && !gemm->epilogue && !gemm->locate && gemm->c_row == gemm->columns &&
-                          (products == 1 || gemm->c_batch == gemm->rows * gemm->columns);
+    const bool summable = !gemm->bias && !gemm->epilogue && has_dense_result(gemm, products);
     const int64_t deepest = summable ? MOST_PARTIAL_FLOATS / (products * gemm->rows * gemm->columns) : 1;
     for (int64_t depth = 1; depth <= count && (depth == 1 || depth <= deepest); depth++)
         for (int64_t columns = 1; count % depth == 0 && columns <= count / depth; columns++) {
@@ -360,8 +367,10 @@ bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)
     p.workers = skf__threads_for((double)p.products * (double)skf__max(gemm->rows, SKF__TILE_ROWS) *
                                  (double)skf__max(gemm->columns, SKF__PANEL) * (double)skf__max(gemm->depth, 16));
     p.parts = choose_parts(gemm, p.products, p.workers);
+    if (gemm->depth > DEEPEST_PART && has_dense_result(gemm, p.products))
+        p.parts.depth *= skf__ceil_div(gemm->depth, p.parts.depth * DEEPEST_PART);
     choose_blocks(&p);
-    if (p.workers == 1 && p.worker_floats <= STACK_FLOATS) {
+    if (p.workers == 1 && p.parts.depth == 1 && p.worker_floats <= STACK_FLOATS) {
         _Alignas(64) float stack[STACK_FLOATS];
         p.workspace = stack;
         run_worker(&p, 0);
@@ -375,7 +384,9 @@ bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)
     p.workspace = memory.data;
     p.partials = p.parts.depth > 1 ? p.workspace + private_floats : NULL;
     skf__parallel_for(p.workers, SKF__WHOLE_THREAD, run_workers, &p);
-    if (p.partials)
+    if (p.partials) {
         SKF__SIMD(sum_parts)(gemm->c, p.partials, outputs, p.parts.depth, outputs);
+        skf__apply_epilogue(gemm->epilogue, gemm->c, outputs);
+    }
     return true;
 }

@@ -59,6 +59,6 @@ bool SKF__SIMD(scatter_add)(skf__device *device, const skf__scatter_add_args *ar
     const skf__lines table = indexing->table;
     if (!check_indices(indexing))
         return false;
-    skf__parallel_for(table.outer * table.inner, 3 * indexing->count, PICK(scatter_lines, args->dtype), args);
+    skf__parallel_for(table.outer * table.inner, 3 * indexing->count, PICK(scatter_lines, args->table_dtype), args);
     return true;
 }

@@ -2,6 +2,7 @@
  * converted first is still in the cache when it is pooled. */
 #include "device/allocator.h"
 #include "device/cpu/simd/channels.h"
+#include "device/kernels/reduce.h"
 
 enum { BAND_ELEMENTS = 8192 };
 
@@ -10,6 +11,7 @@ typedef enum { SUM, LARGEST, CHOSEN } fold;
 typedef struct {
     const skf__pool_args *args;
     bool fused;
+    skf_dtype compute;
     int64_t band, bands; /* output lines in a band, and bands in a plane */
     /* Each thread has two bands of output and two copies of the input lines under them. */
     size_t band_bytes, staged_bytes;
@@ -54,9 +56,9 @@ static int64_t position_of(const skf__pooling *pooling, const skf__reach spans[3
 #define SKF__TEMPLATE "device/cpu/simd/pool.inc"
 #include "device/cpu/simd/instantiate.h"
 
-static size_t compute_bytes(const skf__pooling *pooling, int64_t cells)
+static size_t cell_bytes(const skf__pooling *pooling, int64_t cells, skf_dtype compute)
 {
-    return skf__share_bytes((size_t)(cells * pooling->channels) * skf__dtype_size(skf__compute_dtype(pooling->dtype)));
+    return skf__share_bytes((size_t)(cells * pooling->channels) * skf__dtype_size(compute));
 }
 
 static void pool_bands(const void *context, int64_t begin, int64_t end, int32_t thread)
@@ -67,7 +69,7 @@ static void pool_bands(const void *context, int64_t begin, int64_t end, int32_t 
         const int64_t first = index % job->bands * job->band;
         const int64_t stop = skf__min(first + job->band, pooling->window.axis[1].output);
         char *scratch = job->space + (size_t)thread * 2 * (job->band_bytes + job->staged_bytes);
-        PICK(pool_band, pooling->dtype)(job, index / job->bands, first, stop, scratch);
+        PICK(pool_band, job->compute)(job, index / job->bands, first, stop, scratch);
     }
 }
 
@@ -77,13 +79,21 @@ bool SKF__SIMD(pool)(skf__device *device, const skf__pool_args *args)
     const skf__window_axis *axis = pooling->window.axis;
     const int64_t per_line = skf__ceil_div(axis[1].input, axis[1].output) * axis[2].input * pooling->channels;
     forward_job job = {args, args->x.terms[0].coefficients || args->x.terms[1].x || args->x.activation,
+                       skf__has_long_windows(pooling) ? SKF_F64 : skf__compute_dtype(pooling->dtype),
                        .band = skf__min(skf__max(BAND_ELEMENTS / per_line, 1), axis[1].output)};
+    if (!job.fused && skf__has_long_windows(pooling) && skf__is_global_average(pooling)) {
+        const skf__lines planes = {pooling->batch, skf__window_inputs(&pooling->window), pooling->channels};
+        return SKF__SIMD(reduce)(device,
+                                 &(skf__reduce_args){SKF__REDUCE_SUM, planes, args->x.terms[0].x, args->y,
+                                                     pooling->dtype, pooling->dtype, (double)planes.length, false});
+    }
     job.bands = skf__ceil_div(axis[1].output, job.band);
     int64_t lines = 0;
     for (int64_t first = 0; first < axis[1].output; first += job.band)
         lines = skf__max(lines, lines_read(pooling, first, skf__min(first + job.band, axis[1].output)).count);
-    job.band_bytes = compute_bytes(pooling, job.band * axis[2].output);
-    job.staged_bytes = job.fused || skf__is_low(pooling->dtype) ? compute_bytes(pooling, lines * axis[2].input) : 0;
+    job.band_bytes = cell_bytes(pooling, job.band * axis[2].output, job.compute);
+    job.staged_bytes =
+        job.fused || pooling->dtype != job.compute ? cell_bytes(pooling, lines * axis[2].input, job.compute) : 0;
     const int64_t count = pooling->batch * axis[0].output * job.bands;
     SKF__WORKSPACE skf__memory space =
         skf__allocate(device, 2 * (job.band_bytes + job.staged_bytes) * (size_t)skf__min(skf__cpu_threads(), count));
@@ -93,15 +103,30 @@ bool SKF__SIMD(pool)(skf__device *device, const skf__pool_args *args)
     return job.space != NULL;
 }
 
+/* A line of f32 gradients that has long sums is made in f64, after the room for its rounded copy. */
+static bool widens_gradient(const skf__pooling *pooling)
+{
+    return pooling->dtype != SKF_F64 && skf__has_many_readers(pooling);
+}
+
 size_t SKF__SIMD(pool_line_bytes)(const skf__pooling *pooling)
 {
-    return compute_bytes(pooling, pooling->window.axis[2].input + 2 * pooling->window.axis[2].output);
+    const skf__window_axis *axis = &pooling->window.axis[2];
+    const int64_t cells = axis->input + 2 * axis->output;
+    return widens_gradient(pooling) ? cell_bytes(pooling, axis->input, SKF_F32) + cell_bytes(pooling, cells, SKF_F64)
+                                    : cell_bytes(pooling, cells, skf__compute_dtype(pooling->dtype));
 }
 
 const void *SKF__SIMD(pool_gradient_line)(const skf__pool_backward_args *args, int64_t line, void *scratch)
 {
-    return args->pooling.dtype == SKF_F64 ? gradient_line_f64(args, line, scratch)
-                                          : gradient_line_f32(args, line, scratch);
+    const skf__pooling *pooling = &args->pooling;
+    if (!widens_gradient(pooling))
+        return pooling->dtype == SKF_F64 ? gradient_line_f64(args, line, scratch)
+                                         : gradient_line_f32(args, line, scratch);
+    const int64_t cells = pooling->window.axis[2].input;
+    void *wide = (char *)scratch + cell_bytes(pooling, cells, SKF_F32);
+    SKF__SIMD(store)(scratch, SKF_F32, 1, gradient_line_f64(args, line, wide), SKF_F64, cells * pooling->channels);
+    return scratch;
 }
 
 typedef struct {

@@ -41,7 +41,7 @@ static inline __attribute__((always_inline)) void TYPED(fold_line)(const skf__po
                                                                    bool first, fold kind)
 {
     const int64_t channels = pooling->channels, step = pooling->window.axis[2].dilation * channels;
-    const T start = kind == LARGEST ? -INFINITY : 0;
+    const T start = kind == LARGEST ? -INFINITY : 0, scale = kind == SUM ? (T)skf__pool_scale(pooling) : 1;
     for (int64_t o = 0; o < pooling->window.axis[2].output; o++, out += channels, taps += channels) {
         const skf__reach span = skf__pool_span(pooling, 2, o);
         const int64_t origin = span.start * channels;
@@ -57,7 +57,7 @@ static inline __attribute__((always_inline)) void TYPED(fold_line)(const skf__po
                 const Indices id = (Indices){0} + (tap + (Index)t);
                 /* NOLINTNEXTLINE(misc-redundant-expression): v != v finds NaN */
                 const Indices take = kind == CHOSEN ? winner == id : (v > best) | (v != v);
-                best = kind == SUM ? best + v : (Values)CHOOSE(take, v, best);
+                best = kind == SUM ? best + v * scale : (Values)CHOOSE(take, v, best);
                 winner = CHOOSE(take, id, winner);
             }
             memcpy(out + c, &best, sizeof best);
@@ -70,7 +70,7 @@ static inline __attribute__((always_inline)) void TYPED(fold_line)(const skf__po
             for (int64_t t = span.first; t < span.end; t++) {
                 const T v = in[origin + t * step + c];
                 const bool take = kind == CHOSEN ? winner == tap + t : v > best || isnan(v);
-                best = kind == SUM ? best + v : take ? v : best;
+                best = kind == SUM ? best + v * scale : take ? v : best;
                 winner = take ? tap + (Index)t : winner;
             }
             out[c] = best;
@@ -99,9 +99,10 @@ static void TYPED(finish_line)(const skf__pool_args *args, int64_t at, const skf
 {
     const skf__pooling *pooling = &args->pooling;
     const int64_t channels = pooling->channels, outputs = pooling->window.axis[2].output;
+    const T scale = pooling->max ? 1 : (T)skf__pool_scale(pooling);
     for (int64_t o = 0; o < outputs && (!pooling->max || args->positions); o++) {
         const skf__reach all[] = {spans[0], spans[1], skf__pool_span(pooling, 2, o)};
-        const T divisor = (T)(all[0].divisor * all[1].divisor * all[2].divisor);
+        const T divisor = (T)(all[0].divisor * all[1].divisor * all[2].divisor) * scale;
         if (pooling->max)
             for (int64_t i = o * channels; i < (o + 1) * channels; i++)
                 args->positions[at + i] = position_of(pooling, all, taps[i]);

@@ -46,9 +46,31 @@ typedef struct {
         function(SKF__REDUCE_MIN, __VA_ARGS__);     \
     }
 
+/* These take a row or a tile again in f64. */
+static void redo_row(const skf__reduce_args *args, int64_t offset, int64_t length, void *total);
+static void redo_tile(const skf__reduce_args *args, int64_t offset, int64_t length, int64_t width, void *totals);
+
 #define SKF__TEMPLATE "device/cpu/simd/reduce.inc"
 #define SKF__TEMPLATE_INTEGERS
 #include "device/cpu/simd/instantiate.h"
+
+static __attribute__((noinline)) void redo_row(const skf__reduce_args *args, int64_t offset, int64_t length,
+                                               void *total)
+{
+    if (args->reducer == SKF__REDUCE_SUM)
+        reduce_batch_f64(SKF__REDUCE_SUM, args, offset, length, total, 1);
+    else
+        reduce_batch_f64(SKF__REDUCE_SQUARES, args, offset, length, total, 1);
+}
+
+static __attribute__((noinline)) void redo_tile(const skf__reduce_args *args, int64_t offset, int64_t length,
+                                                int64_t width, void *totals)
+{
+    if (args->reducer == SKF__REDUCE_SUM)
+        reduce_tile_f64(SKF__REDUCE_SUM, args, offset, length, width, totals);
+    else
+        reduce_tile_f64(SKF__REDUCE_SQUARES, args, offset, length, width, totals);
+}
 
 bool SKF__SIMD(reduce)(skf__device *device, const skf__reduce_args *args)
 {
@@ -70,8 +92,10 @@ bool SKF__SIMD(reduce)(skf__device *device, const skf__reduce_args *args)
     if (!partials)
         return false;
     job.partials = partials;
+    /* A product can leave the range of f32 and come back, without a trace of the digits that it lost. */
+    const skf_dtype loops = args->reducer == SKF__REDUCE_PRODUCT && skf__is_float(args->dtype) ? SKF_F64 : args->dtype;
     skf__parallel_for(job.pieces * tiles, job.piece_length * width,
-                      lines.inner == 1 ? PICK(reduce_rows, args->dtype) : PICK(reduce_columns, args->dtype), &job);
+                      lines.inner == 1 ? PICK(reduce_rows, loops) : PICK(reduce_columns, loops), &job);
     if (job.pieces > 1)
         skf__parallel_for(results, job.pieces, PICK(join_pieces, args->dtype), &job);
     return true;

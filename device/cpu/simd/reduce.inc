@@ -57,10 +57,12 @@ static void TYPED(deliver)(const reduce_job *job, int64_t piece, int64_t first, 
     if (job->pieces > 1 && piece < job->pieces) {
         WIDE *partials = (WIDE *)job->partials + piece * args->lines.outer * args->lines.inner + first;
         memcpy(partials, totals, (size_t)count * sizeof(WIDE));
-    } else if (args->divisor != 1 && skf__is_float(args->out_dtype)) {
+    } else if ((args->divisor != 1 || args->root) && skf__is_float(args->out_dtype)) {
         double quotients[SKF__RUN_LENGTH];
         for (int64_t i = 0; i < count; i++)
             quotients[i] = (double)totals[i] / args->divisor;
+        for (int64_t i = 0; args->root && i < count; i++)
+            quotients[i] = sqrt(quotients[i]);
         SKF__SIMD(store)(out, args->out_dtype, 1, quotients, SKF_F64, count);
     } else {
         SKF__SIMD(store)(out, args->out_dtype, 1, totals, WIDE_DTYPE, count);
@@ -82,6 +84,8 @@ SKF__SHARED void TYPED(reduce_batch)(skf__reducer reducer, const skf__reduce_arg
             total = COMBINE(reducer, total, part);
         }
         totals[row] = total;
+        if (COMPUTE == SKF_F32 && SKF__UNLIKELY(!skf__stayed_in_range(reducer, (double)total)))
+            redo_row(args, offset, length, &totals[row]);
     }
 }
 
@@ -145,6 +149,11 @@ SKF__SHARED void TYPED(reduce_tile)(skf__reducer reducer, const skf__reduce_args
         for (int64_t j = 0; j < width; j++)
             totals[j] = COMBINE(reducer, totals[j], totals[copy * width + j]);
     }
+    int64_t strays = 0;
+    for (int64_t j = 0; COMPUTE == SKF_F32 && j < width; j++)
+        strays += !skf__stayed_in_range(reducer, (double)totals[j]);
+    if (SKF__UNLIKELY(strays > 0))
+        redo_tile(args, offset, length, width, totals);
 }
 
 static void TYPED(reduce_columns)(const void *context, int64_t begin, int64_t end, int32_t thread)

@@ -83,7 +83,8 @@ bool SKF__SIMD(resample)(skf__device *device, const skf__resample_args *args)
     job.x_row = job.taps[2].x_length * args->inner;
     job.y_row = job.taps[2].y_length * args->inner;
     const int64_t rows = args->outer * job.taps[0].y_length * job.taps[1].y_length;
-    const int64_t row_bytes = (job.x_row + job.y_row) * (int64_t)skf__dtype_size(skf__compute_dtype(args->dtype));
+    const skf_dtype compute = skf__resample_sum_dtype(args);
+    const int64_t row_bytes = (job.x_row + job.y_row) * (int64_t)skf__dtype_size(compute);
 
     SKF__SCRATCH(int64_t, positions, device, cells + most_taps);
     SKF__SCRATCH(double, weights, device, most_taps);
@@ -99,6 +100,6 @@ bool SKF__SIMD(resample)(skf__device *device, const skf__resample_args *args)
         cell += job.taps[i].y_length + 1;
         tap += 2 * args->axes[i].output;
     }
-    skf__parallel_for(rows, 2 * (job.x_row + job.y_row), blends ? PICK(blend_rows, args->dtype) : copy_rows, &job);
+    skf__parallel_for(rows, 2 * (job.x_row + job.y_row), blends ? PICK(blend_rows, compute) : copy_rows, &job);
     return true;
 }

@@ -52,14 +52,14 @@ static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dty
         const T shift = peak == -INFINITY ? 0 : peak;
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < r.count; i++) {
-            const T value = EXP(x[i] - shift);
+            const T value = EXP(SKF__FROM_PEAK(x[i], shift));
             exps[i] = value;
             sum += value;
         }
         total += sum;
     }
     *peak_out = peak;
-    *total_out = (T)total;
+    *total_out = (T)SKF__SETTLED_TOTAL(total, peak);
 }
 
 /* Each line's peak, max(x), and total, sum(exp(x - peak)). */
@@ -85,10 +85,10 @@ static void TYPED(measure)(const strip *lines, const void *data, skf_dtype dtype
     {
         const T *x = TYPED(fetch)(scratch, data, dtype, r);
         for (int64_t j = 0; j < r.count; j++)
-            sums[j] += EXP(x[j] - peaks[j]);
+            sums[j] += EXP(SKF__FROM_PEAK(x[j], peaks[j]));
     }
     for (int64_t j = 0; j < lines->width; j++)
-        totals[j] = (T)sums[j];
+        totals[j] = (T)SKF__SETTLED_TOTAL(sums[j], peaks[j]);
 }
 
 /* Runs `statement` for each element i of a run, with j as its line. */
@@ -124,9 +124,9 @@ static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end
             if (has_exps) {
                 FOR_EACH_ELEMENT(r, &lines, y[i] = x[i] * totals[j])
             } else if (args->log) {
-                FOR_EACH_ELEMENT(r, &lines, y[i] = (x[i] - peaks[j]) - totals[j])
+                FOR_EACH_ELEMENT(r, &lines, y[i] = SKF__FROM_PEAK(x[i], peaks[j]) - totals[j])
             } else {
-                FOR_EACH_ELEMENT(r, &lines, y[i] = EXP(x[i] - peaks[j]) * totals[j])
+                FOR_EACH_ELEMENT(r, &lines, y[i] = EXP(SKF__FROM_PEAK(x[i], peaks[j])) * totals[j])
             }
             TYPED(put)(y, args->y, args->y_dtype, r);
         }
@@ -141,7 +141,12 @@ SKF__SHARED void TYPED(add_terms)(const strip *lines, const T *terms, int64_t co
 #pragma omp simd reduction(+ : sum)
         for (int64_t i = 0; i < count; i++)
             sum += terms[i];
-        sums[0] += sum;
+        if (SKF__UNLIKELY(isinf(sum))) { /* it may fit in f64 */
+            for (int64_t i = 0; i < count; i++)
+                sums[0] += terms[i];
+        } else {
+            sums[0] += sum;
+        }
     } else {
         for (int64_t j = 0; j < count; j++)
             sums[j] += terms[j];
@@ -195,7 +200,7 @@ static void TYPED(spread_losses)(const skf__labelled_logits *input, const strip 
     FOR_EACH_RUN(r, lines)
     {
         const T *x = TYPED(fetch)(terms, input->logits, input->dtype, r);
-        FOR_EACH_ELEMENT(r, lines, terms[i] = log_totals[j] + (peaks[j] - x[i]))
+        FOR_EACH_ELEMENT(r, lines, terms[i] = log_totals[j] - SKF__FROM_PEAK(x[i], peaks[j]))
         for (int64_t i = 0; weight && i < r.count; i++) {
             const T w = weight[r.start + (lines->is_row ? i : 0)];
             terms[i] = w == 0 ? 0 : w * terms[i];
@@ -236,7 +241,7 @@ static void TYPED(loss_lines)(const void *context, int64_t begin, int64_t end, i
             const double x = input->dtype == COMPUTE ? ((const T *)input->logits)[at]
                                                      : skf__load_double(input->logits, input->dtype, at);
             const double w = weight ? weight[labels[j]] : 1, share = (1 - smoothing) * w;
-            losses[j] = (share == 0 ? 0 : share * (log_totals[j] + (peaks[j] - x))) +
+            losses[j] = (share == 0 ? 0 : share * (log_totals[j] - SKF__FROM_PEAK(x, peaks[j]))) +
                         (smoothing > 0 ? spread_share * spread[j] : 0);
             sums.loss += losses[j];
             sums.weight += w;
@@ -282,7 +287,7 @@ static void TYPED(loss_grad_lines)(const void *context, int64_t begin, int64_t e
                 const T peak = peaks[0], scale = scales[0], spread = spreads[0], even_spread = weight ? 0 : spread;
 #pragma omp simd
                 for (int64_t i = 0; i < r.count; i++)
-                    out[i] = EXP(x[i] - peak) * scale - even_spread;
+                    out[i] = EXP(SKF__FROM_PEAK(x[i], peak)) * scale - even_spread;
                 for (int64_t i = 0; weight && smoothing > 0 && i < r.count; i++)
                     out[i] -= weight[r.start + i] * spread;
                 if (labels[0] >= r.start && labels[0] < r.start + r.count)
@@ -292,7 +297,7 @@ static void TYPED(loss_grad_lines)(const void *context, int64_t begin, int64_t e
                 const T w = weight ? weight[r.start] : 1;
 #pragma omp simd
                 for (int64_t j = 0; j < r.count; j++)
-                    out[j] = EXP(x[j] - peaks[j]) * scales[j] - w * spreads[j];
+                    out[j] = EXP(SKF__FROM_PEAK(x[j], peaks[j])) * scales[j] - w * spreads[j];
                 for (int64_t j = 0; j < r.count; j++) {
                     const T hit = hits[j], value = out[j] - (labels[j] == r.start ? hit : 0);
                     out[j] = labels[j] == SKF_IGNORE ? 0 : value;

@@ -1,6 +1,7 @@
 /* f32 maths that the compiler can vectorize.
- * exp and tanh, which activations and softmax live on, are inline so that they fuse into their loops. The rest are
- * glibc's libmvec, within 4 ulp. SLEEF has the same symbols, and crashes at load in a program that also links -lm. */
+ * exp, tanh and erfc, which activations and softmax live on, are inline so that they fuse into their loops. The rest
+ * are glibc's libmvec, within 4 ulp. SLEEF has the same symbols, and crashes at load in a program that also links -lm.
+ */
 #ifndef SKF_DEVICE_CPU_SIMD_VECTOR_MATH_H
 #define SKF_DEVICE_CPU_SIMD_VECTOR_MATH_H
 
@@ -41,6 +42,18 @@ SKF__SHARED float skf__tanhf(float x)
         s * (2.0F / 15 + s * (-17.0F / 315 + s * (62.0F / 2835 + s * (-1382.0F / 155925 + s * (21844.0F / 6081075)))));
     const float far = 1.0F - 2.0F / (skf__expf(2.0F * magnitude) + 1.0F);
     return magnitude < 0.4F ? x + x * s * series : copysignf(far, x);
+}
+
+/* erfc(z) = exp(-z^2) t P(t) for z >= 0, with t = 1 / (1 + 0.4 z). P is a minimax fit, within 3e-7 of its value up to
+ * where the result underflows. */
+SKF__SHARED float skf__erfcf(float x)
+{
+    const float t = 1.0F / (1.0F + 0.4F * fabsf(x));
+    const float high =
+        0.0826792717F + t * (0.0837672204F + t * (0.0876272172F + t * (-0.142067194F + t * 0.0416098572F)));
+    const float fit = 0.225636929F + t * (0.22639741F + t * (0.202211216F + t * (0.192138135F + t * high)));
+    const float tail = skf__expf(-(x * x)) * (t * fit);
+    return x < 0 ? 2.0F - tail : tail;
 }
 
 #endif
