@@ -1,5 +1,6 @@
 """Imports models that PyTorch exported, and compares logits and gradients with PyTorch's."""
 
+import itertools
 import logging
 import os
 import subprocess
@@ -17,7 +18,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
-from skiff import ROOT, Skiff
+from skiff import ROOT, Skiff, SkiffError
 from tally import Tally
 
 COORDINATE_MODES = [
@@ -37,6 +38,25 @@ class FirstOutput(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> Any:
         return self.layer(x)[0]
+
+
+class Attention(torch.nn.Module):
+    """With a mask, a table and a constant, of which the exporter folds some, and weights that it transposes."""
+
+    table: torch.Tensor
+    mask: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.query, self.key = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)
+        self.register_buffer("table", torch.randn(8, 4))
+        self.register_buffer("mask", torch.full((8, 8), -torch.inf).triu(1))
+        self.shift = torch.randn(4)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = x + self.table[:5] + self.shift
+        scores: torch.Tensor = self.query(x) @ self.key(x).transpose(1, 2) + self.mask[:5, :5]
+        return scores.softmax(-1) @ x
 
 
 def make_model(name: str) -> torch.nn.Module:
@@ -90,6 +110,39 @@ def check_recurrent(sk: Skiff, kind: str, path: Path) -> None:
         for key, parameter in layer.named_parameters():
             gradient = sk.numpy(sk.grad(sk.module_tensor(net, f"layer.{key}")))
             np.testing.assert_allclose(gradient, np.asarray(parameter.grad), atol=1e-12, err_msg=key)
+    sk.module_free(net)
+
+
+def check_constants(sk: Skiff, path: Path) -> None:
+    model, x = Attention().eval(), torch.randn(2, 5, 4)
+    torch.onnx.export(model, (x,), path, verbose=False)
+    net = sk.onnx_import(str(path))
+    ours, theirs = sk.sgd(net, 0.1, weight_decay=0.5), torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.5)
+    for _ in range(3):
+        with sk.scope():
+            loss, expected = sk.mean(sk.square(sk.forward(net, x.numpy()))), model(x).square().mean()
+            np.testing.assert_allclose(sk.item(loss), expected.item(), rtol=1e-5)
+            sk.optimizer_zero_grad(ours)
+            sk.backward(loss)
+            sk.optimizer_step(ours)
+        theirs.zero_grad()
+        expected.backward()
+        theirs.step()
+    sk.optimizer_free(ours)
+    sk.module_free(net)
+
+
+def check_other_batches(sk: Skiff, model: torch.nn.Module, exported: int, dynamo: bool, path: Path) -> None:
+    """Each batch size is refused with both shapes, or gives PyTorch's result."""
+    torch.onnx.export(model.eval(), (torch.randn(exported, 5, 4),), path, dynamo=dynamo, verbose=False)
+    net = sk.onnx_import(str(path))
+    for batch in (1, 4, 8):
+        x = torch.randn(batch, 5, 4)
+        with sk.scope():
+            try:
+                np.testing.assert_allclose(sk.numpy(sk.forward(net, x.numpy())), model(x).detach(), atol=1e-5)
+            except SkiffError as error:
+                assert batch != exported and f"[{batch}, 5, 4], but the graph takes [{exported}, 5, 4]" in str(error)
     sk.module_free(net)
 
 
@@ -163,6 +216,15 @@ def main() -> None:
         for kind in ("RNN", "GRU", "LSTM"):
             with tally.case(kind):
                 check_recurrent(sk, kind, Path(folder) / f"{kind}.onnx")
+        with tally.case("constants are not trained"):
+            check_constants(sk, Path(folder) / "attention.onnx")
+        layers = {
+            "GRU": FirstOutput(torch.nn.GRU(4, 4, batch_first=True)),
+            "encoder": torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+        }
+        for (name, layer), (exported, dynamo) in itertools.product(layers.items(), [(4, True), (1, False)]):
+            with tally.case(f"{name} exported at batch {exported}"):
+                check_other_batches(sk, layer, exported, dynamo, Path(folder) / "batches.onnx")
         for seed in range(60):
             with tally.case(f"Resize, seed {seed}"):
                 check_resize(sk, np.random.default_rng(seed), Path(folder) / "resize.onnx")

@@ -1,9 +1,12 @@
-/* ONNX's element types and skiff's dtypes. */
+/* What export and import agree on: element types, and the mark of a constant. */
 #ifndef SKF_ONNX_DTYPE_H
 #define SKF_ONNX_DTYPE_H
 
 #include "onnx/onnx.pb-c.h"
 #include "skiff/tensor.h"
+
+/* The doc_string that skiff gives an initializer which was no parameter. */
+#define SKF__ONNX_NOT_LEARNED "not learned"
 
 /* The TensorProto.DataType of a dtype. */
 static inline int32_t skf__onnx_type(skf_dtype dtype)

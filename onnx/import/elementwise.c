@@ -1,5 +1,6 @@
 /* ONNX's elementwise operators, casts and quantization. */
 #include "ops/elementwise.h"
+#include "core/thread.h"
 #include "onnx/import/node.h"
 
 #include <math.h>
@@ -31,10 +32,16 @@ static skf_tensor divide(skf_tensor a, skf_tensor b)
     return skf_add(floor, skf_logical_and(skf_lt(floor, zero), skf_ne(skf_remainder(a, b), zero)));
 }
 
+static bool is_traced(skf_tensor x)
+{
+    const skf__tensor *t = skf__mode(SKF__MODE_TRACE) ? skf__resolve(x, "onnx_run") : NULL;
+    return t && t->trace;
+}
+
 static skf_tensor power(skf_tensor base, skf_tensor exponent)
 {
     const skf_dtype dtype = skf_dtype_of(base);
-    if (skf__is_float(dtype) && !skf_requires_grad(exponent) && skf_shape(exponent).rank == 0)
+    if (skf__is_float(dtype) && !skf_requires_grad(exponent) && !is_traced(exponent) && skf_shape(exponent).rank == 0)
         return skf_pow(base, skf_scalar(skf_item(exponent)));
     const bool mixed = !skf__is_float(dtype) && skf__is_float(skf_dtype_of(exponent));
     return skf_to(skf_pow(mixed ? skf_to(base, .dtype = SKF_F64) : base, exponent), .dtype = dtype);

@@ -74,7 +74,7 @@ static void add_initializer(skf_module *m, skf__onnx_value *value, size_t index,
         return;
     }
     const int32_t rank = skf_shape(t).rank;
-    const bool trainable = skf__is_float(dtype) && value->role == SKF__PARAMETER && rank > 0;
+    const bool trainable = skf_error() == SKF_OK && skf__onnx_is_learned(value, skf__resolve(t, SKF__IMPORT));
     const skf__onnx_graph *graph = m->state;
     if (trainable && rank >= 3 && strncmp(graph->steps[value->last_reader].op->name, "Conv", 4) == 0) {
         skf_dims order = {.rank = rank};
@@ -111,7 +111,7 @@ static bool build(skf_module *m, const char *path)
 {
     skf__onnx_graph *graph = m->state;
     graph->model = skf__read_message(path, &onnx__model_proto__descriptor);
-    if (!graph->model || !skf__onnx_link(graph, path))
+    if (!graph->model || !skf__onnx_link(graph, path) || !skf__onnx_find_origins(graph))
         return false;
     const Onnx__GraphProto *proto = graph->model->graph;
     skf__tensor_source source = {.path = path};

@@ -73,6 +73,45 @@ void skf__free_message(void *message)
     protobuf_c_message_free_unpacked(message, &(ProtobufCAllocator){allocate, release, NULL});
 }
 
+static char *value_if_key(const Onnx__StringStringEntryProto *entry, const char *key)
+{
+    return entry && strcmp(skf__text(entry->key), key) == 0 ? skf__strdup(skf__text(entry->value)) : NULL;
+}
+
+/* An unknown field's bytes start with their length, as a varint. */
+static Onnx__StringStringEntryProto *unpack_entry(const ProtobufCMessageUnknownField *field)
+{
+    size_t start = 1;
+    while (start < field->len && field->data[start - 1] & 0x80)
+        start++;
+    limits left = {(uintptr_t)__builtin_frame_address(0), SPARE_BYTES + SWELLING * field->len, NULL, false};
+    return onnx__string_string_entry_proto__unpack(&(ProtobufCAllocator){allocate, release, &left}, field->len - start,
+                                                   field->data + start);
+}
+
+char *skf__onnx_metadata(const ProtobufCMessage *message, uint32_t field, const char *key)
+{
+    const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(message->descriptor, field);
+    size_t count = 0;
+    Onnx__StringStringEntryProto **entries = NULL;
+    if (known) {
+        memcpy(&count, (const char *)message + known->quantifier_offset, sizeof count);
+        memcpy(&entries, (const char *)message + known->offset, sizeof entries);
+    }
+    char *value = NULL;
+    for (size_t i = 0; !value && i < count; i++)
+        value = value_if_key(entries[i], key);
+    for (size_t i = 0; !value && i < message->n_unknown_fields; i++) {
+        const ProtobufCMessageUnknownField *unknown = &message->unknown_fields[i];
+        if (unknown->tag != field || unknown->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
+            continue;
+        Onnx__StringStringEntryProto *entry = unpack_entry(unknown);
+        value = value_if_key(entry, key);
+        skf__free_message(entry);
+    }
+    return value;
+}
+
 #define DAMAGED(format, ...) \
     skf__fail(SKF_EFORMAT, SKF__IMPORT, "%s: tensor \"%.200s\" " format, path, skf__text(proto->name), __VA_ARGS__)
 

@@ -10,6 +10,10 @@
 void *skf__read_message(const char *path, const ProtobufCMessageDescriptor *type);
 void skf__free_message(void *message); /* accepts NULL */
 
+/* The value of a key in a message's list of metadata, to be freed, or NULL. The list is the field with this number,
+ * which ONNX's schema may be too old to know. */
+char *skf__onnx_metadata(const ProtobufCMessage *message, uint32_t field, const char *key);
+
 /* The file that held some tensors, and how much they have taken from files beside it. Its maker frees `files`. */
 typedef struct {
     const char *path;

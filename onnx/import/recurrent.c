@@ -154,6 +154,16 @@ static skf_tensor run_direction(const skf__onnx_node *node, skf_tensor x, int64_
     return skf_stack(steps, (size_t)count, 0);
 }
 
+/* A state or a length for one sequence serves them all, but those for several need as many. */
+static bool fits_batch(const skf__onnx_node *node, size_t input, int axis, int64_t batch)
+{
+    const int64_t length = skf_is_none(INPUT(input)) ? batch : skf_size(INPUT(input), axis);
+    if (length != batch && length != 1)
+        skf__onnx_refuse(node, SKF_ESHAPE, "its first state or its lengths are for a batch of %lld, not %lld",
+                         (long long)length, (long long)batch);
+    return length == batch || length == 1;
+}
+
 static skf_tensor recurrent(const skf__onnx_node *node)
 {
     const int order = SKF__ONNX_CHOICE(node, "direction", "forward", "reverse", "bidirectional");
@@ -166,6 +176,9 @@ static skf_tensor recurrent(const skf__onnx_node *node)
         weight.dim[1] % kind_of(node)->gates != 0 || weight.dim[1] / kind_of(node)->gates != recurrence.dim[2])
         return skf__onnx_refuse(node, SKF_ESHAPE, "input %s does not fit weights %s and %s", SKF__DIMS_TEXT(&shape),
                                 SKF__DIMS_TEXT(&weight), SKF__DIMS_TEXT(&recurrence));
+    if (!fits_batch(node, FIRST_H, !batch_first, shape.dim[1]) ||
+        !fits_batch(node, FIRST_C, !batch_first, shape.dim[1]) || !fits_batch(node, LENGTHS, 0, shape.dim[1]))
+        return SKF__POISON;
     skf_tensor *steps = skf__calloc((size_t)shape.dim[0], sizeof *steps), outputs[2], last[2][2];
     if (!steps)
         return SKF__POISON;

@@ -31,13 +31,13 @@ static void bring_together(const skf__onnx_step *step, skf_tensor *inputs)
 }
 
 /* `operands` has room for the step's inputs, its constant and its outputs. */
-static void run_step(const skf_module *m, size_t index, skf_tensor *tensors, skf_tensor *operands)
+static void run_step(const skf__onnx_graph *graph, bool training, size_t index, skf_tensor *tensors,
+                     skf_tensor *operands)
 {
     SKF_SCOPED;
-    const skf__onnx_graph *graph = m->state;
     const skf__onnx_step *step = &graph->steps[index];
     const Onnx__NodeProto *proto = step->proto;
-    skf__onnx_node node = {step->op, proto, graph->opset, m->training, 0, operands, operands + proto->n_input + 1};
+    skf__onnx_node node = {step->op, proto, graph->opset, training, 0, operands, operands + proto->n_input + 1};
     for (size_t i = 0; i < proto->n_input; i++) {
         const skf__onnx_value *value = skf__onnx_find(graph, proto->input[i]);
         operands[i] = value ? tensors[value - graph->values] : SKF_NONE;
@@ -64,40 +64,54 @@ static void run_step(const skf_module *m, size_t index, skf_tensor *tensors, skf
     }
 }
 
-/* Lengths are left to the ops, so that a graph exported for one batch size trains on another where it can. */
-static bool check_input(const Onnx__ValueInfoProto *declared, skf_tensor handle)
+/* Room for every value and for one step's operands, with the initializers and inputs in place. To be freed. */
+static skf_tensor *start_run(const skf__onnx_graph *graph, const skf_tensor *inputs)
 {
-    const skf__tensor *t = skf__resolve(handle, WHO);
-    if (!t || !declared->type)
-        return t != NULL;
-    const Onnx__TypeProto__Tensor *type = declared->type->tensor_type;
-    const skf_dtype dtype = skf__onnx_dtype(type->elem_type);
-    if (t->dtype != dtype && !(skf__is_float(t->dtype) && skf__is_float(dtype)))
-        return skf__fail(SKF_EDTYPE, WHO, "input \"%.200s\" is %s, but the graph takes %s", declared->name,
-                         skf__dtype_name(t->dtype), skf__dtype_name(dtype));
-    return !type->shape || type->shape->n_dim == (size_t)t->shape.rank ||
-           skf__fail(SKF_ESHAPE, WHO, "input \"%.200s\" has shape %s, but the graph takes %zu axes", declared->name,
-                     SKF__DIMS_TEXT(&t->shape), type->shape->n_dim);
+    skf_tensor *tensors = skf__calloc(graph->value_count + graph->widest + 1, sizeof *tensors);
+    for (size_t i = 0; tensors && i < graph->value_count; i++)
+        tensors[i] = graph->values[i].tensor;
+    for (size_t i = 0; tensors && i < graph->input_count; i++)
+        tensors[skf__onnx_find(graph, graph->inputs[i]->name) - graph->values] = inputs[i];
+    return tensors;
+}
+
+static void note_shape(const skf__onnx_graph *graph, const char *name, const skf_tensor *tensors, skf_dims *shapes)
+{
+    const skf__onnx_value *value = skf__onnx_find(graph, name);
+    if (value && skf_error() == SKF_OK)
+        shapes[value - graph->values] = skf_shape(tensors[value - graph->values]);
+}
+
+bool skf__onnx_find_shapes(const skf__onnx_graph *graph, const skf_tensor *inputs, skf_dims *shapes)
+{
+    SKF_SCOPED;
+    skf_tensor *tensors = start_run(graph, inputs);
+    for (size_t i = 0; tensors && i < graph->input_count; i++)
+        note_shape(graph, graph->inputs[i]->name, tensors, shapes);
+    for (size_t i = 0; tensors && i < graph->step_count && skf_error() == SKF_OK; i++) {
+        const Onnx__NodeProto *node = graph->steps[graph->order[i]].proto;
+        run_step(graph, false, graph->order[i], tensors, tensors + graph->value_count);
+        for (size_t j = 0; j < node->n_output; j++)
+            note_shape(graph, node->output[j], tensors, shapes);
+    }
+    skf__free(tensors);
+    return skf_error() == SKF_OK;
 }
 
 /* The outputs are handles of the current scope. */
 static bool run_graph(const skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                       size_t output_count)
 {
-    const skf__onnx_graph *graph = m->state;
+    skf__onnx_graph *graph = m->state;
     const Onnx__GraphProto *proto = graph->model->graph;
     if (input_count != graph->input_count || output_count != proto->n_output)
         return skf__fail(SKF_EINVAL, WHO, "the graph has %zu inputs and %zu outputs, not %zu and %zu",
                          graph->input_count, proto->n_output, input_count, output_count);
-    skf_tensor *tensors = skf__calloc(graph->value_count + graph->widest + 1, sizeof *tensors);
+    skf_tensor *tensors = skf__onnx_check_inputs(graph, inputs) ? start_run(graph, inputs) : NULL;
     if (!tensors)
         return false;
-    for (size_t i = 0; i < graph->value_count; i++)
-        tensors[i] = graph->values[i].tensor;
-    for (size_t i = 0; i < input_count && check_input(graph->inputs[i], inputs[i]); i++)
-        tensors[skf__onnx_find(graph, graph->inputs[i]->name) - graph->values] = inputs[i];
     for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++)
-        run_step(m, graph->order[i], tensors, tensors + graph->value_count);
+        run_step(graph, m->training, graph->order[i], tensors, tensors + graph->value_count);
     /* A copy, so that writing an output changes no input, constant or other output. */
     for (size_t i = 0; i < output_count && skf_error() == SKF_OK; i++)
         outputs[i] = skf_clone(tensors[skf__onnx_find(graph, proto->output[i]->name) - graph->values]);

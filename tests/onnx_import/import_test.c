@@ -1,7 +1,9 @@
 /* Importing: training, names, external data, and files that are damaged or past a limit. */
+#include "core/error.h"
 #include "tests/onnx_import/model.h"
 #include "tests/test.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -44,6 +46,66 @@ TEST(an_imported_model_trains_under_its_own_names)
     ASSERT_VALUES(skf_module_tensor(net, "fc.weight"), 0, -8, 2, -6);
     ASSERT_VALUES(skf_module_tensor(net, "half"), 0.5);
     skf_optimizer_free(optimizer);
+    skf_module_free(net);
+}
+
+TEST_LOOP(a_mask_is_not_trained, 3)
+{
+    const float mask[] = {0, (const float[]){-INFINITY, -1e9F, -100}[index]};
+    model m;
+    model_init(&m, "x; Mul x w > s; Add s mask > t; Softmax t > y; y");
+    model_weight(&m, "w", numbers, (int64_t[]){2}, 1);
+    model_weight(&m, "mask", mask, (int64_t[]){2}, 1);
+    skf_module *net = import(&m);
+    ck_assert_int_eq(skf_module_numel(net), 2);
+    ck_assert(!skf_requires_grad(skf_module_tensor(net, "mask")));
+    skf_module_free(net);
+}
+
+/* Gives a message one entry of metadata, in a field that ONNX's schema need not know. */
+static void annotate(ProtobufCMessage *message, uint32_t field, const char *key, const char *value)
+{
+    static ProtobufCMessageUnknownField fields[MODEL_ITEMS];
+    static uint8_t bytes[MODEL_ITEMS][256];
+    static size_t used;
+    Onnx__StringStringEntryProto entry = ONNX__STRING_STRING_ENTRY_PROTO__INIT;
+    entry.key = (char *)key;
+    entry.value = (char *)value;
+    const size_t i = used++ % MODEL_ITEMS, length = onnx__string_string_entry_proto__pack(&entry, bytes[i] + 2);
+    bytes[i][0] = (uint8_t)(length | 0x80);
+    bytes[i][1] = (uint8_t)(length >> 7);
+    fields[i] = (ProtobufCMessageUnknownField){field, PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED, length + 2, bytes[i]};
+    message->unknown_fields = &fields[i];
+    message->n_unknown_fields = 1;
+}
+
+TEST(pytorchs_notes_decide_what_is_trained)
+{
+    static const char kind[] = "pkg.torch.export.graph_signature.InputSpec.kind",
+                      sources[] = "pkg.onnxscript.optimizer.folded_from";
+    static const struct {
+        const char *name, *key, *value;
+        bool trained;
+    } notes[] = {{"scalar", kind, "PARAMETER", true},
+                 {"buffer", kind, "BUFFER", false},
+                 {"constant", kind, "CONSTANT_TENSOR", false},
+                 {"transposed", sources, "['val_1', 'fc.weight']", true},
+                 {"sliced", sources, "['table', 'val_1']", false},
+                 {"untold", "other", "", true}};
+    model m;
+    model_init(&m, "x scalar buffer constant transposed sliced untold; Sum x scalar buffer constant transposed sliced "
+                   "untold > y; y");
+    annotate(&m.graph.base, 16, "pkg.torch.export.ExportedProgram.graph_signature",
+             "p_fc_weight: PARAMETER target='fc.weight'\nb_table: BUFFER target='table' persistent=True\n");
+    for (size_t i = 0; i < SKF__COUNT(notes); i++) {
+        model_weight(&m, notes[i].name, numbers, (int64_t[]){2}, i > 0);
+        annotate(&m.values[0][1 + i].base, 4, notes[i].key, notes[i].value);
+    }
+    skf_module *net = import(&m);
+    ASSERT_OK();
+    for (size_t i = 0; i < SKF__COUNT(notes); i++)
+        ck_assert_msg(skf_requires_grad(skf_module_tensor(net, notes[i].name)) == notes[i].trained, "%s",
+                      notes[i].name);
     skf_module_free(net);
 }
 
