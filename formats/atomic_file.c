@@ -182,27 +182,92 @@ bool skf__atomic_close(skf__atomic_file *file, bool keep)
     return finish(file, keep && skf_error() == SKF_OK && seal(file) && publish(file));
 }
 
-/* The old companion steps aside, and comes back unless both new files take their places. */
-static bool publish_pair(skf__atomic_file *file, skf__atomic_file *companion)
+bool skf__atomic_needs_bridge(const skf__atomic_pair *pair)
 {
-    if (companion->direct)
-        return publish(file);
-    char aside[PATH_MAX];
-    const bool had_one = choose_temporary_name(companion->target, aside) && rename(companion->target, aside) == 0;
-    if (!had_one && errno != ENOENT)
-        return fail(companion->path, companion->who);
-    const bool ok = publish(companion) && publish(file);
-    if (ok || !had_one)
-        unlink(ok ? aside : companion->target);
-    else if (rename(aside, companion->target) != 0)
-        skf__warn(file->who, "the old %s is now called %s", companion->path, aside);
+    return !pair->file.direct && !pair->companion.direct && access(pair->companion.target, F_OK) == 0;
+}
+
+/* For a companion that replaces nothing. */
+static bool publish_pair(skf__atomic_pair *pair)
+{
+    if (!publish(&pair->companion))
+        return false;
+    if (!pair->companion.direct)
+        sync_folder(pair->companion.target);
+    const bool ok = publish(&pair->file);
+    if (!ok && !pair->companion.direct)
+        unlink(pair->companion.target);
     return ok;
 }
 
-bool skf__atomic_close_pair(skf__atomic_file *file, skf__atomic_file *companion, bool keep)
+/* The file that was at `target`, under a second name. */
+typedef struct {
+    const char *target;
+    char name[PATH_MAX]; /* "" if it has none */
+    bool exists;
+} old_file;
+
+/* Gives it that name, while it stays in place, if the file system has hard links. */
+static bool link_aside(old_file *old, const skf__atomic_file *file)
 {
-    const bool kept = keep && skf_error() == SKF_OK && seal(companion) && seal(file) && publish_pair(file, companion);
-    return finish(file, finish(companion, kept));
+    old->exists = true;
+    while (choose_temporary_name(old->target, old->name)) {
+        if (linkat(AT_FDCWD, old->target, AT_FDCWD, old->name, 0) == 0)
+            return true;
+        if (errno != EEXIST)
+            break;
+    }
+    old->name[0] = '\0';
+    old->exists = errno != ENOENT;
+    return errno == ENOENT || errno == EPERM || errno == ENOTSUP || errno == ENOSYS || fail(file->path, file->who);
+}
+
+static bool move_aside(old_file *old, const skf__atomic_file *file)
+{
+    old->exists = choose_temporary_name(old->target, old->name) && rename(old->target, old->name) == 0;
+    return old->exists || fail(file->path, file->who);
+}
+
+static bool put_back(const old_file *old)
+{
+    return (old->exists ? rename(old->name, old->target) : unlink(old->target)) == 0;
+}
+
+/* Once the bridge is in place, nothing refers to the old companion. */
+static bool publish_by_bridge(skf__atomic_pair *pair, skf__atomic_pair *bridge)
+{
+    old_file file = {.target = pair->file.target}, companion = {.target = pair->companion.target};
+    bool ok = link_aside(&file, &pair->file) && publish_pair(bridge);
+    if (ok) {
+        sync_folder(file.target);
+        ok = move_aside(&companion, &pair->companion) && publish_pair(pair);
+        if (ok || ((!companion.exists || put_back(&companion)) && put_back(&file))) {
+            sync_folder(file.target);
+            unlink(bridge->companion.target);
+        } else {
+            skf__warn(pair->file.who, "%s is the new file all the same, and needs %s", pair->file.path,
+                      bridge->companion.path);
+        }
+    }
+    if (companion.exists)
+        unlink(companion.name);
+    if (file.name[0])
+        unlink(file.name);
+    return ok;
+}
+
+static bool seal_pair(skf__atomic_pair *pair)
+{
+    return seal(&pair->companion) && seal(&pair->file);
+}
+
+bool skf__atomic_close_pairs(skf__atomic_pair *pair, skf__atomic_pair *bridge, bool keep)
+{
+    const bool kept = keep && skf_error() == SKF_OK && seal_pair(pair) &&
+                      (bridge ? seal_pair(bridge) && publish_by_bridge(pair, bridge) : publish_pair(pair));
+    if (bridge)
+        finish(&bridge->file, finish(&bridge->companion, false));
+    return finish(&pair->file, finish(&pair->companion, kept));
 }
 
 bool skf__write_file(const char *path, const void *data, size_t bytes, const char *who)

@@ -23,8 +23,18 @@ bool skf__atomic_write_tensor(skf__atomic_file *file, const skf__tensor *t);
 /* With `keep` and no error pending: syncs the file, renames it over the old one and syncs the folder. Otherwise
  * discards it and returns false. */
 bool skf__atomic_close(skf__atomic_file *file, bool keep);
-/* The same for a file that refers to another: a failure replaces neither. A kill between the renames can part them. */
-bool skf__atomic_close_pair(skf__atomic_file *file, skf__atomic_file *companion, bool keep);
+
+/* A file, and a companion that it refers to by name. */
+typedef struct {
+    skf__atomic_file file, companion;
+} skf__atomic_pair;
+
+/* Whether an open pair's companion will replace one that the old file may refer to. */
+bool skf__atomic_needs_bridge(const skf__atomic_pair *pair);
+/* skf__atomic_close() for a pair. No rename replaces two files, so `bridge`, if one is needed, stands in meanwhile: it
+ * is the same pair, but for an unused name of its companion. A failure leaves the old pair, and a kill leaves the old
+ * pair, the bridge or the new pair. */
+bool skf__atomic_close_pairs(skf__atomic_pair *pair, skf__atomic_pair *bridge, bool keep);
 
 /* All of the above for bytes in memory. */
 bool skf__write_file(const char *path, const void *data, size_t bytes, const char *who);

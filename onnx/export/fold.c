@@ -62,6 +62,7 @@ static void fold(skf_onnx_graph *g, skf__graph_node *norm, const skf__graph_node
         const int64_t channel = transposed ? row / (shape->dim[0] / groups->integer) * shape->dim[1] + column : row;
         skf__store_double(weights, dtype, i, term_at(&t, WEIGHT, i) * factors[channel]);
     }
+    g->values[inputs[1]].folded = g->values[inputs[2]].folded = true;
     inherit_name(g, inputs[1], sources[WEIGHT]);
     inherit_name(g, inputs[2], sources[sources[BIAS] ? BIAS : SHIFT]);
     *norm = (skf__graph_node){.type = conv->type,

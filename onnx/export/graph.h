@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     skf_dtype dtype;           /* in the file; SKF_DEFAULT_DTYPE if a user's lowering made it */
     bool variable;             /* depends on an input of the graph */
+    bool folded;               /* a constant that was computed from parameters */
     uint32_t uses;             /* from skf__prune() */
     const char *name;          /* of an input, an output or a parameter */
     skf__graph_node *producer; /* NULL for inputs and constants */

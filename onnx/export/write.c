@@ -4,6 +4,7 @@
 #include "onnx/export/emit.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 /* Protobuf's limit is 2 GiB for the whole message. Small tensors stay in it, where shape inference can read them. */
 enum {
@@ -132,6 +133,8 @@ static Onnx__TensorProto *tensor_message(skf_onnx_graph *g, skf_onnx_value value
     m->has_data_type = m->has_raw_data = true;
     m->data_type = skf__onnx_type(v->dtype);
     m->raw_data.len = file_bytes(v);
+    if (!v->folded && !v->constant->storage->parameter)
+        m->doc_string = SKF__ONNX_NOT_LEARNED;
     return m;
 }
 
@@ -186,14 +189,19 @@ static bool describe_model(skf_onnx_graph *g, Onnx__ModelProto *model)
     return ok && skf_error() == SKF_OK;
 }
 
-/* Appends one tensor to the data file, whose length is `*offset`. */
-static bool move_out(skf_onnx_graph *g, Onnx__TensorProto *m, const skf__tensor *host, skf__atomic_file *file,
+/* A model and its data, and the bridge that skf__atomic_close_pairs() may need: the same under another name. */
+typedef struct {
+    skf__atomic_pair pairs[2];
+    size_t count;
+} external_files;
+
+/* Appends one tensor to the data files, whose length is `*offset`. */
+static bool move_out(skf_onnx_graph *g, Onnx__TensorProto *m, const skf__tensor *host, external_files *files,
                      size_t *offset)
 {
     static const char zeros[EXTERNAL_ALIGNMENT];
     const size_t gap = -*offset % EXTERNAL_ALIGNMENT, bytes = m->raw_data.len;
-    const char *slash = strrchr(file->path, '/');
-    const char *entries[][2] = {{"location", slash ? slash + 1 : file->path},
+    const char *entries[][2] = {{"location", ""},
                                 {"offset", skf__graph_text(g, "%zu", *offset + gap)},
                                 {"length", skf__graph_text(g, "%zu", bytes)}};
     if (!LIST(m->external_data, SKF__COUNT(entries)))
@@ -211,11 +219,16 @@ static bool move_out(skf_onnx_graph *g, Onnx__TensorProto *m, const skf__tensor 
     m->has_data_location = true;
     m->data_location = ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
     *offset += gap + bytes;
-    return skf__atomic_write(file, zeros, gap) && skf__atomic_write(file, skf__data(host), bytes);
+    for (size_t i = 0; i < files->count; i++) {
+        skf__atomic_file *data = &files->pairs[i].companion;
+        if (!skf__atomic_write(data, zeros, gap) || !skf__atomic_write(data, skf__data(host), bytes))
+            return false;
+    }
+    return true;
 }
 
 /* Gives each initializer its bytes: in `external`, one tensor at a time, if that is not NULL. */
-static bool place_data(skf_onnx_graph *g, Onnx__TensorProto **messages, skf__atomic_file *external)
+static bool place_data(skf_onnx_graph *g, Onnx__TensorProto **messages, external_files *external)
 {
     size_t offset = 0;
     for (skf_onnx_value value = 1; value < g->value_count; value++) {
@@ -278,18 +291,58 @@ static bool write_message(skf_onnx_graph *g, const Onnx__ModelProto *model, skf_
     return s.ok;
 }
 
-/* Both files are complete before either takes its name. */
+static void set_location(const Onnx__GraphProto *graph, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    for (size_t i = 0; i < graph->n_initializer; i++)
+        if (graph->initializer[i]->n_external_data > 0)
+            graph->initializer[i]->external_data[0]->value = (char *)(slash ? slash + 1 : path);
+}
+
+static bool open_pair(external_files *files, const char *path, const char *data_path)
+{
+    skf__atomic_pair *pair = &files->pairs[files->count];
+    if (!skf__atomic_open(&pair->file, path, SKF__EXPORT))
+        return false;
+    if (!skf__atomic_open(&pair->companion, data_path, SKF__EXPORT))
+        return skf__atomic_close(&pair->file, false);
+    files->count++;
+    return true;
+}
+
+/* An earlier bridge may be what the present model refers to. */
+static const char *unused_name(skf_onnx_graph *g, const char *stem)
+{
+    struct stat status;
+    const char *name = stem;
+    for (size_t i = 1; skf_error() == SKF_OK && lstat(name, &status) == 0; i++)
+        name = skf__graph_text(g, "%s.%zu", stem, i);
+    return name;
+}
+
+static bool write_with_external_data(skf_onnx_graph *g, const Onnx__ModelProto *model, const char *path)
+{
+    const char *data_path = skf__graph_text(g, "%s.data", path);
+    external_files files = {.count = 0};
+    if (!open_pair(&files, path, data_path))
+        return false;
+    bool ok = (!skf__atomic_needs_bridge(files.pairs) || open_pair(&files, path, unused_name(g, data_path))) &&
+              place_data(g, model->graph->initializer, &files);
+    for (size_t i = 0; ok && i < files.count; i++) {
+        set_location(model->graph, files.pairs[i].companion.path);
+        ok = write_message(g, model, &files.pairs[i].file);
+    }
+    return skf__atomic_close_pairs(&files.pairs[0], files.count > 1 ? &files.pairs[1] : NULL, ok);
+}
+
 bool skf__write_model(skf_onnx_graph *g, const char *path)
 {
     Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
-    const char *data_path = skf__graph_text(g, "%s.data", path);
-    skf__atomic_file file, data;
-    if (!describe_model(g, &model) || !skf__atomic_open(&file, path, SKF__EXPORT))
+    if (!describe_model(g, &model))
         return false;
-    const bool external =
-        g->job->options.external_data || onnx__model_proto__get_packed_size(&model) > MOST_MESSAGE_BYTES;
-    if (external && !skf__atomic_open(&data, data_path, SKF__EXPORT))
-        return skf__atomic_close(&file, false);
-    const bool ok = place_data(g, model.graph->initializer, external ? &data : NULL) && write_message(g, &model, &file);
-    return external ? skf__atomic_close_pair(&file, &data, ok) : skf__atomic_close(&file, ok);
+    if (g->job->options.external_data || onnx__model_proto__get_packed_size(&model) > MOST_MESSAGE_BYTES)
+        return write_with_external_data(g, &model, path);
+    skf__atomic_file file;
+    return skf__atomic_open(&file, path, SKF__EXPORT) &&
+           skf__atomic_close(&file, place_data(g, model.graph->initializer, NULL) && write_message(g, &model, &file));
 }

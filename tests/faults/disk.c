@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -46,10 +47,13 @@ enum { TAKES_SPACE = 1, WAITS = 2 };
 /* Whether this call fails. One that moves bytes may be cut short instead. */
 static bool fails(int traits, size_t *bytes)
 {
-    const bool exposed = current == DISK_FLAKY || (current == DISK_FULL && traits & TAKES_SPACE) ||
+    const bool exposed = current == DISK_FLAKY || current == DISK_DEADLY ||
+                         (current == DISK_FULL && traits & TAKES_SPACE) ||
                          (current == DISK_INTERRUPTED && traits & WAITS);
     if (!exposed || !countdown_refuses())
         return false;
+    if (current == DISK_DEADLY)
+        raise(SIGKILL);
     strikes++;
     if (current == DISK_INTERRUPTED ? strikes % 2 == 0 : current == DISK_FULL && strikes == 1 && bytes && *bytes > 1) {
         if (bytes)

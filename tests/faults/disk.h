@@ -9,7 +9,8 @@ typedef enum {
     DISK_FLAKY,       /* one open, read, write, sync, link, rename, close or mkdir gives EIO */
     DISK_FULL,        /* one write is cut short, and from there on nothing that takes space succeeds */
     DISK_INTERRUPTED, /* from there on, reads, writes and syncs are in turn interrupted and cut short */
-    DISK_FAULTS
+    DISK_FAULTS,      /* the number of those, which a process survives */
+    DISK_DEADLY       /* the process is killed at a call that DISK_FLAKY would strike */
 } disk_fault;
 
 /* The fault strikes after `allowed` calls that it could have struck. */

@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *path, *data_path;
@@ -160,6 +161,46 @@ TEST_LOOP(a_failing_disk_leaves_the_old_files_and_no_others, WRITERS)
     }
     ck_assert_int_eq(sweep_disk(&writing, index, DISK_INTERRUPTED), 0);
     trainee_free(&run);
+}
+
+/* The weight goes to the data file, and the bias stays in the model. */
+static skf_status export_generation(skf_module *layer, double generation)
+{
+    skf_init_constant_(skf_module_tensor(layer, "weight"), generation);
+    skf_init_constant_(skf_module_tensor(layer, "bias"), generation);
+    return skf_onnx_export(path, layer, skf_ones(SKF_DIMS(1, 256)), .external_data = true);
+}
+
+/* Returns whether the export got to its end. */
+static bool export_until_killed(skf_module *layer, double generation, int64_t calls)
+{
+    const pid_t child = fork();
+    if (child == 0) {
+        disk_fail_after(DISK_DEADLY, calls);
+        _exit(export_generation(layer, generation));
+    }
+    int status;
+    ck_assert(waitpid(child, &status, 0) == child && (status == 0 || WTERMSIG(status) == SIGKILL));
+    skf_module *found = skf_onnx_import(path);
+    const double bias = skf_item(skf_module_tensor(found, "bias"));
+    ASSERT_CLOSE(skf_module_tensor(found, "weight"), skf_full(SKF_DIMS(1, 256), bias), 0);
+    ck_assert(status != 0 || bias == generation);
+    skf_module_free(found);
+    return status == 0;
+}
+
+TEST(a_killed_export_leaves_a_model_with_its_own_data)
+{
+    path = temp_path("model.onnx");
+    skf_module *layer = skf_nn_linear(256, 1);
+    int64_t calls = 0;
+    for (bool finished = false; !finished; calls++) {
+        ck_assert_int_eq(export_generation(layer, 1), SKF_OK);
+        finished = export_until_killed(layer, 2, calls);
+        export_until_killed(layer, 3, calls); /* over whatever that one left */
+    }
+    ck_assert_int_gt(calls, 20);
+    skf_module_free(layer);
 }
 
 TEST_LOOP(the_kernels_own_refusal_leaves_the_old_files, WRITERS)
