@@ -26,10 +26,11 @@ enum {
 };
 
 struct skf__call;
+struct skf__tensor;
 /* Sees each op that the dispatcher has run, and may fail it. A composite is seen after its parts. */
 typedef struct skf__tracer {
     bool (*op)(struct skf__tracer *self, const struct skf__call *call);
-    void (*host_read)(struct skf__tracer *self, const char *who); /* of a traced value */
+    bool (*host_read)(struct skf__tracer *self, const struct skf__tensor *t, const char *who); /* which it may refuse */
 } skf__tracer;
 
 typedef struct {

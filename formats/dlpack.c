@@ -2,6 +2,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
+#include "core/trace.h"
 #include "device/data.h"
 #include "formats/dlpack_one.h"
 #include "formats/elements.h"
@@ -41,7 +42,9 @@ static loan *lend(skf_tensor handle, const char *who)
 {
     SKF__BLAME(who);
     skf__tensor *t = skf__resolve(handle, who);
-    loan *lent = t && skf__expose(t) && t->device->backend->synchronize(t->device) ? skf__malloc(sizeof *lent) : NULL;
+    loan *lent = t && skf__note_host_read(t, who) && skf__expose(t) && t->device->backend->synchronize(t->device)
+                     ? skf__malloc(sizeof *lent)
+                     : NULL;
     skf__tensor *alias = lent ? skf__tensor_alias(t) : NULL;
     if (!alias) {
         skf__free(lent);

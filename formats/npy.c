@@ -3,6 +3,7 @@
 
 #include "core/blame.h"
 #include "core/handle.h"
+#include "core/trace.h"
 #include "device/data.h"
 #include "formats/atomic_file.h"
 #include "formats/input_file.h"
@@ -182,7 +183,7 @@ skf_status skf_npy_write(const char *path, skf_tensor t)
 {
     SKF__BLAME("npy_write");
     skf__tensor *given = skf__resolve(t, "npy_write");
-    if (!given)
+    if (!given || !skf__note_host_read(given, "npy_write"))
         return skf_error();
     SKF__OWNED skf__tensor *array =
         given->dtype == SKF_BF16 ? skf__convert(given, SKF_F32, skf__cpu(), skf__row_major()) : skf__retain(given);

@@ -4,6 +4,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
+#include "core/trace.h"
 #include "device/data.h"
 #include "formats/atomic_file.h"
 #include "formats/image.h"
@@ -93,8 +94,8 @@ skf_status skf_png_write(const char *path, skf_tensor image)
     SKF__BLAME("png_write");
     const skf__tensor *t = skf__resolve(image, "png_write");
     skf__png png = {0};
-    const bool ok =
-        t && skf__png_encode(t, &png, "png_write") && skf__write_file(path, png.data, png.bytes, "png_write");
+    const bool ok = t && skf__note_host_read(t, "png_write") && skf__png_encode(t, &png, "png_write") &&
+                    skf__write_file(path, png.data, png.bytes, "png_write");
     skf__free(png.data);
     return skf__status(ok);
 }

@@ -1,6 +1,7 @@
 /* Adding, finding and tying a module's parameters and buffers. */
 #include "autograd/leaf.h"
 #include "core/memory.h"
+#include "core/trace.h"
 #include "device/data.h"
 #include "nn/build.h"
 
@@ -37,7 +38,7 @@ static skf_tensor add_copy(skf_module *m, const char *name, skf_tensor initial, 
     if (source && !is_buffer && !skf__is_float(source->dtype))
         skf__raise(SKF_EDTYPE, who, "\"%s\" is %s, but a parameter is floating-point; add it as a buffer", name,
                    skf__dtype_name(source->dtype));
-    else if (source)
+    else if (source && skf__note_host_read(source, who))
         copy = skf__convert(source, source->dtype, source->device,
                             skf__is_dense(source) ? skf__order_of(source) : skf__row_major());
     return skf__add_member(m, name, copy, is_buffer, who);

@@ -187,10 +187,13 @@ static bool check_weights(skf_tensor weights, int64_t needed)
     const skf_tensor zero = skf_scalar(0), positives = skf_sum_with(skf_gt(weights, zero), per_row);
     const skf_tensor is_usable =
         skf_logical_and(skf_ge(skf_amin_with(weights, per_row), zero), skf_isfinite(skf_sum_with(weights, per_row)));
-    const double ok = skf_item(skf_all(skf_logical_and(is_usable, skf_ge(positives, skf_scalar((double)needed)))));
-    return ok == 1 || skf__fail(SKF_EINVAL, "multinomial",
-                                "each row needs finite weights, none negative, of which at least %lld are positive",
-                                (long long)needed);
+    const skf__tensor *verdict =
+        skf__resolve(skf_all(skf_logical_and(is_usable, skf_ge(positives, skf_scalar((double)needed)))), "multinomial");
+    bool ok = false; /* not by skf_item(), which a trace would take for a decision */
+    return (verdict && skf__read_host(verdict, &ok) && ok) ||
+           skf__fail(SKF_EINVAL, "multinomial",
+                     "each row needs finite weights, none negative, of which at least %lld are positive",
+                     (long long)needed);
 }
 
 /* Bisects every row's running sum at once, for the number of entries that are at most a uniform share of its total. */

@@ -1,6 +1,7 @@
 /* Making tensors from host values, asking about them, and reading them back. */
 #include "autograd/leaf.h"
 #include "autograd/segment.h"
+#include "core/trace.h"
 #include "device/formulas.h"
 #include "ops/dispatch.h"
 
@@ -142,10 +143,7 @@ const char *skf_device_of(skf_tensor t)
 static bool read_out(const skf__tensor *t, void *row_major, const char *who)
 {
     SKF__BLAME(who);
-    skf__tracer *tracer = skf__self()->modes.tracer;
-    if (tracer && t->trace)
-        tracer->host_read(tracer, who);
-    return skf__read_host(t, row_major);
+    return skf__note_host_read(t, who) && skf__read_host(t, row_major);
 }
 
 double skf_item(skf_tensor t)

@@ -111,9 +111,10 @@ static bool on_op(skf__tracer *tracer, const skf__call *call)
     return true;
 }
 
-static void ignore_host_read(skf__tracer *tracer, const char *who)
+static bool ignore_host_read(skf__tracer *tracer, const skf__tensor *t, const char *who)
 {
-    (void)tracer, (void)who;
+    (void)tracer, (void)t, (void)who;
+    return true;
 }
 
 static skf_tensor trace_module(watcher *w, skf_module *m, skf_tensor x)

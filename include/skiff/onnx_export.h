@@ -40,6 +40,9 @@ typedef struct {
     int32_t opset;                      /**< the target's; SKF_ONNX_STANDARD takes 17 to 24 */
     bool fold_batch_norm;               /**< into a convolution that feeds nothing else */
     bool external_data;                 /**< put the weights in PATH.data even if they would fit under 2 GB */
+    /** Values that the forward function reads on the host, as with skf_item(), are the same for every input. Without
+     * this, reading one that is computed from an input is SKF_EUNSUPPORTED. */
+    bool fixed_reads;
 } skf_onnx_options;
 /** Runs m on `example` in evaluation mode, and writes the ops that it called. If the target cannot express some, the
  * error is SKF_EUNSUPPORTED and names them all. On any failure an existing file stays as it was. */

@@ -53,7 +53,6 @@ typedef struct {
     const char **names; /* the inputs', then the outputs' */
     bool *fixed;        /* the inputs that have no batch axis */
     bool keeps_f16;
-    bool warned;
 } skf__export;
 
 struct skf_onnx_graph {

@@ -124,17 +124,21 @@ static bool on_op(skf__tracer *slot, const skf__call *call)
     return skf_error() == SKF_OK;
 }
 
-static void on_host_read(skf__tracer *slot, const char *who)
+/* What depends on no input reads the same for every example. */
+static bool on_host_read(skf__tracer *slot, const skf__tensor *t, const char *who)
 {
     tracer *self = (tracer *)slot;
+    const skf_onnx_graph *g = self->g;
+    const skf_onnx_value value = skf__traced_value(g, t);
     if (skf__mode(SKF__MODE_CUSTOM)) {
         self->custom_op_read = true;
-    } else if (!self->g->job->warned) {
-        self->g->job->warned = true;
-        skf__warn(SKF__EXPORT,
-                  "skf_%s reads a traced value on the host, so the graph is fixed to what it read for this example",
-                  who);
+        return true;
     }
+    return !value || !g->values[value].variable || g->job->options.fixed_reads ||
+           skf__fail(SKF_EUNSUPPORTED, SKF__EXPORT,
+                     "skf_%s reads a value that changes with the input, and the graph would keep this example's; "
+                     "use ops such as skf_where(), or set .fixed_reads if it is always the same",
+                     who);
 }
 
 /* A module stored in low precision can only run under autocast, whose casts leave no node. */

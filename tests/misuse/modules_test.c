@@ -241,10 +241,10 @@ static const skf_onnx_options *export_options(void)
     static skf_onnx_lowering lowering;
     static skf_onnx_options options;
     lowering = (skf_onnx_lowering){text("relu"), OR_NULL(lower)};
-    options =
-        *SKF__OPTIONS(skf_onnx_options, .target = choice(3), .dynamic_batch = flag(), .input_names = text(MAYBE("x")),
-                      .output_names = text(MAYBE("y")), .fixed_inputs = text(NULL), .lowerings = OR_NULL(&lowering),
-                      .lowering_count = flag(), .opset = STRAY, .fold_batch_norm = flag(), .external_data = flag());
+    options = *SKF__OPTIONS(skf_onnx_options, .target = choice(3), .dynamic_batch = flag(),
+                            .input_names = text(MAYBE("x")), .output_names = text(MAYBE("y")),
+                            .fixed_inputs = text(NULL), .lowerings = OR_NULL(&lowering), .lowering_count = flag(),
+                            .opset = STRAY, .fold_batch_norm = flag(), .external_data = flag(), .fixed_reads = flag());
     return spoil_options(&options);
 }
 

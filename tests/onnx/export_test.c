@@ -164,21 +164,77 @@ TEST(a_dynamic_batch_is_followed_or_refused)
     ck_assert_str_eq(dimension(model->graph->output[0], 0)->dim_param, "output_axis_0");
 }
 
+static const char *const readers[] = {"skf_item",      "skf_read",      "skf_dlpack_export",
+                                      "skf_npy_write", "skf_png_write", "skf_module_add_buffer"};
+static int reader;
+
 FORWARD(peeking)
 {
-    return skf_item(skf_sum(x)) > 0 ? skf_neg(x) : x;
+    const skf_tensor seen = skf_detach(skf_sum(x, .keepdim = true));
+    skf_module *keeper = skf_module_new(NULL, 0);
+    switch (reader) {
+    case 0:
+        skf_item(seen);
+        break;
+    case 1:
+        skf_read(seen, &(float){0}, sizeof(float));
+        break;
+    case 2:
+        skf_drop(skf_dlpack_import(skf_dlpack_export(seen)));
+        break;
+    case 3:
+        skf_npy_write(temp_path("seen"), seen);
+        break;
+    case 4:
+        skf_png_write(temp_path("seen"), seen);
+        break;
+    default:
+        skf_module_add_buffer(keeper, "seen", seen);
+    }
+    skf_module_free(keeper);
+    return skf_neg(x);
 }
 
-TEST(reading_a_traced_value_warns_once)
+TEST_LOOP(reading_a_value_that_follows_the_input_needs_the_callers_word, SKF__COUNT(readers))
 {
-    char text[512] = "";
-    const int log = open(temp_path("log"), O_RDWR | O_CREAT, 0600), saved = dup(STDERR_FILENO);
-    dup2(log, STDERR_FILENO);
-    EXPORT(peeking, .dynamic_batch = true);
-    dup2(saved, STDERR_FILENO);
-    ck_assert_int_gt(pread(log, text, sizeof text - 1, 0), 0);
-    ck_assert(strstr(text, "skf_item reads a traced value") && strchr(text, '\n') == strrchr(text, '\n'));
+    reader = index;
+    export_function(peeking, NULL);
+    ASSERT_ERROR(SKF_EUNSUPPORTED, readers[index]);
+    ck_assert_int_ne(access(temp_path("f.onnx"), F_OK), 0);
+    ck_assert_int_eq(EXPORT(peeking, .fixed_reads = true, .dynamic_batch = true), SKF_OK);
     ck_assert_str_eq(node_types(read_exported(temp_path("f.onnx"))), "Neg");
+}
+
+FORWARD(gated)
+{
+    return skf_item(skf_sum(skf_module_tensor(self, "gate"))) > 0 ? skf_neg(x) : x;
+}
+
+TEST(reading_a_value_that_follows_parameters_alone_is_no_error)
+{
+    skf_module *m = skf_module_new(gated, 0);
+    skf_module_add_parameter(m, "gate", skf_ones(SKF_DIMS(2)));
+    ck_assert_int_eq(skf_onnx_export(temp_path("f.onnx"), m, images()), SKF_OK);
+    ck_assert_str_eq(node_types(read_exported(temp_path("f.onnx"))), "Neg");
+    skf_module_free(m);
+}
+
+FORWARD(shifted)
+{
+    return skf_add(skf_add(skf_forward(skf_module_child(self, "net"), x), skf_module_tensor(self, "table")),
+                   skf_arange(0, 3, 1, .dtype = SKF_F32));
+}
+
+TEST_LOOP(only_parameters_come_back_as_parameters, 2)
+{
+    skf_module *m = skf_module_new(shifted, 0);
+    skf_module_add(m, "net", small_net());
+    skf_module_add_buffer(m, "table", skf_rand(SKF_DIMS(3)));
+    skf_onnx_export(temp_path("m.onnx"), m, images(), .fold_batch_norm = index);
+    skf_module *imported = skf_onnx_import(temp_path("m.onnx"));
+    ck_assert_int_eq(skf_module_numel(imported), skf_module_numel(m) - (index ? 2 * 16 : 0));
+    skf_module_free(imported);
+    skf_module_free(m);
 }
 
 FORWARD(writing)

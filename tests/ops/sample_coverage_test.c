@@ -27,9 +27,10 @@ static bool observe(skf__tracer *self, const skf__call *call)
     return true;
 }
 
-static void ignore_read(skf__tracer *self, const char *who)
+static bool ignore_read(skf__tracer *self, const skf__tensor *t, const char *who)
 {
-    (void)self, (void)who;
+    (void)self, (void)t, (void)who;
+    return true;
 }
 
 static void trace_sample(const sample *row, int variant)
