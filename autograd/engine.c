@@ -123,7 +123,7 @@ static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const
         return true;
     }
     SKF__OWNED skf__tensor *term = grad;
-    if (needs_widening(*sum, target) && !cast(e, sum, SKF_F32))
+    if (SKF__UNLIKELY(needs_widening(*sum, target)) && !cast(e, sum, SKF_F32))
         return false;
     const skf__op *op = target->node->op;
     const bool alike = (*sum)->dtype == term->dtype;

@@ -133,6 +133,7 @@ void skf__footprint_begin(skf__footprint *footprint)
     skf__unlock(SKF__LOCK_FOOTPRINTS);
     current = footprint;
     __atomic_fetch_add(&skf__open_footprints, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&skf__read_watchers, 1, __ATOMIC_RELAXED);
 }
 
 void skf__footprint_end(skf__footprint *footprint)
@@ -146,6 +147,7 @@ void skf__footprint_end(skf__footprint *footprint)
     }
     current = NULL;
     __atomic_fetch_sub(&skf__open_footprints, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_sub(&skf__read_watchers, 1, __ATOMIC_RELAXED);
     size_t kept = 0;
     for (size_t i = 0; i < footprint->count; i++) {
         skf__use use = footprint->uses[i];

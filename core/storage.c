@@ -4,11 +4,23 @@
 #include "core/footprint.h"
 #include "core/pool.h"
 
+int32_t skf__read_watchers;
+
 skf__buffer *skf__buffer_new(skf__device *device, size_t bytes)
 {
     skf__buffer *buffer = skf__pool_take(sizeof *buffer);
-    if (buffer)
-        *buffer = (skf__buffer){.refs = 1, .bytes = bytes, .device = device};
+    if (!buffer)
+        return NULL;
+    /* Field by field, since a struct of this size is zeroed with a slow string instruction. */
+    buffer->refs = 1;
+    buffer->external = false;
+    buffer->data = buffer->owner = NULL;
+    buffer->bytes = bytes;
+    buffer->device = device;
+    buffer->release = NULL;
+    buffer->recipe = NULL;
+    buffer->casts[0] = buffer->casts[1] = buffer->last_copy = NULL;
+    buffer->mooring = NULL;
     return buffer;
 }
 
@@ -53,6 +65,19 @@ skf__storage *skf__storage_new(skf__buffer *buffer)
     return storage;
 }
 
+void skf__set_write_state(skf__storage *storage, skf__write_state state)
+{
+    const uint8_t old = __atomic_exchange_n(&storage->write_state, (uint8_t)state, __ATOMIC_RELAXED);
+    if ((old == SKF__WRITE_UNREAD) != (state == SKF__WRITE_UNREAD))
+        __atomic_fetch_add(&skf__read_watchers, state == SKF__WRITE_UNREAD ? 1 : -1, __ATOMIC_RELAXED);
+}
+
+void skf__note_access(skf__storage *storage)
+{
+    skf__note_use(storage->buffer, NULL);
+    skf__note_read(storage);
+}
+
 void skf__await_read(skf__storage *storage, skf__write_state before, bool written)
 {
     /* An export and the second run of a checkpointed function never read their results. */
@@ -64,8 +89,10 @@ void skf__storage_release(skf__storage *storage)
 {
     if (!storage || !skf__unref(&storage->refs))
         return;
-    if (SKF__UNLIKELY(storage->write_state == SKF__WRITE_UNREAD))
+    if (SKF__UNLIKELY(storage->write_state == SKF__WRITE_UNREAD)) {
+        skf__set_write_state(storage, SKF__ORDINARY);
         skf__raise(SKF_EINVAL, storage->writer, SKF__LOST_WRITE, storage->reshaper);
+    }
     if (SKF__UNLIKELY(storage->before_export))
         skf__buffer_release(storage->before_export);
     if (storage->buffer->mooring && storage->buffer->mooring->writer == storage)

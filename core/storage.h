@@ -57,10 +57,10 @@ static inline skf__write_state skf__write_state_of(const skf__storage *storage)
     return (skf__write_state)__atomic_load_n(&storage->write_state, __ATOMIC_RELAXED);
 }
 
-static inline void skf__set_write_state(skf__storage *storage, skf__write_state state)
-{
-    __atomic_store_n(&storage->write_state, (uint8_t)state, __ATOMIC_RELAXED);
-}
+void skf__set_write_state(skf__storage *storage, skf__write_state state);
+
+/* Unread writes and steps being recorded, on all threads. While there are none, a read needs no note. Atomic. */
+extern int32_t skf__read_watchers __attribute__((visibility("hidden")));
 
 /* Notes that something uses the storage's values. */
 static inline void skf__note_read(skf__storage *storage)
@@ -68,6 +68,9 @@ static inline void skf__note_read(skf__storage *storage)
     if (SKF__UNLIKELY(skf__write_state_of(storage) == SKF__WRITE_UNREAD))
         skf__set_write_state(storage, SKF__ORDINARY);
 }
+
+/* The same for its address, which a step that is being recorded needs to know of too. */
+__attribute__((cold)) void skf__note_access(skf__storage *storage);
 
 /* Ends a public call that writes in place. `before` is the state at its start, since its own reads do not count. */
 void skf__await_read(skf__storage *storage, skf__write_state before, bool written);

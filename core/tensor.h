@@ -93,9 +93,8 @@ static inline void *skf__data(const skf__tensor *t)
 {
     if (!t)
         return NULL;
-    if (skf__any_footprint() && !t->is_scalar)
-        skf__note_use(t->storage->buffer, NULL);
-    skf__note_read(t->storage);
+    if (SKF__UNLIKELY(__atomic_load_n(&skf__read_watchers, __ATOMIC_RELAXED)) && !t->is_scalar)
+        skf__note_access(t->storage);
     return (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype);
 }
 
