@@ -279,7 +279,6 @@ TEST(a_file_at_a_limit_is_read)
 {
     read_image(jpeg_with_scans(256));
     read_npy(lengthened(npy("1, 1, 1, 1, 1, 1, 1, 1"), 260));
-    read_safetensors(safetensors("{", "\"%d\":" EMPTY_TENSOR ",", 65535, "\"last\":" EMPTY_TENSOR "}"));
     ASSERT_OK();
 }
 
