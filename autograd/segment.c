@@ -237,7 +237,7 @@ static void run_again(segment *s, skf_tensor *handles)
     for (size_t i = 0; i < s->input_count; i++)
         handles[i] = stand_in(&s->captures[i]);
     enter(s);
-    const skf__random random = self->random;
+    const skf__random random = *skf__stream();
     self->random = s->random;
     if (skf_error() == SKF_OK)
         s->function(handles, handles + s->input_count, s->state.pointer);
@@ -280,7 +280,7 @@ static segment *segment_new(skf_function function, const skf__user_state *state,
         skf__release_user_state(state);
         return NULL;
     }
-    *s = (segment){1, function, *state, input_count, output_count, skf__self()->modes, .random = skf__self()->random};
+    *s = (segment){1, function, *state, input_count, output_count, skf__self()->modes, .random = *skf__stream()};
     for (size_t i = 0; i < input_count; i++) {
         const skf__tensor *t = skf_is_none(inputs[i]) ? NULL : skf__resolve(inputs[i], WHO);
         if ((!t && !skf_is_none(inputs[i])) || !add_capture(s, t, (int32_t)i, false)) {

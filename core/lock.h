@@ -10,6 +10,7 @@ typedef enum {
     SKF__LOCK_HANDLES,
     SKF__LOCK_CACHES,
     SKF__LOCK_ERROR_HANDLER,
+    SKF__LOCK_SEEDS,
     SKF__LOCKS
 } skf__lock_id;
 

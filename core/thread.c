@@ -130,8 +130,3 @@ void skf_set_tf32(bool convolutions, bool matmul)
     skf__set_mode(SKF__MODE_TF32_CONV, convolutions);
     skf__set_mode(SKF__MODE_TF32_MATMUL, matmul);
 }
-
-void skf_seed(uint64_t seed)
-{
-    skf__self()->random = (skf__random){.seed = seed};
-}

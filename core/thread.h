@@ -80,9 +80,9 @@ typedef struct skf__thread {
     uint64_t failed_backwards;
     struct skf__node *dying_nodes; /* the queue that frees a graph without recursion */
     bool freeing_nodes;
-    bool quiet;  /* a worker, whose errors someone else reports: no handler runs */
-    bool serial; /* a worker, whose kernels start no threads */
-    skf__random random;
+    bool quiet;           /* a worker, whose errors someone else reports: no handler runs */
+    bool serial;          /* a worker, whose kernels start no threads */
+    skf__random random;   /* read it through skf__stream() */
     uint64_t seed_offset; /* gives each rank draws of its own, from a stream that a checkpoint holds for all */
     const char *name;     /* in traces; static */
     struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
@@ -116,7 +116,10 @@ static inline bool skf__mode(uint32_t flags)
 skf__modes *skf__change_modes(void);
 void skf__set_mode(uint32_t flags, bool on);
 
-/* The draw that comes next. */
+/* This thread's place in its random stream, which the first call starts. */
+skf__random *skf__stream(void);
+
+/* The draw that comes next, after a call of skf__stream(). */
 static inline skf__random skf__coming_draw(const skf__thread *self)
 {
     const skf__random draw = {self->random.seed + self->seed_offset, self->random.draw};
@@ -126,9 +129,9 @@ static inline skf__random skf__coming_draw(const skf__thread *self)
 /* Takes the next draw of this thread's random stream. */
 static inline skf__random skf__next_draw(void)
 {
-    skf__thread *self = skf__self();
-    const skf__random draw = skf__coming_draw(self);
-    self->random.draw++;
+    skf__random *place = skf__stream();
+    const skf__random draw = skf__coming_draw(skf__self());
+    place->draw++;
     return draw;
 }
 

@@ -17,3 +17,8 @@ int32_t skf__launched_local_rank(int32_t fallback)
 {
     return skf__environment_number("OMPI_COMM_WORLD_LOCAL_RANK", skf__environment_number("SLURM_LOCALID", fallback));
 }
+
+int32_t skf__launched_ranks(void)
+{
+    return skf__environment_number("OMPI_COMM_WORLD_SIZE", skf__environment_number("SLURM_STEP_NUM_TASKS", 1));
+}

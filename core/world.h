@@ -16,5 +16,7 @@ static inline bool skf__is_first_rank(void)
 int32_t skf__environment_number(const char *variable, int32_t fallback);
 /* The local rank as the launcher gives it, which is known before any call joins the job, or `fallback`. */
 int32_t skf__launched_local_rank(int32_t fallback);
+/* How many processes the launcher has started, or 1. */
+int32_t skf__launched_ranks(void);
 
 #endif

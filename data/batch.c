@@ -42,7 +42,7 @@ bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf_
     for (int i = 0; ok && i < SKF__FIELDS; i++)
         if (plan->fields[i].dtype != SKF_DEFAULT_DTYPE)
             ok = (batch->tensors[i] = new_rows(plan, &plan->fields[i], i == 0 && plan->is_image)) != NULL;
-    if (ok && (options->mixup > 0 || options->cutmix > 0))
+    if (ok && skf__mixes(plan) && plan->maps[1].planes == 0)
         ok = (batch->soft_labels = new_rows(plan, &(skf_field){SKF_DIMS(options->classes), SKF_F32}, false)) != NULL;
     if (!ok)
         skf__batch_release(batch);
@@ -69,6 +69,32 @@ static void *row_of(const skf__batch *batch, const skf__batch_plan *plan, int fi
     return t && t->numel > 0 ? (char *)skf__data(t) + (size_t)row * skf__field_bytes(&plan->fields[field]) : NULL;
 }
 
+static bool is_moved(const skf__batch_plan *plan, int field)
+{
+    return plan->maps[field].planes > 0 && plan->dataset->pipeline.count > 0;
+}
+
+/* Points x and the maps at the studio's memory, where they wait for the transforms. */
+static bool find_room(const skf__batch_plan *plan, skf__studio *studio, void **fields)
+{
+    enum { ALIGNMENT = 64 };
+    const skf__source *source = plan->dataset->source;
+    size_t offsets[SKF__FIELDS], bytes = 0;
+    for (int i = 1; i < SKF__FIELDS; i++) {
+        offsets[i] = bytes;
+        if (is_moved(plan, i))
+            bytes += (skf__field_bytes(&source->fields[i]) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    }
+    char *room = bytes > 0 ? skf__scratch_get(&studio->maps, bytes) : NULL;
+    if (bytes > 0 && !room)
+        return false;
+    for (int i = 1; room && i < SKF__FIELDS; i++)
+        if (is_moved(plan, i))
+            fields[i] = room + offsets[i];
+    fields[0] = source->image_paths ? NULL : skf__scratch_get(&studio->sample, skf__field_bytes(&source->fields[0]));
+    return source->image_paths || fields[0];
+}
+
 static bool read_row(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, int64_t sample,
                      skf__studio *studio)
 {
@@ -81,14 +107,24 @@ static bool read_row(const skf__batch *batch, const skf__batch_plan *plan, int64
     if (!plan->is_image)
         return source->read(source, index, seed, fields);
 
+    const skf__pipeline *pipeline = &plan->dataset->pipeline;
     float *x = fields[0];
     skf__picture picture;
-    fields[0] = source->image_paths ? NULL : skf__scratch_get(&studio->sample, skf__field_bytes(&source->fields[0]));
-    return (source->image_paths || fields[0]) && source->read(source, index, seed, fields) &&
-           (source->image_paths ? skf__picture_open(&picture, studio, source->image_paths[index])
-                                : skf__picture_wrap(&picture, studio, fields[0], &source->fields[0])) &&
-           skf__run_pipeline(&plan->dataset->pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index),
-                             &plan->fields[0].shape, x);
+    if (!find_room(plan, studio, fields) || !source->read(source, index, seed, fields) ||
+        !(source->image_paths ? skf__picture_open(&picture, studio, source->image_paths[index])
+                              : skf__picture_wrap(&picture, studio, fields[0], &source->fields[0])))
+        return false;
+    skf__moves moves;
+    moves.count = 0;
+    picture.moves = &moves;
+    bool ok = skf__run_pipeline(pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index), &plan->fields[0].shape, x);
+    for (int i = 1; ok && i < SKF__FIELDS; i++) {
+        const skf_dtype dtype = plan->fields[i].dtype;
+        ok =
+            !is_moved(plan, i) || skf__move_map(studio, &moves, &plan->maps[i], dtype, skf__padding_of(pipeline, dtype),
+                                                fields[i], row_of(batch, plan, i, row));
+    }
+    return ok;
 }
 
 bool skf__batch_fill(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, skf__studio *studio)
@@ -119,7 +155,7 @@ bool skf__batch_finish(skf__batch *batch, const skf__batch_plan *plan)
         }
         batch->kept++;
     }
-    return !batch->soft_labels || skf__batch_mix(batch, plan, &(skf__chance){key_for(batch, FOR_MIXING, batch->first)});
+    return !skf__mixes(plan) || skf__batch_mix(batch, plan, &(skf__chance){key_for(batch, FOR_MIXING, batch->first)});
 }
 
 const char *skf__loader_cause(const char *message)

@@ -5,16 +5,18 @@
 #include "core/thread.h"
 #include "data/dataset.h"
 #include "data/loader.h"
+#include "data/maps.h"
 
 /* What a loader's batches have in common. Workers only read it, but for `skipped`. */
 typedef struct {
     skf_dataset *dataset;
-    skf_loader_options options;    /* with the defaults filled in */
-    uint64_t given_seed;           /* 0 if the program left it out */
-    skf_field fields[SKF__FIELDS]; /* of a sample, after the transforms */
-    bool is_image;                 /* x goes through the pipeline, and lies channels-last */
-    int64_t capacity;              /* rows of every batch's tensors, so that each allocation is like the last */
-    uint8_t *skipped;              /* with skip_broken, the SKF__SKIP bits of each sample; atomic */
+    skf_loader_options options;       /* with the defaults filled in */
+    uint64_t given_seed;              /* 0 if the program left it out */
+    skf_field fields[SKF__FIELDS];    /* of a sample, after the transforms */
+    skf__map_shape maps[SKF__FIELDS]; /* of the fields after x, before the transforms */
+    bool is_image;                    /* x goes through the pipeline, and lies channels-last */
+    int64_t capacity;                 /* rows of every batch's tensors, so that each allocation is like the last */
+    uint8_t *skipped;                 /* with skip_broken, the SKF__SKIP bits of each sample; atomic */
 } skf__batch_plan;
 enum { SKF__SKIP_WARNED = 1, SKF__SKIP_COUNTED = 2 };
 
@@ -47,7 +49,12 @@ void skf__batch_release(skf__batch *batch);
 /* A message without the name of the loader's call, if it starts with that. */
 const char *skf__loader_cause(const char *message);
 
-/* Applies mixup or cutmix to the kept rows of x, and fills `soft_labels`. */
+static inline bool skf__mixes(const skf__batch_plan *plan)
+{
+    return plan->options.mixup > 0 || plan->options.cutmix > 0;
+}
+
+/* Applies mixup to the kept rows of x, or cutmix to them and their maps, and fills `soft_labels` unless y is a map. */
 bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__chance *chance);
 
 #endif

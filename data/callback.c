@@ -1,6 +1,6 @@
 /* A dataset whose samples the user's function makes. */
 #include "core/blame.h"
-#include "core/thread.h"
+#include "core/random.h"
 #include "data/dataset.h"
 
 typedef struct {
@@ -9,6 +9,18 @@ typedef struct {
     void (*release)(void *user);
     void *user;
 } callback_source;
+
+typedef struct {
+    const callback_source *source;
+    const skf_sample *sample;
+    skf_status status;
+} request;
+
+static void fetch_sample(void *state)
+{
+    request *r = state;
+    r->status = r->source->fetch(r->sample, r->source->user);
+}
 
 /* The callback meets the same device and random stream on whichever thread it runs. */
 static bool read_sample(const skf__source *base, int64_t index, uint64_t seed, void *const *fields)
@@ -23,10 +35,9 @@ static bool read_sample(const skf__source *base, int64_t index, uint64_t seed, v
     SKF_SCOPED;
     skf__change_modes()->device = NULL;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
-    const skf__random outer = skf__self()->random;
-    skf__self()->random = (skf__random){.seed = seed - skf__self()->seed_offset};
-    const skf_status status = source->fetch(&sample, source->user);
-    skf__self()->random = outer;
+    request r = {source, &sample, SKF_OK};
+    skf__with_private_stream(seed, fetch_sample, &r);
+    const skf_status status = r.status;
     if (status != SKF_OK)
         skf__raise((unsigned)status <= SKF_EUNSUPPORTED ? status : SKF_EINVAL, "loader_next",
                    "the dataset's callback returned status %d for sample %lld", (int)status, (long long)index);

@@ -4,7 +4,9 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
+#include "core/random.h"
 #include "data/queue.h"
+#include "data/seeds.h"
 #include "device/cpu/cpu.h"
 #include "device/data.h"
 
@@ -15,6 +17,7 @@ struct skf_loader {
     skf__batch_plan plan;
     skf__queue *queue;
     skf__loader_position position;
+    uint64_t seed_ticket; /* unless it is 0, the position's seed is still to come from rank 0 */
     skf_tensor lent[SKF__FIELDS];
     int64_t skipped;
     uint32_t fork_depth;
@@ -40,8 +43,6 @@ static bool complete_options(skf__batch_plan *plan, const char *who)
     if (options->workers == 0)
         options->workers = costly ? (int32_t)skf__min(skf__cpu_threads(), MOST_USUAL_WORKERS) : 1;
     plan->given_seed = options->seed;
-    if (options->seed == 0 && options->world_size == 1)
-        options->seed = skf__self()->random.seed;
     return check_range(options->world_size, 1, INT32_MAX, "world_size", who) &&
            check_range(options->rank, 0, options->world_size - 1, "rank", who) &&
            check_range(options->batch_size, 1, INT64_MAX / options->world_size, "batch_size", who) &&
@@ -60,26 +61,69 @@ static bool check_mixing(skf__batch_plan *plan, const char *who)
     options->cutmix = options->cutmix < 1e-100 ? 0 : options->cutmix;
     if (options->mixup == 0 && options->cutmix == 0)
         return true;
-    if (x->dtype != SKF_F32 || y->dtype == SKF_DEFAULT_DTYPE || skf__is_float(y->dtype) || y->shape.rank != 0)
-        return skf__fail(SKF_EDTYPE, who, "mixup and cutmix need an f32 x and one integer label for each sample");
+    const bool has_label = y->dtype != SKF_DEFAULT_DTYPE && !skf__is_float(y->dtype) && y->shape.rank == 0;
+    if (x->dtype != SKF_F32 || !(has_label || (plan->maps[1].planes > 0 && options->mixup == 0)))
+        return skf__fail(
+            SKF_EDTYPE, who,
+            "mixup and cutmix need an f32 x and one integer label for each sample; cutmix also takes a map");
     if (options->cutmix > 0 && (x->shape.rank != 3 || skf__field_bytes(x) == 0))
         return skf__fail(SKF_ESHAPE, who, "cutmix needs images [C, H, W], but x is %s", SKF__DIMS_TEXT(&x->shape));
-    return options->classes > 0 || skf__fail(SKF_EINVAL, who, "mixup and cutmix need .classes for this dataset");
+    return !has_label || options->classes > 0 ||
+           skf__fail(SKF_EINVAL, who, "mixup and cutmix need .classes for this dataset");
+}
+
+/* A map takes the size that the transforms give x. */
+static bool shape_fields(skf__batch_plan *plan, const char *who)
+{
+    const skf_dataset *dataset = plan->dataset;
+    const skf_field *stored = dataset->source->fields;
+    memcpy(plan->fields, stored, sizeof plan->fields);
+    for (int i = 1; i < SKF__FIELDS; i++)
+        plan->maps[i] = skf__map_shape_of(&stored[i], &stored[0]);
+    plan->is_image = dataset->source->is_image || dataset->pipeline.count > 0;
+    if (!plan->is_image)
+        return true;
+    plan->fields[0].dtype = SKF_F32;
+    if (!skf__image_shape(dataset, &plan->fields[0].shape, who))
+        return false;
+    for (int i = 1; i < SKF__FIELDS; i++)
+        if (plan->maps[i].planes > 0)
+            memcpy(plan->fields[i].shape.dim + plan->maps[i].axis, plan->fields[0].shape.dim + 1, 2 * sizeof(int64_t));
+    return true;
 }
 
 static bool make_plan(skf__batch_plan *plan, const skf_loader_options *given, const char *who)
 {
     const skf_dataset *dataset = plan->dataset;
-    memcpy(plan->fields, dataset->source->fields, sizeof plan->fields);
-    plan->is_image = dataset->source->is_image || dataset->pipeline.count > 0;
-    if (plan->is_image)
-        plan->fields[0].dtype = SKF_F32;
-    if ((plan->is_image && !skf__image_shape(dataset, &plan->fields[0].shape, who)) ||
+    if (!shape_fields(plan, who) ||
         !skf__copy_options(&plan->options, sizeof *given, given, offsetof(skf_loader_options, seed), who) ||
         !complete_options(plan, who) || !check_mixing(plan, who))
         return false;
     plan->capacity = skf__min(plan->options.batch_size, skf__ceil_div(dataset->length, plan->options.world_size));
     return !plan->options.skip_broken || (plan->skipped = skf__calloc((size_t)dataset->length + 1, 1));
+}
+
+/* Ranks that do not shuffle have no order to agree on. */
+static bool choose_seed(skf_loader *loader, const char *who)
+{
+    const skf__batch_plan *plan = &loader->plan;
+    skf__shared_seed chosen = {.seed = plan->options.seed};
+    if (chosen.seed == 0 && (plan->options.world_size == 1 || !plan->options.shuffle))
+        chosen.seed = skf__next_loader_seed();
+    else if (chosen.seed == 0 && !skf__choose_shared_seed(&plan->options, plan->dataset->length, &chosen, who))
+        return false;
+    loader->position = (skf__loader_position){.seed = chosen.seed, .length = plan->dataset->length};
+    loader->seed_ticket = chosen.ticket;
+    return true;
+}
+
+static bool complete_position(const skf_loader *loader, skf__loader_position *position, const char *who)
+{
+    skf__shared_seed shared = {position->seed, loader->seed_ticket};
+    if (!skf__await_shared_seed(&shared, position->length, who))
+        return false;
+    position->seed = shared.seed;
+    return true;
 }
 
 skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *options)
@@ -93,11 +137,11 @@ skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *op
     }
     loader->plan.dataset = owned;
     loader->fork_depth = skf__fork_depth();
-    if (!make_plan(&loader->plan, options, who) || !(loader->queue = skf__queue_new(&loader->plan))) {
+    if (!make_plan(&loader->plan, options, who) || !(loader->queue = skf__queue_new(&loader->plan)) ||
+        !choose_seed(loader, who)) {
         skf_loader_free(loader);
         return NULL;
     }
-    loader->position = (skf__loader_position){.seed = loader->plan.options.seed, .length = owned->length};
     if (owned->length > 0 && skf__epoch_over(&loader->plan, &loader->position))
         skf__warn(who, "drop_last leaves no batch, since there are only %lld samples", (long long)owned->length);
     return loader;
@@ -167,6 +211,9 @@ static void start_next_epoch(skf_loader *loader)
 
 static bool advance(skf_loader *loader)
 {
+    if (!complete_position(loader, &loader->position, "loader_next"))
+        return false;
+    loader->seed_ticket = 0;
     for (bool retried = false; !skf__epoch_over(&loader->plan, &loader->position);) {
         const skf__batch *batch = skf__queue_wait(loader->queue, &loader->position);
         if (!batch)
@@ -237,7 +284,9 @@ bool skf__loader_is_inside_epoch(const skf_loader *loader, const skf__loader_pos
 
 skf__loader_position skf__loader_get_position(const skf_loader *loader)
 {
-    return loader->position;
+    skf__loader_position position = loader->position;
+    complete_position(loader, &position, "loader");
+    return position;
 }
 
 bool skf__loader_check_position(const skf_loader *loader, const skf__loader_position *position, const char *who)
@@ -258,6 +307,7 @@ void skf__loader_set_position(skf_loader *loader, const skf__loader_position *po
 {
     skf__queue_clear(loader->queue);
     loader->position = *position;
+    loader->seed_ticket = 0;
 }
 
 static int64_t global_batch_size(const skf_loader *loader)
@@ -285,14 +335,15 @@ int64_t skf_loader_samples(const skf_loader *loader)
 
 int64_t skf_loader_epoch(const skf_loader *loader)
 {
-    return skf__given(loader, "loader_epoch", "loader") ? loader->position.epoch : INT64_MIN;
+    return skf__given(loader, "loader_epoch", "loader") && skf_error() == SKF_OK ? loader->position.epoch
+                                                                                 : SKF__PAST_ANY_LOOP;
 }
 
 int64_t skf_loader_position(const skf_loader *loader)
 {
-    return skf__given(loader, "loader_position", "loader")
+    return skf__given(loader, "loader_position", "loader") && skf_error() == SKF_OK
                ? skf__ceil_div(loader->position.consumed, global_batch_size(loader))
-               : INT64_MIN;
+               : SKF__PAST_ANY_LOOP;
 }
 
 int64_t skf_loader_skipped(const skf_loader *loader)

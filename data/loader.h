@@ -4,6 +4,10 @@
 
 #include "skiff/data.h"
 
+/* What a count of progress gives while an error keeps it from advancing, so that a loop that waits for it ends. It
+ * survives a cast to int, and arithmetic in 64 bits. */
+#define SKF__PAST_ANY_LOOP INT32_MAX
+
 /* It is the same on every rank, and means the same for any batch size and number of ranks. */
 typedef struct {
     uint64_t seed;
@@ -22,6 +26,7 @@ skf__loader_order skf__loader_get_order(const skf_loader *loader);
 /* Whether an epoch has given some of its batches at this position, and has more to give. */
 bool skf__loader_is_inside_epoch(const skf_loader *loader, const skf__loader_position *position);
 
+/* Before the first batch it may wait for rank 0's seed, and raise an error if that does not come. */
 skf__loader_position skf__loader_get_position(const skf_loader *loader);
 /* Raises an error unless the position fits this loader. Changes nothing. */
 bool skf__loader_check_position(const skf_loader *loader, const skf__loader_position *position, const char *who);

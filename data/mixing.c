@@ -39,6 +39,28 @@ static void swap_box(float *a, float *b, const skf__tensor *x, skf__box box)
             }
 }
 
+/* Between two rows of a batch of maps, whose size is now x's. */
+static void swap_map_box(const skf__batch *batch, const skf__batch_plan *plan, int field, int64_t row, skf__box box)
+{
+    skf__map_shape map = plan->maps[field];
+    map.height = plan->fields[0].shape.dim[1];
+    map.width = plan->fields[0].shape.dim[2];
+    const size_t bytes = skf__field_bytes(&plan->fields[field]);
+    const size_t cell = (size_t)map.depth * skf__dtype_size(plan->fields[field].dtype);
+    char *rows = skf__data(batch->tensors[field]);
+    char *a = rows + (size_t)row * bytes, *b = rows + (size_t)(batch->kept - 1 - row) * bytes;
+    for (int64_t plane = 0; plane < map.planes; plane++)
+        for (int64_t y = box.top; y < box.top + box.height; y++) {
+            const size_t start = (size_t)((plane * map.height + y) * map.width + box.left) * cell;
+#pragma omp simd
+            for (size_t i = start; i < start + (size_t)box.width * cell; i++) {
+                const char kept = a[i];
+                a[i] = b[i];
+                b[i] = kept;
+            }
+        }
+}
+
 static bool mix_labels(const skf__batch *batch, int64_t classes, double own)
 {
     const skf__tensor *labels = batch->tensors[1];
@@ -69,6 +91,9 @@ bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__c
             swap_box(a, b, x, box);
         else
             blend(a, b, size, (float)own);
+        for (int i = 1; cut && i < SKF__FIELDS; i++)
+            if (plan->maps[i].planes > 0)
+                swap_map_box(batch, plan, i, row, box);
     }
-    return mix_labels(batch, options->classes, own);
+    return !batch->soft_labels || mix_labels(batch, options->classes, own);
 }

@@ -9,6 +9,8 @@ void skf__studio_free(skf__studio *studio)
     skf__image_reader_free(&studio->reader);
     skf__free(studio->sample.data);
     skf__free(studio->rows.data);
+    skf__free(studio->maps.data);
+    skf__free(studio->layer.data);
     for (int i = 0; i < 2; i++) {
         skf__free(studio->frames[i].data);
         skf__free(studio->filters[i].data);
@@ -19,6 +21,7 @@ static void start(skf__picture *picture, const void *pixels, bool is_u8, int32_t
 {
     const double divisor = is_u8 ? 255 : 1;
     *picture = (skf__picture){.studio = picture->studio,
+                              .moves = picture->moves,
                               .pixels = pixels,
                               .is_u8 = is_u8,
                               .channels = picture->channels,
@@ -85,6 +88,19 @@ float *skf__picture_edit(skf__picture *picture)
     return frame;
 }
 
+static void record(const skf__picture *picture, skf__move_kind kind, skf__box box)
+{
+    if (picture->moves)
+        picture->moves->list[picture->moves->count++] =
+            (skf__move){kind, picture->window.height, picture->window.width, box};
+}
+
+void skf__picture_flip(skf__picture *picture, bool vertical)
+{
+    record(picture, vertical ? SKF__FLIP_Y : SKF__FLIP_X, picture->window);
+    *(vertical ? &picture->flip_y : &picture->flip_x) ^= true;
+}
+
 bool skf__picture_resize(skf__picture *picture, int64_t height, int64_t width, bool bicubic)
 {
     if (height == picture->window.height && width == picture->window.width)
@@ -92,6 +108,7 @@ bool skf__picture_resize(skf__picture *picture, int64_t height, int64_t width, b
     if (height > SKF__IMAGE_MAX_PIXELS || width > SKF__IMAGE_MAX_PIXELS)
         return skf__fail(SKF_ELIMIT, "loader_next", "resizing would make %lld x %lld pixels", (long long)width,
                          (long long)height);
+    record(picture, SKF__RESIZE, (skf__box){0, 0, (int32_t)width, (int32_t)height});
     const bool scaled = picture->scaled_width != picture->clip.width || picture->scaled_height != picture->clip.height;
     if (scaled && !skf__picture_edit(picture))
         return false;
@@ -104,8 +121,7 @@ bool skf__picture_resize(skf__picture *picture, int64_t height, int64_t width, b
     return true;
 }
 
-/* The position inside 0..length-1 that stands for `position`, or -1 for padding with zeros. */
-static int64_t fold(int64_t position, int64_t length, bool reflect)
+int64_t skf__fold(int64_t position, int64_t length, bool reflect)
 {
     if (position >= 0 && position < length)
         return position;
@@ -123,9 +139,9 @@ static bool crop_with_padding(skf__picture *picture, skf__box box, bool reflect)
         return false;
     const int64_t channels = picture->channels, width = picture->window.width;
     for (int64_t y = 0; y < box.height; y++) {
-        const int64_t row = fold(box.top + y, picture->window.height, reflect);
+        const int64_t row = skf__fold(box.top + y, picture->window.height, reflect);
         for (int64_t x = 0, run; x < box.width; x += run) {
-            const int64_t column = fold(box.left + x, width, reflect);
+            const int64_t column = skf__fold(box.left + x, width, reflect);
             run = column >= 0 && column == box.left + x ? skf__min(width - column, box.width - x) : 1;
             float *out = frame + (y * box.width + x) * channels;
             if (row < 0 || column < 0)
@@ -140,6 +156,7 @@ static bool crop_with_padding(skf__picture *picture, skf__box box, bool reflect)
 
 bool skf__picture_crop(skf__picture *picture, skf__box box, bool reflect)
 {
+    record(picture, reflect ? SKF__CROP_MIRRORED : SKF__CROP, box);
     const skf__box old = picture->window;
     const int32_t right = old.width - box.left - box.width, bottom = old.height - box.top - box.height;
     if (box.left < 0 || box.top < 0 || right < 0 || bottom < 0)

@@ -52,7 +52,53 @@ static bool check_unwrapped(const skf__input_file *file)
     return true;
 }
 
-static bool map_tokens(token_source *source, const char *path, const char *who)
+/* Text has almost no control characters, and is UTF-8 or at least has spaces. A tenth of the bytes of real tokens are
+ * control characters, and far more with a small vocabulary. */
+static bool looks_like_text(const uint8_t *bytes, int64_t count)
+{
+    int64_t controls = 0, spaces = 0, strays = 0, owed = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint8_t byte = bytes[i];
+        const bool is_space = byte == ' ' || (byte >= '\t' && byte <= '\r'), continues = (byte & 0xc0) == 0x80;
+        spaces += is_space;
+        controls += byte < ' ' && !is_space && byte != '\033';
+        strays += continues != (owed > 0) || byte > 0xf4;
+        owed = continues ? skf__max(owed - 1, 0) : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+    }
+    return count > 0 && controls * 100 <= count && (strays == 0 || (count >= 128 && spaces * 200 >= count));
+}
+
+/* The upper halves of 4-byte tokens are tiny, even with 262,144 of them, while the lower halves vary. */
+static bool looks_like_wide_tokens(const uint8_t *bytes, int64_t count)
+{
+    enum { VARIETY = 16 };
+    bool seen[256] = {false};
+    int different = 0;
+    for (int64_t i = 0; i + 4 <= count; i += 4) {
+        if (bytes[i + 2] > 3 || bytes[i + 3] > 0)
+            return false;
+        different += !seen[bytes[i]];
+        seen[bytes[i]] = true;
+    }
+    return different >= VARIETY;
+}
+
+/* For a program that has not said how wide the tokens are. */
+static bool check_usual_width(const skf__input_file *file, int64_t header_bytes, const char *path, const char *who)
+{
+    uint8_t start[8192];
+    const int64_t bytes = skf__max(file->size - header_bytes, 0), count = skf__min(bytes, sizeof start);
+    if (count > 0 && !skf__input_read(file, header_bytes, start, (size_t)count))
+        return false;
+    const int width = looks_like_text(start, count)                            ? 1
+                      : bytes % 4 == 0 && looks_like_wide_tokens(start, count) ? 4
+                                                                               : 2;
+    return width == 2 || skf__fail(SKF_EFORMAT, who,
+                                   "%s looks like %s, not 2-byte tokens; give .token_bytes = %d, or 2 if it is those",
+                                   path, width == 1 ? "text" : "4-byte tokens", width);
+}
+
+static bool map_tokens(token_source *source, const char *path, bool width_is_given, const char *who)
 {
     if (source->context < 1 || source->stride < 1 || source->header_bytes < 0)
         return skf__fail(SKF_EINVAL, who,
@@ -61,12 +107,13 @@ static bool map_tokens(token_source *source, const char *path, const char *who)
     if (source->token_bytes != 1 && source->token_bytes != 2 && source->token_bytes != 4)
         return skf__fail(SKF_EINVAL, who, "token_bytes is %d, not 1, 2 or 4", source->token_bytes);
     SKF__INPUT skf__input_file file;
-    if (!skf__input_open(&file, path, who) || (source->header_bytes == 0 && !check_unwrapped(&file)))
+    if (!skf__input_open(&file, path, who) || (source->header_bytes == 0 && !check_unwrapped(&file)) ||
+        (!width_is_given && !check_usual_width(&file, source->header_bytes, path, who)))
         return false;
     const int64_t bytes = skf__max(file.size - source->header_bytes, 0), tokens = bytes / source->token_bytes;
     if (bytes % source->token_bytes != 0)
-        return skf__fail(SKF_EFORMAT, who, "%s has %lld bytes of tokens, which is no multiple of token_bytes=%d", path,
-                         (long long)bytes, source->token_bytes);
+        return skf__fail(SKF_EFORMAT, who, "%s has %lld bytes of tokens, which is no multiple of .token_bytes = %d",
+                         path, (long long)bytes, source->token_bytes);
     if (tokens <= source->context)
         return skf__fail(SKF_EFORMAT, who, "%s has %lld tokens, and a sample needs one more than the context of %lld",
                          path, (long long)tokens, (long long)source->context);
@@ -93,5 +140,5 @@ skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const sk
     source->token_bytes = options->token_bytes ? options->token_bytes : 2;
     source->base.fields[0] = source->base.fields[1] = (skf_field){SKF_DIMS(context), SKF_I64};
     source->base.read = read_window;
-    return skf__dataset_finish(dataset, map_tokens(source, path, "dataset_tokens"));
+    return skf__dataset_finish(dataset, map_tokens(source, path, options->token_bytes != 0, "dataset_tokens"));
 }

@@ -3,6 +3,8 @@
 
 #include "data/color.h"
 #include "data/dataset.h"
+#include "data/maps.h"
+#include "skiff/loss.h"
 
 #include <math.h>
 
@@ -175,8 +177,8 @@ skf_status skf_transform_random_resized_crop_with(skf_dataset *dataset, int32_t 
 
 static bool random_flip(const skf__transform *step, skf__picture *picture, skf__chance *chance)
 {
-    bool *flip = step->flip.vertical ? &picture->flip_y : &picture->flip_x;
-    *flip ^= skf__chance_uniform(chance, 0, 1) < skf__or_default(step->flip.probability, 0.5);
+    if (skf__chance_uniform(chance, 0, 1) < skf__or_default(step->flip.probability, 0.5))
+        skf__picture_flip(picture, step->flip.vertical);
     return true;
 }
 
@@ -290,6 +292,42 @@ skf_status skf_transform_normalize_with(skf_dataset *dataset, const skf_normaliz
             return skf__status(skf__fail(SKF_EINVAL, who, "channel %d needs a finite mean and a positive std", c));
     }
     return append(dataset, &step, shape, who);
+}
+
+static bool holds(skf_dtype dtype, int32_t label)
+{
+    int64_t cell;
+    skf__store_double(&cell, dtype, 0, (double)label);
+    return skf__load_double(&cell, dtype, 0) == (double)label;
+}
+
+static bool is_label(skf_dtype dtype)
+{
+    return !skf__is_float(dtype) && dtype != SKF_BOOL;
+}
+
+skf_status skf_transform_padding_label(skf_dataset *dataset, int32_t label)
+{
+    const char *who = "transform_padding_label";
+    skf_dims shape;
+    if (!skf__image_shape(dataset, &shape, who))
+        return skf_error();
+    const skf_field *fields = dataset->source->fields;
+    for (int i = 1; i < SKF__FIELDS; i++)
+        if (skf__map_shape_of(&fields[i], &fields[0]).planes > 0 && is_label(fields[i].dtype) &&
+            !holds(fields[i].dtype, label))
+            return skf__status(
+                skf__fail(SKF_EINVAL, who, "a map of %s cannot hold %d", skf__dtype_name(fields[i].dtype), label));
+    dataset->pipeline.has_padding_label = true;
+    dataset->pipeline.padding_label = label;
+    return SKF_OK;
+}
+
+double skf__padding_of(const skf__pipeline *pipeline, skf_dtype dtype)
+{
+    if (!is_label(dtype))
+        return 0;
+    return pipeline->has_padding_label ? pipeline->padding_label : dtype == SKF_U8 ? 0 : SKF_IGNORE;
 }
 
 /* Scales the picture until it just covers the size, and keeps the middle. */

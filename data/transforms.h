@@ -6,8 +6,6 @@
 #include "data/picture.h"
 #include "skiff/transforms.h"
 
-enum { SKF__MAX_TRANSFORMS = 32 };
-
 typedef struct skf__transform {
     bool (*apply)(const struct skf__transform *step, skf__picture *picture, skf__chance *chance);
     int32_t height, width; /* of its result, or 0 if that follows its input */
@@ -25,10 +23,14 @@ typedef struct {
     int32_t count;
     skf__transform steps[SKF__MAX_TRANSFORMS];
     skf_dims shape; /* [C, H, W] after the last step */
+    bool has_padding_label;
+    int32_t padding_label;
 } skf__pipeline;
 
 /* The [C, H, W] of the dataset's x, which is an image, as the loader delivers it. */
 bool skf__image_shape(const skf_dataset *dataset, skf_dims *shape, const char *who);
+/* What padding puts in a map of this dtype. */
+double skf__padding_of(const skf__pipeline *pipeline, skf_dtype dtype);
 /* Runs the steps, scales and crops what they leave to `shape` if it has another, and writes it as [H, W, C]. */
 bool skf__run_pipeline(const skf__pipeline *pipeline, skf__picture *picture, uint64_t seed, const skf_dims *shape,
                        float *out);

@@ -4,6 +4,7 @@
 #include "autograd/leaf.h"
 #include "core/blame.h"
 #include "core/memory.h"
+#include "core/random.h"
 #include "device/data.h"
 #include "dist/collectives.h"
 #include "nn/module.h"
@@ -197,7 +198,7 @@ static bool distribute(skf__world *world, skf_module *m, const skf_distribute_op
         !add_replica(world, m, &list, options, who))
         return false;
     set_batch_norm(m, options->sync_batch_norm);
-    skf__self()->seed_offset = (uint64_t)world->place.rank * UINT64_C(0x9e3779b97f4a7c15);
+    skf__separate_draws(world->place.rank);
     return true;
 }
 

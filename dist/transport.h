@@ -40,11 +40,14 @@ typedef struct {
     uint64_t made_beside; /* the collectives that the rank had started on the other channel */
 } skf__announcement;
 
-/* A rank's last word to the others: an error, or how many collectives it made before it exited. */
+/* A message to all other ranks, outside the order of collectives. */
 typedef struct {
+    enum { SKF__FAREWELL, SKF__FAILURE, SKF__LOADER_SEED } kind;
     int32_t rank;
-    skf_status status;
-    uint64_t made[SKF__CHANNELS];
+    skf_status status;            /* of a failure, with the message */
+    uint64_t made[SKF__CHANNELS]; /* in a farewell: the collectives that the rank made */
+    uint64_t seed;
+    int64_t length; /* of the loader's dataset */
     char message[400];
 } skf__notice;
 
@@ -72,8 +75,8 @@ typedef struct {
     bool (*announce)(skf__channel channel, skf__announcement *all, skf__reason *why);
     bool (*poll_announcements)(skf__channel channel, bool *arrived, skf__reason *why);
     bool (*run)(const skf__collective *collective, skf__reason *why);
-    /* Sends a notice, which must last, to all other ranks. */
-    void (*notify)(const skf__notice *notice);
+    /* Sends a notice to all other ranks. False if it is still on its way, and so must last. */
+    bool (*notify)(const skf__notice *notice);
     /* False if none has come. */
     bool (*take_notice)(skf__notice *notice);
     const skf__gpu_transport *gpu; /* NULL in a build without NCCL */

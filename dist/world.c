@@ -1,8 +1,10 @@
-/* Joining a job, and ending it when a rank fails or leaves. */
+/* Joining a job, the notices that its ranks send each other, and ending it when one fails or leaves. */
 #include "dist/world.h"
 
+#include "core/memory.h"
 #include "core/shape.h"
 #include "core/world.h"
+#include "data/seeds.h"
 #include "device/cpu/cpu.h"
 
 #include <omp.h>
@@ -11,7 +13,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { DEFAULT_TIMEOUT = 300, NAP = 1000000 };
+enum { DEFAULT_TIMEOUT = 300, NAP = 1000000, NAPS_PER_SECOND = 1000 };
 
 static skf__world world = {.place = {.size = 1}};
 static struct {
@@ -22,9 +24,22 @@ static struct {
     skf__notice verdict;              /* the first error */
     skf__notice exits[SKF__CHANNELS]; /* of the ranks that have exited, the one that made fewest collectives */
     int32_t farewells;
-    bool has_left;
+    bool first_rank_has_exited, has_left;
 } job;
+static struct {
+    uint64_t offered;
+    struct {
+        uint64_t seed;
+        int64_t length;
+    } * received; /* from rank 0, by ticket */
+    size_t count, capacity;
+    struct parcel {
+        skf__notice notice;
+        struct parcel *next;
+    } * unsent; /* MPI may still read these */
+} seeds;
 static pthread_mutex_t verdict_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t notice_lock = PTHREAD_MUTEX_INITIALIZER; /* over `seeds` and the farewells */
 
 bool skf__job_has_failed(void)
 {
@@ -36,7 +51,7 @@ static void fail_job(int32_t rank, skf_status status, const char *message)
 {
     pthread_mutex_lock(&verdict_lock);
     if (!job.failed) {
-        job.verdict = (skf__notice){.rank = rank, .status = status};
+        job.verdict = (skf__notice){SKF__FAILURE, .rank = rank, .status = status};
         snprintf(job.verdict.message, sizeof job.verdict.message, "%.399s", message);
         __atomic_store_n(&job.failed, true, __ATOMIC_RELEASE);
         if (rank == world.place.rank)
@@ -47,18 +62,35 @@ static void fail_job(int32_t rank, skf_status status, const char *message)
     pthread_mutex_unlock(&verdict_lock);
 }
 
+static void keep_seed(const skf__notice *notice)
+{
+    if (!SKF__RESERVE(seeds.received, seeds.capacity, seeds.count + 1)) {
+        fail_job(world.place.rank, SKF_ENOMEM, "it has no memory for a loader's seed");
+        return;
+    }
+    seeds.received[seeds.count].seed = notice->seed;
+    seeds.received[seeds.count++].length = notice->length;
+}
+
+static void note_farewell(const skf__notice *notice)
+{
+    for (int i = 0; i < SKF__CHANNELS; i++)
+        if (job.farewells == 0 || notice->made[i] < job.exits[i].made[i])
+            job.exits[i] = *notice;
+    job.farewells++;
+    job.first_rank_has_exited |= notice->rank == 0;
+}
+
+/* With the notice lock. */
 static void read_notices(void)
 {
-    for (skf__notice notice; world.transport->take_notice(&notice);) {
-        if (notice.status != SKF_OK) {
+    for (skf__notice notice; world.transport->take_notice(&notice);)
+        if (notice.kind == SKF__FAILURE)
             fail_job(notice.rank, notice.status, notice.message);
-            continue;
-        }
-        for (int i = 0; i < SKF__CHANNELS; i++)
-            if (job.farewells == 0 || notice.made[i] < job.exits[i].made[i])
-                job.exits[i] = notice;
-        job.farewells++;
-    }
+        else if (notice.kind == SKF__LOADER_SEED)
+            keep_seed(&notice);
+        else
+            note_farewell(&notice);
 }
 
 static void nap(void)
@@ -70,10 +102,12 @@ static void nap(void)
 static void exchange_farewells(void)
 {
     static skf__notice farewell;
-    farewell = (skf__notice){.rank = world.place.rank, .made = {world.made[0], world.made[1]}};
+    farewell = (skf__notice){SKF__FAREWELL, .rank = world.place.rank, .made = {world.made[0], world.made[1]}};
     world.transport->notify(&farewell);
+    pthread_mutex_lock(&notice_lock);
     for (read_notices(); job.farewells < world.place.size - 1 && !skf__job_has_failed(); read_notices())
         nap();
+    pthread_mutex_unlock(&notice_lock);
 }
 
 /* After a failure MPI is left running, since shutting it down waits for every rank. The launcher then ends the job. */
@@ -103,6 +137,66 @@ void skf__leave_job_at_exit(void)
     on_exit(leave_job, NULL);
 }
 
+static bool repeat_verdict(const char *who)
+{
+    return skf__fail(job.verdict.status, who, "rank %d has failed: %s", job.verdict.rank, job.verdict.message);
+}
+
+static bool can_communicate(void)
+{
+    return world.transport && !job.has_left && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
+}
+
+static bool has_ranks(int32_t count)
+{
+    return count == world.place.size && can_communicate();
+}
+
+static bool offer_seed(skf__shared_seed *seed, int64_t length)
+{
+    const bool sends = world.place.rank == 0;
+    struct parcel *parcel = sends ? skf__calloc(1, sizeof *parcel) : NULL;
+    if (sends && !parcel)
+        return false;
+    pthread_mutex_lock(&notice_lock);
+    if (sends) {
+        *parcel = (struct parcel){{SKF__LOADER_SEED, .seed = seed->seed, .length = length}, seeds.unsent};
+        if (world.transport->notify(&parcel->notice))
+            skf__free(parcel);
+        else
+            seeds.unsent = parcel;
+    } else {
+        seed->ticket = ++seeds.offered;
+    }
+    pthread_mutex_unlock(&notice_lock);
+    return true;
+}
+
+static bool redeem_seed(skf__shared_seed *seed, int64_t length, const char *who)
+{
+    int64_t their_length = -1;
+    bool hopeless = !can_communicate();
+    for (int64_t naps = 0; their_length < 0 && !hopeless; naps++) {
+        if (naps > 0)
+            nap();
+        pthread_mutex_lock(&notice_lock);
+        read_notices();
+        if (seed->ticket <= seeds.count) {
+            seed->seed = seeds.received[seed->ticket - 1].seed;
+            their_length = seeds.received[seed->ticket - 1].length;
+        }
+        hopeless = job.first_rank_has_exited || skf__job_has_failed() || naps / NAPS_PER_SECOND >= world.timeout;
+        pthread_mutex_unlock(&notice_lock);
+    }
+    if (their_length == length)
+        return true;
+    if (skf__job_has_failed())
+        return repeat_verdict(who);
+    return skf__fail(their_length < 0 ? SKF_EIO : SKF_ESHAPE, who,
+                     "rank 0 has %s; all ranks must make their shared loaders in one order, or give each a .seed",
+                     their_length < 0 ? "not made this loader" : "another number of samples in this loader");
+}
+
 /* OpenMP gives each rank every processor that it may run on, and teams that share processors spin on one another. */
 static void share_processors(void)
 {
@@ -130,6 +224,8 @@ static void join_once(void)
     world = (skf__world){transport, place, .timeout = timeout ? timeout : DEFAULT_TIMEOUT};
     job.fork_depth = skf__fork_depth();
     __atomic_store_n(&skf__joined_rank, place.rank, __ATOMIC_RELAXED);
+    static const skf__seed_exchange exchange = {offer_seed, redeem_seed, has_ranks};
+    __atomic_store_n(&skf__job_seeds, &exchange, __ATOMIC_RELEASE);
     share_processors();
     skf__leave_job_at_exit();
 }
@@ -142,16 +238,6 @@ skf__world *skf__join(const char *who)
         skf__raise(SKF_EUNSUPPORTED, who, "a launcher started this process, but it cannot join the others: %s",
                    job.why.text);
     return job.refused ? NULL : &world;
-}
-
-static bool repeat_verdict(const char *who)
-{
-    return skf__fail(job.verdict.status, who, "rank %d has failed: %s", job.verdict.rank, job.verdict.message);
-}
-
-static bool can_communicate(void)
-{
-    return world.transport && !job.has_left && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
 }
 
 skf__world *skf__enter_collective(const char *who)
@@ -174,12 +260,14 @@ bool skf__leave_collective(bool ok)
 
 bool skf__check_other_ranks(skf__channel channel, uint64_t number, const char *who)
 {
+    pthread_mutex_lock(&notice_lock);
     read_notices();
+    const int32_t gone = job.farewells > 0 && number > job.exits[channel].made[channel] ? job.exits[channel].rank : -1;
+    pthread_mutex_unlock(&notice_lock);
     if (skf__job_has_failed())
         return repeat_verdict(who);
-    return job.farewells == 0 || number <= job.exits[channel].made[channel] ||
-           skf__fail(SKF_EIO, who, "rank %d has exited; every rank must take the same number of steps",
-                     job.exits[channel].rank);
+    return gone < 0 ||
+           skf__fail(SKF_EIO, who, "rank %d has exited; every rank must take the same number of steps", gone);
 }
 
 int32_t skf_rank(void)

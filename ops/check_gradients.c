@@ -208,7 +208,7 @@ skf_status skf_check_gradients_with(skf_function function, const skf_tensor *inp
     if (!options || !(function || skf__fail(SKF_EINVAL, WHO, "the function is NULL")) ||
         !skf__check_operands(inputs, input_count, 1, WHO, "inputs") || skf_error() != SKF_OK)
         return skf_error();
-    checker c = {function, *options, skf__self()->random, .input_count = input_count};
+    checker c = {function, *options, *skf__stream(), .input_count = input_count};
     if (!complete_options(&c.options))
         return skf_error();
     const size_t operands = input_count + c.options.output_count;

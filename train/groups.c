@@ -1,6 +1,7 @@
 /* Parameter groups and their learning rates. */
 #include "core/blame.h"
 #include "core/memory.h"
+#include "data/loader.h"
 #include "train/optimizer.h"
 #include "train/patterns.h"
 
@@ -155,7 +156,8 @@ static int64_t steps_of(const skf_optimizer *o, const char *who)
 int64_t skf_optimizer_steps(const skf_optimizer *o)
 {
     SKF__BLAME("optimizer_steps");
-    return steps_of(o, "optimizer_steps");
+    const int64_t steps = steps_of(o, "optimizer_steps");
+    return skf_error() == SKF_OK ? steps : SKF__PAST_ANY_LOOP;
 }
 
 double skf_optimizer_lr(const skf_optimizer *o, int group)

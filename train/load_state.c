@@ -1,12 +1,14 @@
 /* Reading and checking the state of a run: optimizers, the scaler, the average, the loader and the random stream. */
 #include "core/memory.h"
+#include "core/random.h"
 #include "train/checkpoint.h"
 
 /* What is set after the commit, because it does not lie in tensors. */
 typedef struct {
     skf__chosen_settings settings[SKF__MAX_SAVED_OPTIMIZERS];
     skf__loader_position position;
-    uint64_t random[2];
+    skf__random random;
+    skf__seed_counts seed_counts;
     double *values;
 } host_state;
 
@@ -156,6 +158,21 @@ static bool read_position(const skf__loading *loading, const skf_loader *loader,
            skf__choose_order(loading, loader, position);
 }
 
+/* A file that does not count the derived seeds leaves the counts as they are. */
+static bool read_random(const skf__loading *loading, host_state *host)
+{
+    uint64_t state[2], counts[4];
+    if (!skf__read_numbers(loading, (skf__state_key){"random", "state", NULL}, state, SKF_I64, SKF_DIMS(2)))
+        return false;
+    host->random = (skf__random){.seed = state[0], .draw = state[1]};
+    host->seed_counts = skf__get_seed_counts();
+    const skf__state_key derived = {"random", "derived", NULL};
+    SKF__OWNED skf__tensor *t = skf__read_state(loading, derived, &SKF_DIMS(4), false);
+    if (t && (t->dtype == SKF_I64 || skf__state_damaged(loading, derived)) && skf__read_host(t, counts))
+        host->seed_counts = (skf__seed_counts){counts[0], counts[1], counts[2], counts[3]};
+    return skf_error() == SKF_OK;
+}
+
 static bool stage_state(skf__loading *loading, host_state *host)
 {
     const skf_checkpoint_options *options = &loading->checkpoint.options;
@@ -169,8 +186,7 @@ static bool stage_state(skf__loading *loading, host_state *host)
     return (!options->scaler || stage_scaler(loading, options->scaler)) &&
            (!options->ema || stage_ema(loading, options->ema)) &&
            (!options->loader || read_position(loading, options->loader, &host->position)) &&
-           (!skf__checkpoint_has_random(&loading->checkpoint) ||
-            skf__read_numbers(loading, (skf__state_key){"random", "state", NULL}, host->random, SKF_I64, SKF_DIMS(2)));
+           (!skf__checkpoint_has_random(&loading->checkpoint) || read_random(loading, host));
 }
 
 static void set_host_state(const skf__checkpoint *checkpoint, const host_state *host)
@@ -186,7 +202,7 @@ static void set_host_state(const skf__checkpoint *checkpoint, const host_state *
     if (checkpoint->options.loader)
         skf__loader_set_position(checkpoint->options.loader, &host->position);
     if (skf__checkpoint_has_random(checkpoint))
-        skf__self()->random = (skf__random){.seed = host->random[0], .draw = host->random[1]};
+        skf__resume_stream(host->random, host->seed_counts);
 }
 
 bool skf__load_state(skf__loading *loading)

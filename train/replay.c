@@ -153,10 +153,12 @@ static void record(skf_replay *replay, entry *e, operands *call)
     const skf__queue *queue = device->backend->queue;
     graph *g = &e->graph;
     skf__trim_cache(device); /* what the warm-up has cached, the pool is about to need again */
+    skf__stream();
     if (!copy_inputs(g, call) || !(g->pool = skf__private_pool_open(device))) {
         free_graph(e);
         return;
     }
+    skf__stream();
     const skf__random start = skf__coming_draw(self);
     const int64_t kernels = self->kernels;
     bool no_uploads = true;

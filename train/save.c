@@ -1,6 +1,7 @@
 /* Writing a module, and the state of its training, to one safetensors file. */
 #include "core/blame.h"
 #include "core/memory.h"
+#include "core/random.h"
 #include "core/world.h"
 #include "data/dataset.h"
 #include "train/checkpoint.h"
@@ -133,6 +134,16 @@ static bool add_loader(contents *file, const skf_loader *loader)
                        SKF__SPLITS_SHAPE);
 }
 
+static bool add_random(contents *file)
+{
+    const skf__random place = *skf__stream();
+    const skf__seed_counts counts = skf__get_seed_counts();
+    const uint64_t state[] = {place.seed, place.draw};
+    const uint64_t derived[] = {counts.threads, counts.forks, counts.loaders, counts.shared_loaders};
+    return add_numbers(file, skf__state_name("random", "state", NULL), state, SKF_I64, SKF_DIMS(2)) &&
+           add_numbers(file, skf__state_name("random", "derived", NULL), derived, SKF_I64, SKF_DIMS(4));
+}
+
 static bool gather(contents *file, const skf__checkpoint *checkpoint)
 {
     const skf_checkpoint_options *options = &checkpoint->options;
@@ -152,11 +163,9 @@ static bool gather(contents *file, const skf__checkpoint *checkpoint)
     for (size_t i = 0; i < options->value_count; i++)
         if (!add_number(file, skf__state_name("values", options->values[i].name, NULL), *options->values[i].value))
             return false;
-    const uint64_t random[] = {skf__self()->random.seed, skf__self()->random.draw};
     return (!options->scaler || add_scaler(file, options->scaler)) && (!options->ema || add_ema(file, options->ema)) &&
            (!options->loader || add_loader(file, options->loader)) &&
-           (!skf__checkpoint_has_random(checkpoint) ||
-            add_numbers(file, skf__state_name("random", "state", NULL), random, SKF_I64, SKF_DIMS(2)));
+           (!skf__checkpoint_has_random(checkpoint) || add_random(file));
 }
 
 static bool write_contents(const contents *file, const skf__checkpoint *checkpoint)

@@ -165,9 +165,10 @@ static bool run(const skf__collective *c, skf__reason *why)
 
 /* A rank that has gone must not hold this one up, so the sends share a tenth of a second, and then go on alone. */
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows only MPI_Wait
-static void notify(const skf__notice *notice)
+static bool notify(const skf__notice *notice)
 {
     int polls = 0;
+    bool sent = true;
     for (int rank = 0; rank < mpi.size; rank++) {
         MPI_Request request;
         int done = 0;
@@ -177,7 +178,9 @@ static void notify(const skf__notice *notice)
             nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
         if (!done)
             MPI_Request_free(&request);
+        sent = sent && done;
     }
+    return sent;
 }
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 

@@ -45,7 +45,7 @@ typedef struct {
     SKF__HEADER;
     int64_t stride;       /**< tokens from one sample's start to the next one's; the context */
     int64_t header_bytes; /**< to skip at the start of the file */
-    int32_t token_bytes;  /**< 2; also 1, for plain text, or 4 */
+    int32_t token_bytes; /**< 1 for text, 2 or 4. If left out it is 2, and a file that looks otherwise is SKF_EFORMAT */
 } skf_dataset_tokens_options;
 /** Windows on a memory-mapped file of unsigned little-endian tokens, which must not shrink while it is in use.
  * x: i64 [N, context]; y: the same, one token later. */
@@ -103,12 +103,13 @@ typedef struct {
     int64_t batch_size; /**< 1; on each rank */
     bool shuffle;       /**< a new order in every epoch */
     bool drop_last;     /**< leave out an epoch's last batch if it is short */
-    uint64_t seed;      /**< of the order and the augmentation: the thread's last skf_seed(), or 0 on several ranks */
-    double mixup;       /**< alpha of the Beta distribution that blends pairs of samples; y becomes f32 [N, classes] */
-    double cutmix;      /**< the same for pasting a box; with both, each batch gets one of the two */
-    int64_t classes;    /**< for those two; skf_dataset_classes() */
-    int32_t workers;    /**< threads: one for small samples in memory, and otherwise one per core, up to 32 */
-    int32_t prefetch;   /**< batches made ahead; 3 */
+    uint64_t seed; /**< of the order and the augmentation: one of its own that follows skf_seed(), and on several ranks
+                      rank 0's */
+    double mixup;  /**< alpha of the Beta distribution that blends pairs of samples; y becomes f32 [N, classes] */
+    double cutmix; /**< the same for pasting a box, in maps too; with both, each batch gets one of the two */
+    int64_t classes;  /**< for those two; skf_dataset_classes() */
+    int32_t workers;  /**< threads: one for small samples in memory, and otherwise one per core, up to 32 */
+    int32_t prefetch; /**< batches made ahead; 3 */
     /** This process's share of each batch of `batch_size * world_size` samples. Every rank gets the same number of
      * batches. With `shuffle`, a short last batch repeats up to `world_size - 1` samples, so that shares are equal.
      * Without it every sample comes exactly once, and a last share can be empty. */
@@ -131,9 +132,10 @@ void skf_loader_free(skf_loader *loader);
 int64_t skf_loader_batches(const skf_loader *loader);
 /** The samples in a whole epoch, over all ranks. */
 int64_t skf_loader_samples(const skf_loader *loader);
-/** The epochs that have ended, counting those of a loaded checkpoint. */
+/** The epochs that have ended, counting those of a loaded checkpoint. While an error is pending it is INT32_MAX, so
+ * that a loop that waits for an epoch ends. */
 int64_t skf_loader_epoch(const skf_loader *loader);
-/** The batches that this epoch has given so far. */
+/** The batches that this epoch has given so far. INT32_MAX too while an error is pending. */
 int64_t skf_loader_position(const skf_loader *loader);
 /** How many different samples `skip_broken` has left out. */
 int64_t skf_loader_skipped(const skf_loader *loader);

@@ -43,7 +43,7 @@ typedef struct {
  * models that differ are SKF_ESHAPE. From here on:
  * - a backward pass that accumulates into any of its parameters is collective, and averages their gradients;
  * - skf_save() writes it on rank 0 only, and waits for nobody;
- * - this thread's random draws differ from rank to rank, whatever the seed.
+ * - every thread's random draws differ from rank to rank, whatever the seed.
  *
  * Call it again after adding or replacing a part of m. */
 skf_status skf_distribute_with(skf_module *m, const skf_distribute_options *options);

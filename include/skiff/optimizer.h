@@ -100,7 +100,8 @@ int skf_optimizer_add_group_with(skf_optimizer *o, const skf_optimizer_group_opt
 skf_status skf_optimizer_set_lr(skf_optimizer *o, int group, double lr);
 /** The rate that a group's next step will use. Waits for the device. */
 double skf_optimizer_lr(const skf_optimizer *o, int group);
-/** The steps so far, those that a loss scaler skipped included. Waits for the device. */
+/** The steps so far, those that a loss scaler skipped included. Waits for the device. While an error is pending it
+ * is INT32_MAX, so that a loop that waits for a step ends. */
 int64_t skf_optimizer_steps(const skf_optimizer *o);
 
 /** Limits on gradients. Zero means none. */

@@ -1,6 +1,10 @@
 /** @file
  * Random tensors and dropout. Each call takes the next draw of the thread's stream, which skf_seed() restarts. An
- * element's random bits depend on the seed, the draw and its logical position, not on threads, layout or device. */
+ * element's random bits depend on the seed, the draw and its logical position, not on threads, layout or device.
+ *
+ * A thread that has not called skf_seed() gets a stream of its own at its first draw, and so does a forked child.
+ * These follow from the main thread's seed, in the order of the first draws or of the forks. So threads that race for
+ * their first draws must call skf_seed() themselves, if each is to get the same stream in every run. */
 #ifndef SKIFF_RANDOM_H
 #define SKIFF_RANDOM_H
 

@@ -1,7 +1,10 @@
 /** @file
  * Image transforms, with torchvision's meanings. Each call appends one step to a dataset whose x is [C, H, W] or
- * [H, W]. With any step x comes out as f32 [N, C, H, W], and u8 is scaled to 0..1 first. Other fields are untouched.
- * A sample's random choices depend on the loader's seed, the epoch and its index alone. */
+ * [H, W]. With any step x comes out as f32 [N, C, H, W], and u8 is scaled to 0..1 first.
+ * A sample's random choices depend on the loader's seed, the epoch and its index alone.
+ *
+ * A field of [..., H, W] or [H, W, K], with x's height and width, is a *map*. It keeps its dtype, and follows every
+ * flip, crop and resize: integers by the nearest cell, and floats bilinearly. Other fields are untouched. */
 #ifndef SKIFF_TRANSFORMS_H
 #define SKIFF_TRANSFORMS_H
 
@@ -34,6 +37,10 @@ skf_status skf_transform_random_crop_with(skf_dataset *dataset, int32_t height, 
                                           const skf_random_crop_options *options);
 #define skf_transform_random_crop(...) \
     SKF__CALL3(skf_transform_random_crop_with, skf_random_crop_options, __VA_ARGS__, )
+
+/** Sets what a crop's padding puts in integer maps, all of which must hold it. Without this call it is SKF_IGNORE,
+ * which the losses leave out, and 0 in u8. Float and bool maps always get 0. */
+skf_status skf_transform_padding_label(skf_dataset *dataset, int32_t label);
 
 /** Options of skf_transform_random_resized_crop_with(). */
 typedef struct {

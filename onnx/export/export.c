@@ -177,7 +177,7 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
         !check_options(&job.options) || !skf__list_tensors(m, SKF__EXPORT, &job.parameters))
         return skf_error();
     skf_onnx_graph graphs[SKF__BATCH_TRACES] = {0};
-    const skf__random random = skf__self()->random;
+    const skf__random random = *skf__stream();
     skf__evaluation evaluation;
     if (skf__begin_evaluation(m, &evaluation))
         run_stages(graphs, &job, examples, path);

@@ -140,6 +140,35 @@ TEST(token_windows_predict_the_next_token)
     ASSERT_VALUES(whole(skf_dataset_tokens(path, 2, .token_bytes = 4, .header_bytes = 128)).y, 1, 1);
 }
 
+TEST_LOOP(text_is_not_taken_for_two_byte_tokens, 5)
+{
+    static const char *const lines[] = {"Once upon a time.\r\n", "ACGT", "\xe5\xb1\xb1\xe5\xb7\x9d",
+                                        "caf\xe9 cr\xe8me ", "\xe4\xe0 \xed\xe5\xf2 "};
+    char text[9001];
+    for (size_t i = 0; i < sizeof text; i++)
+        text[i] = lines[index][i % strlen(lines[index])];
+    for (size_t bytes = 9000; bytes <= 9001; bytes++) {
+        ck_assert_ptr_null(skf_dataset_tokens(sample_bytes("story.txt", text, bytes), 64));
+        ASSERT_ERROR(SKF_EFORMAT, "looks like text, not 2-byte tokens; give .token_bytes = 1");
+    }
+    ASSERT_VALUES(whole(skf_dataset_tokens(sample_bytes("few", "abcd", 4), 1, .token_bytes = 2)).y, 'c' + 256 * 'd');
+}
+
+TEST_LOOP(real_tokens_need_no_option_unless_they_are_wide, 5)
+{
+    const uint32_t vocabularies[] = {2, 65, 32000, 50257, 65536}, vocabulary = vocabularies[index];
+    uint16_t narrow[600];
+    uint32_t wide[600];
+    for (uint32_t i = 0; i < 600; i++) {
+        narrow[i] = (uint16_t)(index == 3 && i > 0 ? 50256 : (i * 2654435761U >> 8) % vocabulary);
+        wide[i] = (i * 2654435761U >> 8) % (4 * vocabulary + 8 * (index == 0));
+    }
+    ASSERT_VALUES(skf_select(whole(skf_dataset_tokens(sample_bytes("narrow", narrow, sizeof narrow), 599)).y, 1, 0),
+                  narrow[1]);
+    ck_assert_ptr_null(skf_dataset_tokens(sample_bytes("wide", wide, sizeof wide), 8));
+    ASSERT_ERROR(SKF_EFORMAT, "give .token_bytes = 4");
+}
+
 static skf_status fetch_noise(const skf_sample *sample, void *user)
 {
     (void)user;
@@ -160,6 +189,7 @@ TEST(a_callback_fills_samples_alike_on_any_thread_and_is_released_once)
                      .release = count_release);
     const skf_batch first = whole(skf_dataset_callback_with(3, fetch_noise, options));
     ASSERT_VALUES(first.extra[0], 0, 1, 2);
+    skf_seed(0);
     skf_loader *loader =
         skf_loader_new(skf_dataset_callback_with(3, fetch_noise, options), .batch_size = 3, .workers = SKF_NO_WORKERS);
     skf_batch again;

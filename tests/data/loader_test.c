@@ -135,6 +135,22 @@ TEST(a_pending_error_ends_the_loop_and_loses_no_batch)
     skf_loader_free(loader);
 }
 
+TEST(loops_that_wait_for_the_loader_end_after_an_error)
+{
+    skf_loader *loader = skf_loader_new(numbers(4));
+    int turns = 0;
+    while (skf_loader_epoch(loader) < 3 && ++turns < 9)
+        for (skf_batch batch; skf_loader_next(loader, &batch);)
+            skf_reshape(batch.x, SKF_DIMS(7));
+    ck_assert(turns == 1 && (int)skf_loader_epoch(loader) >= 3);
+    ck_assert(skf_loader_position(loader) >= skf_loader_batches(loader));
+    ASSERT_ERROR(SKF_ESHAPE, "reshape");
+    ck_assert(skf_loader_epoch(loader) == 0 && skf_loader_position(loader) == 1);
+    skf_loader_free(loader);
+    ck_assert(skf_loader_epoch(skf_loader_new(NULL)) >= 3);
+    ASSERT_ERROR(SKF_EINVAL, "dataset is NULL");
+}
+
 TEST_LOOP(a_position_resumes_exactly_on_any_number_of_ranks, 5)
 {
     int64_t unbroken[64], resumed[64], count = 0;

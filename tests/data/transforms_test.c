@@ -91,7 +91,9 @@ TEST_LOOP(decoding_part_of_a_jpeg_equals_decoding_all_of_it, 16)
         skf_transform_random_flip(both[i]);
         skf_transform_random_resized_crop(both[i], shrunk ? 5 : 70, shrunk ? 5 : 70);
     }
-    ASSERT_CLOSE(whole(both[0]).x, whole(both[1]).x, shrunk ? 0.012 : 1e-6);
+    const skf_tensor from_part = whole(both[0]).x;
+    skf_seed(0);
+    ASSERT_CLOSE(from_part, whole(both[1]).x, shrunk ? 0.012 : 1e-6);
 }
 
 static double luminance(const double *rgb, int64_t stride)
@@ -183,6 +185,7 @@ static skf_loader *augmenting(int32_t workers)
     skf_transform_random_resized_crop(dataset, 9, 9);
     skf_transform_random_flip(dataset);
     skf_transform_color_jitter(dataset, .brightness = 0.3, .contrast = 0.3, .saturation = 0.3, .hue = 0.1);
+    skf_seed(0);
     return skf_loader_new(dataset, .batch_size = 7, .shuffle = true, .mixup = 0.8, .cutmix = 1, .workers = workers);
 }
 
@@ -207,6 +210,7 @@ TEST(augmentation_changes_with_the_epoch_but_not_with_the_batch_or_the_rank)
         for (int rank = 0; rank < ranks; rank++) {
             skf_dataset *dataset = copies(skf_narrow(sample_picture(1, 200), 0, 0, 1), 4);
             skf_transform_random_crop(dataset, 1, 1);
+            skf_seed(0);
             skf_loader *loader = skf_loader_new(dataset, .batch_size = 4 / ranks, .rank = rank, .world_size = ranks);
             for (int epoch = 0; epoch < 2; epoch++)
                 for (skf_batch batch; skf_loader_next(loader, &batch);)

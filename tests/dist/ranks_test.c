@@ -1,6 +1,7 @@
 /* Behaviour that holds on any number of ranks. These run here as a world of one, and from launch_test.c on several. */
 #include "tests/dist/job.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -197,6 +198,55 @@ TEST(dropout_differs_by_rank_and_only_rank_0_writes)
     skf_save(temp_path("weights"), m);
     ck_assert_int_eq(access(temp_path("logs"), F_OK) == 0, skf_rank() == 0);
     ck_assert_int_eq(access(temp_path("weights"), F_OK) == 0, skf_rank() == 0);
+    skf_module_free(m);
+}
+
+/* The sample numbers of an epoch of one batch. */
+static skf_tensor epoch_of(skf_loader *loader)
+{
+    skf_batch batch;
+    ck_assert(skf_loader_next(loader, &batch));
+    const skf_tensor numbers = skf_clone(batch.x);
+    skf_loader_free(loader);
+    return numbers;
+}
+
+static skf_loader *shuffler(int32_t rank, int32_t size)
+{
+    return skf_loader_new(skf_dataset_tensors(skf_arange(0, SAMPLES, 1), SKF_NONE), .batch_size = SAMPLES / size,
+                          .shuffle = true, .rank = rank, .world_size = size);
+}
+
+TEST(shared_loaders_follow_rank_0s_seed_whenever_each_rank_makes_them)
+{
+    skf_seed(11);
+    const skf_tensor expected[] = {epoch_of(shuffler(0, 1)), epoch_of(shuffler(0, 1))};
+    skf_seed(11 + (uint64_t)skf_rank());
+    if (skf_rank() == 0)
+        skf_barrier();
+    skf_loader *first = shuffler(skf_rank(), skf_world_size()), *second = shuffler(skf_rank(), skf_world_size());
+    if (skf_rank() != 0)
+        skf_barrier();
+    ASSERT_CLOSE(epoch_of(second), my_share(expected[1]), 0);
+    ASSERT_CLOSE(epoch_of(first), my_share(expected[0]), 0);
+}
+
+static void *draw_seeded(void *result)
+{
+    SKF_SCOPED;
+    skf_seed(3);
+    *(double *)result = skf_item(skf_rand(SKF_DIMS(1)));
+    return NULL;
+}
+
+TEST(other_threads_differ_by_rank_too)
+{
+    skf_tensor p[4];
+    skf_module *m = new_replica(p);
+    double drawn = 0;
+    pthread_t thread;
+    ck_assert(pthread_create(&thread, NULL, draw_seeded, &drawn) == 0 && pthread_join(thread, NULL) == 0);
+    ck_assert(skf_item(skf_sum(skf_eq(skf_all_gather(skf_full(SKF_DIMS(1), drawn)), skf_scalar(drawn)))) == 1);
     skf_module_free(m);
 }
 

@@ -74,7 +74,7 @@ static skf_loader *new_loader(int reader)
         skf_transform_random_crop(dataset, 8, 8, .padding = 3);
         skf_transform_color_jitter(dataset, .hue = 0.1);
     }
-    return skf_loader_new(dataset, .shuffle = true, .mixup = reader >= FOLDER, .prefetch = 1,
+    return skf_loader_new(dataset, .shuffle = true, .seed = 1, .mixup = reader >= FOLDER, .prefetch = 1,
                           .skip_broken = skips_broken, .workers = reader == FOLDER_WORKERS ? 2 : SKF_NO_WORKERS);
 }
 

@@ -68,6 +68,7 @@ MISUSE_CALL(transform_random_flip_with, images(),
 MISUSE_CALL(transform_color_jitter_with, images(),
             OPTIONS(skf_color_jitter_options, .brightness = real(0.5), .contrast = real(0.5), .saturation = real(0.5),
                     .hue = real(0.1)))
+MISUSE_CALL(transform_padding_label, images(), small(255))
 MISUSE_CALL(transform_grayscale, images())
 MISUSE_CALL(transform_normalize_with, images(),
             OPTIONS(skf_normalize_options, .mean = {real(0.5), real(0)}, .std = {real(0.5), 0, 0, real(0)}))
