@@ -99,7 +99,7 @@ static skf__tensor *sum_of(const engine *e, skf__tensor *a, skf__tensor *b)
 }
 
 /* Replaces a reference with one to a differentiable cast, or with NULL after an error. */
-static bool cast(const engine *e, skf__tensor **t, skf_dtype dtype)
+static __attribute__((noinline)) bool cast(const engine *e, skf__tensor **t, skf_dtype dtype)
 {
     SKF_SCOPED;
     const skf__port port = {.shape = (*t)->shape, .dtype = dtype, .device = (*t)->device};

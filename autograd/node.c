@@ -252,6 +252,15 @@ void skf__drop_history(skf__tensor *t)
     skf__node_release(node);
 }
 
+static __attribute__((noinline)) skf__tensor *tracked_value(const skf__wrapper *wrapper, skf__edge place)
+{
+    SKF__OWNED skf__tensor *value = skf__saved_value(wrapper);
+    skf__tensor *tracked = value ? skf__tensor_alias(value) : NULL;
+    if (tracked)
+        skf__attach(tracked, place);
+    return tracked;
+}
+
 static skf_tensor unwrap(const skf__backward *pass, uint32_t bit, skf__edge place, const char *what)
 {
     const skf__node *node = pass->node;
@@ -267,14 +276,7 @@ static skf_tensor unwrap(const skf__backward *pass, uint32_t bit, skf__edge plac
                    node->op->name, what, wrapper->version, storage->writer, storage->version);
         return SKF__POISON;
     }
-    skf__tensor *value = skf__saved_value(wrapper);
-    if (!pass->create_graph || !place.node || !value)
-        return skf__handle(value);
-    skf__tensor *tracked = skf__tensor_alias(value);
-    skf__release(value);
-    if (tracked)
-        skf__attach(tracked, place);
-    return skf__handle(tracked);
+    return skf__handle(pass->create_graph && place.node ? tracked_value(wrapper, place) : skf__saved_value(wrapper));
 }
 
 skf_tensor skf__saved(const skf__backward *pass, int32_t input)

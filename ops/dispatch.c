@@ -261,17 +261,20 @@ static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t i
         skf_tensor handles[FEW_INPUTS];
     } few;
     skf__thread *thread = skf__self();
-    dispatch d = {.call = {.op = op,
-                           .attrs = attrs,
-                           .flags = thread->modes.flags,
-                           .input_count = input_count,
-                           .output_count = output_count,
-                           .inputs = few.inputs,
-                           .specs = few.specs,
-                           .outputs = few.outputs},
-                  .thread = thread,
-                  .handles = few.handles,
-                  .in_place = in_place};
+    dispatch d; /* one initializer for all of it would compile to a slow string instruction */
+    d.call = (skf__call){.op = op,
+                         .attrs = attrs,
+                         .flags = thread->modes.flags,
+                         .input_count = input_count,
+                         .output_count = output_count,
+                         .inputs = few.inputs,
+                         .specs = few.specs,
+                         .outputs = few.outputs};
+    d.thread = thread;
+    d.handles = few.handles;
+    d.scope.id = 0;
+    d.in_place = in_place;
+    d.widens = false;
     void *many = NULL;
     if (SKF__UNLIKELY(input_count > FEW_INPUTS || output_count > FEW_OUTPUTS)) {
         many = skf__malloc((size_t)output_count * (sizeof(skf__spec) + sizeof(skf__tensor *)) +

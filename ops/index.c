@@ -102,9 +102,22 @@ static bool gather_kernel(skf__call *call)
     return SKF__RUN(call->device, gather, &args);
 }
 
+/* A table that already has a gradient takes the few elements in place, and the result is SKF_NONE. */
+static skf_tensor table_gradient(const skf__backward *pass, skf_tensor grad, skf_tensor index)
+{
+    skf__tensor *sum = skf__mode(SKF__MODE_FUSION) ? skf__open_partial_grad(pass, 0) : NULL;
+    if (!sum)
+        return skf__gather_backward(grad, index, skf__input_port(pass, 0), skf__attrs(pass));
+    skf__index_attrs attrs = *(const skf__index_attrs *)skf__attrs(pass);
+    attrs.shape = sum->shape;
+    attrs.order = skf__order_of(sum);
+    skf__dispatch_in_place(&op_gather_backward, (skf_tensor[]){skf__handle(skf__retain(sum)), index, grad}, 3, &attrs);
+    return SKF_NONE;
+}
+
 static void gather_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
-    input_grads[0] = skf__gather_backward(grad, skf__saved(pass, 1), skf__input_port(pass, 0), skf__attrs(pass));
+    input_grads[0] = table_gradient(pass, grad, skf__saved(pass, 1));
 }
 
 static bool infer_embedding(skf__call *call)
@@ -134,22 +147,7 @@ static void embedding_backward(const skf__backward *pass, skf_tensor grad, skf_t
     const skf__port *weight = skf__input_port(pass, 0);
     const skf_tensor indices = skf_reshape(skf__saved(pass, 1), SKF_DIMS(-1));
     const skf_tensor rows = skf_reshape(grad, SKF_DIMS(skf_numel(indices), weight->shape.dim[1]));
-    const bool fuses = !pass->create_graph && skf__mode(SKF__MODE_FUSION);
-    const skf_tensor partial = fuses ? skf__take_partial_grad(pass, 0) : SKF_NONE;
-    if (skf_is_none(partial)) {
-        input_grads[0] = skf__gather_backward(rows, indices, weight, skf__attrs(pass));
-        return;
-    }
-    /* A tied table already has a gradient, which takes the few rows in place. It is copied only if it is shared. */
-    input_grads[0] = skf_clone(partial);
-    skf_drop(partial);
-    const skf__tensor *sum = skf__resolve(input_grads[0], op_embedding.name);
-    if (!sum)
-        return;
-    skf__index_attrs attrs = *(const skf__index_attrs *)skf__attrs(pass);
-    attrs.shape = sum->shape;
-    attrs.order = skf__order_of(sum);
-    skf__dispatch_in_place(&op_gather_backward, (skf_tensor[]){input_grads[0], indices, rows}, 3, &attrs);
+    input_grads[0] = table_gradient(pass, rows, indices);
 }
 
 static bool infer_scatter(skf__call *call)

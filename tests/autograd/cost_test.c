@@ -70,12 +70,20 @@ TEST_LOOP(a_value_from_a_row_does_not_hold_the_whole_buffer, KINDS)
     ASSERT_VALUES(skf_mean(skf_detach(kept[ROWS / 2])), 1);
 }
 
-TEST(the_slices_of_a_tensor_fill_one_gradient)
+static skf_tensor row_of(skf_tensor x, int row, int which)
+{
+    if (which == 0)
+        return skf_select(x, 0, row);
+    return which == 1 ? skf_index_select(x, 0, skf_full(SKF_DIMS(1), row, .dtype = SKF_I64))
+                      : skf_gather(x, 0, skf_full(SKF_DIMS(1, 32, 32), row, .dtype = SKF_I64));
+}
+
+TEST_LOOP(the_rows_of_a_tensor_fill_one_gradient, 3)
 {
     const skf_tensor x = skf_ones(SKF_DIMS(ROWS, 32, 32), .requires_grad = true);
     skf_tensor total = skf_sum(skf_slice(x, 0, 0, ROWS, 2));
     for (int i = 0; i < ROWS; i++)
-        total = skf_add(total, skf_sum(skf_select(x, 0, i)));
+        total = skf_add(total, skf_sum(row_of(x, i, index)));
     const int64_t before = skf_counter(SKF_LIVE_BYTES);
     const skf_tensor grad = skf_gradient(total, x);
     ck_assert_int_lt(skf_counter(SKF_PEAK_BYTES) - before, 3 * ROWS * ROW_BYTES / 2);
