@@ -207,11 +207,16 @@ def check_each_layer(module: Module, x: Array, model: onnx.ModelProto) -> None:
 def check_int8(name: str, module: Module, make_input: Callable[[int], Array], path: Path) -> None:
     """Against our integer kernels. f32 rounding now and then puts a value on the other side of a tie, and later layers
     spread that one step, so some samples differ. The rest agree to f32's precision, as few would if a scale or a pair
-    were wrong."""
+    were wrong.
+
+    A sample that differs has at worst had every later value rounded afresh, which makes it another int8 rounding of the
+    same f32 result. Two such roundings are no further apart than twice the furthest that one strays from f32."""
     x = make_input(16)
-    sk.int8_prepare(module, x)
     sk.set_grad(False)
+    unrounded = sk.numpy(sk.forward(module, x))
+    sk.int8_prepare(module, x)
     expected = sk.numpy(sk.forward(module, x))
+    bound = 2 * np.abs(expected - unrounded).max() / np.abs(expected).max()
     for target, optimize in (("TENSORRT", False), ("STANDARD", False), ("STANDARD", True)):
         with tally.case(f"{name} int8 {target} {optimize=}"):
             export(path, module, x[:2], target)
@@ -220,6 +225,7 @@ def check_int8(name: str, module: Module, make_input: Callable[[int], Array], pa
                 actual = np.concatenate([run([part])[0] for part in parts])
                 errors = np.abs(actual - expected).reshape(len(x), -1).max(1) / np.abs(expected).max()
                 assert (errors < 1e-5).mean() >= (0.25 if name == "ResNet-50" else 0.5), errors
+                assert errors.max() <= bound, (errors, bound)
             model = onnx.load(path)
             check_pairs(model.graph)
             if name in ("ResNet-50", "MobileNetV2") and target == "TENSORRT":
