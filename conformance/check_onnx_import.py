@@ -1,6 +1,5 @@
 """Imports models that PyTorch exported, and compares logits and gradients with PyTorch's."""
 
-import itertools
 import logging
 import os
 import subprocess
@@ -218,12 +217,10 @@ def main() -> None:
                 check_recurrent(sk, kind, Path(folder) / f"{kind}.onnx")
         with tally.case("constants are not trained"):
             check_constants(sk, Path(folder) / "attention.onnx")
-        layers = {
-            "GRU": FirstOutput(torch.nn.GRU(4, 4, batch_first=True)),
-            "encoder": torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
-        }
-        for (name, layer), (exported, dynamo) in itertools.product(layers.items(), [(4, True), (1, False)]):
-            with tally.case(f"{name} exported at batch {exported}"):
+        gru = FirstOutput(torch.nn.GRU(4, 4, batch_first=True))
+        encoder = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        for layer, exported, dynamo in [(gru, 4, True), (gru, 1, False), (encoder, 1, True), (Attention(), 4, False)]:
+            with tally.case(f"{type(layer).__name__} exported at batch {exported}"):
                 check_other_batches(sk, layer, exported, dynamo, Path(folder) / "batches.onnx")
         for seed in range(60):
             with tally.case(f"Resize, seed {seed}"):
