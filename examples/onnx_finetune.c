@@ -24,7 +24,7 @@ int main(int argc, char **argv)
         {"--out", "the ONNX file to write", .text = &out},
         {"--epochs", "passes over the photos", .count = &epochs},
         {"--batch", "photos in a step; the model's own, if it has a fixed one", .count = &batch_size, .positive = true},
-        {"--size", "the side of a crop, in pixels", .count = &size, .positive = true},
+        {"--size", "the side of a crop; the model's own, if it has a fixed one", .count = &size, .positive = true},
         {"--lr", "the learning rate; the new head's is ten times as high", .number = &lr},
         {"--device", "cpu, cuda, cuda:N or auto", .text = &device},
         {0}};
