@@ -26,7 +26,8 @@ typedef struct {
 typedef struct {
     skf__loading *loading;
     skf_module *module;
-    match *matches; /* in the module's order */
+    bool has_leftovers; /* without which no name needs a search of the tree */
+    match *matches;     /* in the module's order */
     match **by_name;
     size_t count;
     name_list missing, unexpected, misshaped;
@@ -79,6 +80,14 @@ static int compare_name(const void *name, const void *entry)
     return strcmp(name, (*(match *const *)entry)->item->name);
 }
 
+static bool has_leftovers(const skf_module *m)
+{
+    bool found = m->ignores != NULL;
+    for (size_t i = 0; !found && i < m->child_count; i++)
+        found = has_leftovers(m->children[i]);
+    return found;
+}
+
 static bool place(matching *state, const skf__stored_tensor *stored, const char *name)
 {
     const skf__checkpoint *checkpoint = &state->loading->checkpoint;
@@ -86,7 +95,7 @@ static bool place(matching *state, const skf__stored_tensor *stored, const char 
         return true;
     match **found = bsearch(name, state->by_name, state->count, sizeof *state->by_name, compare_name);
     if (!found) {
-        if (!skf__module_ignores(state->module, name))
+        if (!state->has_leftovers || !skf__module_ignores(state->module, name))
             note(&state->unexpected, name, &stored->shape, NULL);
         return true;
     }
@@ -178,6 +187,7 @@ static bool read_match(matching *state, const match *entry)
 bool skf__stage_model(skf__loading *loading, skf_module *m)
 {
     matching state = {.loading = loading, .module = m, .count = loading->checkpoint.model.count};
+    state.has_leftovers = has_leftovers(m);
     state.matches = skf__calloc(state.count + 1, sizeof *state.matches);
     state.by_name = skf__calloc(state.count + 1, sizeof *state.by_name);
     bool ok = state.matches && state.by_name &&
