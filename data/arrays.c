@@ -2,6 +2,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
+#include "core/trace.h"
 #include "data/dataset.h"
 #include "device/data.h"
 #include "formats/cifar.h"
@@ -97,7 +98,7 @@ skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_data
         if (i > 0 && skf_is_none(handle))
             continue;
         const skf__tensor *t = skf__resolve(handle, who);
-        ok = t && (snapshots[i] = skf__snapshot(t));
+        ok = t && skf__note_host_read(t, who) && (snapshots[i] = skf__snapshot(t));
     }
     skf_dataset *dataset = ok ? dataset_of(snapshots, who) : NULL;
     for (int i = 0; i < SKF__FIELDS; i++)

@@ -164,8 +164,9 @@ TEST(a_dynamic_batch_is_followed_or_refused)
     ck_assert_str_eq(dimension(model->graph->output[0], 0)->dim_param, "output_axis_0");
 }
 
-static const char *const readers[] = {"skf_item",      "skf_read",      "skf_dlpack_export",
-                                      "skf_npy_write", "skf_png_write", "skf_module_add_buffer"};
+static const char *const readers[] = {"skf_item",           "skf_read",      "skf_dlpack_export",
+                                      "skf_npy_write",      "skf_png_write", "skf_module_add_buffer",
+                                      "skf_dataset_tensors"};
 static int reader;
 
 FORWARD(peeking)
@@ -188,8 +189,11 @@ FORWARD(peeking)
     case 4:
         skf_png_write(temp_path("seen"), seen);
         break;
-    default:
+    case 5:
         skf_module_add_buffer(keeper, "seen", seen);
+        break;
+    default:
+        skf_dataset_free(skf_dataset_tensors(seen, SKF_NONE));
     }
     skf_module_free(keeper);
     return skf_neg(x);
