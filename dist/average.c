@@ -3,6 +3,7 @@
  * The ranks first tell each other which parameters they will have a gradient for. Those that any rank has are cut into
  * buckets, the same on every rank, and each bucket leaves as soon as it and those before it are whole. */
 #include "autograd/leaf.h"
+#include "autograd/wide_grad.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -72,6 +73,16 @@ static int64_t cut_bucket(const pass *p, size_t from, bucket *b)
     return elements;
 }
 
+/* A 16-bit gradient that is adding up over passes is averaged as its f32 sum. */
+static bool pack(const skf__tensor *window, const skf__tensor *parameter)
+{
+    if (!skf__grad_of(parameter))
+        return skf__fill(window, 0);
+    skf__port *port = parameter->node->ports;
+    const skf__tensor *grad = port->wide_grad ? skf__open_wide_grad(port) : port->grad;
+    return grad && skf__copy(window, grad);
+}
+
 static bool send_bucket(pass *p, bucket *b, int64_t elements)
 {
     const skf__shared_parameter *first = &p->parameters[b->first];
@@ -85,9 +96,8 @@ static bool send_bucket(pass *p, bucket *b, int64_t elements)
     for (size_t i = b->first; i < b->end; i++) {
         if (!is_used(p, i))
             continue;
-        const skf__tensor *grad = skf__grad_of(p->parameters[i].tensor);
         SKF__OWNED skf__tensor *window = window_on(b->flat, offset, &p->parameters[i]);
-        if (!window || !(grad ? skf__copy(window, grad) : skf__fill(window, 0)))
+        if (!window || !pack(window, p->parameters[i].tensor))
             return false;
         offset += window->numel;
     }
@@ -138,9 +148,11 @@ static bool set_average(skf__tensor *parameter, const skf__tensor *sum, const sk
         skf__set_grad(parameter, skf__empty(&parameter->shape, parameter->dtype, parameter->device,
                                             parameter->node->ports[0].order));
     }
-    skf__tensor *grad = skf__grad_of(parameter);
+    skf__port *port = parameter->node->ports;
+    skf__tensor *grad = port->wide_grad ? port->wide_grad : port->grad;
     return grad && skf__begin_write(grad, WHO) &&
-           skf__map(SKF__FORMULA_DIV, sum->dtype, grad, (const skf__tensor *[]){sum, ranks, NULL}, NULL);
+           skf__map(SKF__FORMULA_DIV, sum->dtype, grad, (const skf__tensor *[]){sum, ranks, NULL}, NULL) &&
+           (!port->wide_grad || skf__round_wide_grad(port));
 }
 
 static bool unpack_bucket(const pass *p, const bucket *b)

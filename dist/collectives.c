@@ -54,7 +54,12 @@ skf_status skf_all_reduce_(skf_tensor t, skf_rank_reduction reduction)
     SKF__BLAME(who);
     skf__tensor *tensor = skf__resolve(t, who);
     skf__world *world = skf__enter_collective(who);
-    return skf__status(skf__leave_collective(world && tensor && all_reduce(world, tensor, reduction, who)));
+    if (!world || !tensor)
+        return skf__status(skf__leave_collective(false));
+    const skf__write_state before = skf__write_state_of(tensor->storage);
+    const bool ok = all_reduce(world, tensor, reduction, who);
+    skf__await_read(tensor->storage, before, ok && world->transport && tensor->numel > 0);
+    return skf__status(skf__leave_collective(ok));
 }
 
 bool skf__broadcast_tensor(skf__world *world, skf__tensor *t, int32_t root, const char *who)
@@ -74,8 +79,13 @@ skf_status skf_broadcast_(skf_tensor t, int32_t root)
     const bool valid = world && tensor && check_target(tensor, who) &&
                        ((root >= 0 && root < world->place.size) ||
                         skf__fail(SKF_EINVAL, who, "there is no rank %d among %d", root, world->place.size));
-    return skf__status(
-        skf__leave_collective(valid && (!world->transport || skf__broadcast_tensor(world, tensor, root, who))));
+    if (!valid || !world->transport)
+        return skf__status(skf__leave_collective(valid));
+    const skf__write_state before = skf__write_state_of(tensor->storage);
+    const bool ok = skf__broadcast_tensor(world, tensor, root, who);
+    if (world->place.rank != root)
+        skf__await_read(tensor->storage, before, ok && tensor->numel > 0);
+    return skf__status(skf__leave_collective(ok));
 }
 
 static bool gather_infer(skf__call *call)

@@ -3,6 +3,8 @@
 #include "core/handle.h"
 #include "tests/test.h"
 
+#include <pthread.h>
+
 enum { ROWS = 64, ROW_BYTES = 32 * 32 * 4, KINDS = 8 };
 
 static skf_tensor keep_gradient(skf_tensor grad, void *kept)
@@ -116,6 +118,23 @@ TEST(a_gradient_does_not_search_what_is_older_than_its_input)
         h = skf_sub(h, skf_mul(skf_gradient(loss, h, .create_graph = true), skf_scalar(0.001)));
     }
     ASSERT_NEAR(skf_gradient(h, start), 1e-12, pow(0.998, 100));
+}
+
+static void *square_kept(void *kept)
+{
+    skf_assign(kept, skf_square(*(skf_tensor *)kept));
+    return NULL;
+}
+
+TEST(a_graph_that_a_new_thread_continues_is_still_searched)
+{
+    const skf_tensor x = skf_neg(skf_neg(skf_full(SKF_DIMS(1), 3, .requires_grad = true)));
+    skf_tensor y = skf_keep(x);
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, square_kept, &y), 0);
+    pthread_join(thread, NULL);
+    ASSERT_VALUES(skf_gradient(skf_neg(y), x), -6);
+    skf_drop(y);
 }
 
 TEST(inputs_of_any_age_get_their_gradients_in_one_pass)

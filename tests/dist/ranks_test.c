@@ -68,6 +68,29 @@ TEST_LOOP(twenty_steps_match_one_process_with_the_whole_batch, VARIANTS)
     skf_module_free(nets[1]);
 }
 
+TEST_LOOP(bf16_gradients_add_up_whether_or_not_each_pass_averages, 2)
+{
+    skf_module *m = skf_module_new(NULL, 0);
+    const skf_tensor w = skf_module_add_parameter(m, "w", skf_ones(SKF_DIMS(1), .dtype = SKF_BF16));
+    skf_distribute(m);
+    for (int i = 0; i < 32; i++) {
+        SKF_SCOPED;
+        skf_set_gradient_sync(index || i == 31);
+        skf_backward(skf_sum(skf_mul(w, skf_scalar(i == 0 ? 480.0 : 1.0))));
+    }
+    ASSERT_VALUES(skf_grad(w), 512); /* 511 to the nearest; in bf16 alone, 480 + 1 is 480 */
+    skf_module_free(m);
+}
+
+TEST(a_reduction_into_a_reshape_that_nothing_reads_is_an_error)
+{
+    const skf_tensor flat = skf_flatten(skf_ones(SKF_DIMS(2, 2)), 0, 1);
+    skf_all_reduce_(flat, SKF_RANKS_SUM);
+    skf_drop(flat);
+    if (RANKS > 1)
+        ASSERT_ERROR(SKF_EINVAL, "all_reduce_: a write is lost");
+}
+
 /* Rank 0 has no sample, rank 1 has one, and the last has the rest. */
 TEST_LOOP(sync_batch_norm_takes_uneven_shares_in_either_format, 2)
 {
