@@ -36,6 +36,7 @@ typedef struct {
     skf__norm_attrs norm;
     bool wanted[3];
     skf_dims parameter_shape;
+    skf_dtype low_dtype; /* layer and RMS norm: if set, x's gradient is about to be cast to it */
 } skf__norm_backward_attrs;
 skf__norm_backward_attrs skf__norm_backward_attrs_of(const skf__backward *pass);
 /* For that op's `infer`, where input 1 is x. */
