@@ -1,5 +1,6 @@
 /* Joining tensors and cutting them apart. Each is the other's gradient. */
 #include "core/memory.h"
+#include "ops/adjacent.h"
 #include "ops/shape.h"
 #include "ops/table.h"
 
@@ -213,6 +214,9 @@ static void split_backward(const skf__backward *pass, skf_tensor grad, skf_tenso
 {
     (void)grad;
     const int32_t axis = ((const skf__parts_attrs *)skf__attrs(pass))->axis, count = pass->node->output_count;
+    input_grads[0] = skf__rejoin_gradients(pass, axis, pass->node->op == &op_unbind);
+    if (!skf_is_none(input_grads[0]))
+        return;
     skf_tensor local[SKF__CAT_PARTS] = {{0}};
     skf_tensor *grads = count <= SKF__CAT_PARTS ? local : skf__calloc((size_t)count, sizeof *grads);
     input_grads[0] = SKF__POISON;
