@@ -93,8 +93,10 @@ void skf__storage_release(skf__storage *storage)
         skf__set_write_state(storage, SKF__ORDINARY);
         skf__raise(SKF_EINVAL, storage->writer, SKF__LOST_WRITE, storage->reshaper);
     }
-    if (SKF__UNLIKELY(storage->before_export))
+    if (SKF__UNLIKELY((uintptr_t)storage->before_export | (uintptr_t)storage->unrounded)) {
         skf__buffer_release(storage->before_export);
+        skf__buffer_release(storage->unrounded);
+    }
     if (storage->buffer->mooring && storage->buffer->mooring->writer == storage)
         skf__note_loss(storage->buffer);
     skf__buffer_release(storage->buffer);

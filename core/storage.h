@@ -50,6 +50,7 @@ typedef struct skf__storage {
     const char *reshaper; /* the call that made it, unless it is SKF__ORDINARY; static */
     skf__buffer *buffer;
     skf__buffer *before_export; /* this version as grad nodes saved it, if `buffer` has since become external */
+    skf__buffer *unrounded;     /* of a running average: every element in f64, as it was before it was last rounded */
 } skf__storage;
 
 static inline skf__write_state skf__write_state_of(const skf__storage *storage)

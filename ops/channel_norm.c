@@ -33,6 +33,28 @@ static bool channel_infer(skf__call *call)
            skf__set_order(call, 1, skf__row_major());
 }
 
+/* Rounding stalls an average up to 1 / momentum units of its last place from its target. */
+static bool rounding_stalls(skf_dtype dtype, double momentum)
+{
+    return momentum > 0 && momentum < 1 && (skf__is_low(dtype) || (dtype == SKF_F32 && momentum < 1.0 / 128));
+}
+
+/* The address of t's unrounded values, which have t's strides and are made at first use. NULL after an error. */
+static double *unrounded_values(const skf__tensor *t)
+{
+    skf__storage *storage = t->storage;
+    const skf_dims all = {{(int64_t)(storage->buffer->bytes / skf__dtype_size(t->dtype))}, 1};
+    if (!storage->unrounded) {
+        SKF__OWNED skf__tensor *made = skf__empty(&all, SKF_F64, t->device, skf__row_major());
+        if (!made || !skf__fill(made, NAN))
+            return NULL;
+        storage->unrounded = made->storage->buffer;
+        skf__ref(&storage->unrounded->refs);
+    }
+    skf__note_use(storage->unrounded, NULL);
+    return (double *)storage->unrounded->data + t->offset;
+}
+
 /* Gives a running statistic as the kernel takes it. `*dense` is the tensor itself or a copy. */
 static bool open_running(const skf__call *call, skf__tensor *t, skf__tensor **dense, skf__running *running)
 {
@@ -40,7 +62,10 @@ static bool open_running(const skf__call *call, skf__tensor *t, skf__tensor **de
     if ((!attrs->fixed && !skf__begin_write(t, call->op->name)) || !skf__dense_parameter(t, t, dense))
         return false;
     *running = (skf__running){skf__data(*dense), t->dtype, NULL, t->strides[0]};
-    return true;
+    if (attrs->fixed || !rounding_stalls(t->dtype, attrs->momentum))
+        return true;
+    running->unrounded = unrounded_values(t);
+    return running->unrounded != NULL;
 }
 
 static bool find_statistics(const skf__call *call, const skf__tensor *x, skf__tensor **dense)

@@ -148,4 +148,26 @@ static inline void check_an_overflow_leaves_no_mark(norm_kind kind, const char *
     ASSERT_CLOSE(in_f64(variance), skf_full(SKF_DIMS(channels), 0.25 + 100 * 0.75), 0);
 }
 
+/* The batch's mean is 1001 and its variance 4, and the running ones start just beside those. */
+static inline void check_steady_updates(norm_kind kind, const char *device, skf_dtype dtype, double momentum, int steps)
+{
+    const double resolution = dtype == SKF_BF16 ? 0x1p-8 : dtype == SKF_F16 ? 0x1p-11 : 0x1p-24;
+    const double start[] = {dtype == SKF_F32 ? 1000.875 : 896, 3}, target[] = {1001, 4};
+    const skf_tensor x = skf_to(skf_from(SKF_FLOATS(999, 1003, 999, 1003), SKF_DIMS(1, 2, 2)), .device = device);
+    const skf_tensor both = skf_to(skf_from(SKF_FLOATS((float)start[0], 3, (float)start[0], 3), SKF_DIMS(2, 2)),
+                                   .dtype = dtype, .device = device);
+    const skf_tensor running[] = {skf_select(both, 1, 0), skf_select(both, 1, 1)};
+    for (int round = 0; round < 2; round++) { /* the second follows a write of the caller's */
+        for (int step = 0; step < steps; step++)
+            skf_drop((kind == BATCH ? skf_batch_norm_with : skf_instance_norm_with)(
+                x, SKF__OPTIONS(skf_norm_options, .running_mean = running[0], .running_var = running[1],
+                                .momentum = momentum, .biased_running_var = true)));
+        for (int i = 0; i < 2; i++) {
+            const double expected = target[i] + (start[i] - target[i]) * pow(1 - momentum, steps);
+            ASSERT_NEAR(running[i], resolution, expected, expected);
+            skf_fill_(running[i], start[i]);
+        }
+    }
+}
+
 #endif

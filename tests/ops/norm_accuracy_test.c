@@ -26,6 +26,16 @@ TEST_LOOP(an_overflowing_batch_leaves_no_mark_on_running_statistics, 2)
     check_an_overflow_leaves_no_mark(index, "cpu");
 }
 
+TEST_LOOP(running_statistics_keep_thousands_of_tiny_updates, 6)
+{
+    check_steady_updates(index % 2, "cpu", (skf_dtype[]){SKF_F32, SKF_F16, SKF_BF16}[index / 2], 1e-4, 5000);
+}
+
+TEST_LOOP(low_precision_running_statistics_reach_a_steady_value, 2)
+{
+    check_steady_updates(BATCH, "cpu", index ? SKF_F16 : SKF_BF16, 0.1, 1000);
+}
+
 TEST_LOOP(a_variance_beyond_f64_is_not_silent, NORMS)
 {
     const skf_tensor t[] = {skf_mul(spread_about(SKF_DIMS(1, 1, 4), 0, 1e100), skf_scalar(1e100)), SKF_NONE, SKF_NONE};
