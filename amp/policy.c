@@ -13,7 +13,8 @@ bool skf__amp_casts(const skf__call *call, int32_t input)
 {
     const skf__tensor *t = call->inputs[input];
     return t && !t->is_scalar && (t->dtype == SKF_F32 || skf__is_low(t->dtype)) &&
-           (input == 0 || call->op->amp != SKF__AMP_NORM);
+           (input == 0 || call->op->amp != SKF__AMP_NORM) &&
+           !(input < SKF__MAX_SAVED_INPUTS && call->op->uncast & SKF__IN(input));
 }
 
 skf_dtype skf__amp_dtype(const skf__call *call, const skf__modes *modes)

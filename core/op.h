@@ -51,6 +51,7 @@ typedef struct skf__op {
     uint32_t optional;    /* SKF__IN bits of the inputs that may be SKF_NONE */
     uint32_t activations; /* SKF__IN bits of the inputs that SKF__LAYOUT_HEAVY reorders; 0 stands for input 0 */
     uint32_t absorbs;     /* SKF__IN bits of the inputs that reach the kernel still deferred */
+    uint32_t uncast;      /* SKF__IN bits of the inputs that autocast leaves as they are */
     uint32_t auxiliary;   /* SKF__OUT bits of the floating-point outputs that carry no gradient */
     bool reads_low;       /* the kernel can read f16 or bf16 and write f32, so autocast widens outputs, not inputs */
     bool takes_scalars;   /* the kernel reads skf_scalar() inputs by value; otherwise they become real tensors */

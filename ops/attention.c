@@ -9,8 +9,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* The inputs. The backward op has them all, and the forward op's outputs are its OUT and LOG_SUM_EXP. */
-enum { Q, K, V, MASK, OUT, LOG_SUM_EXP, GRAD, OPERANDS };
+/* The inputs. The backward op has them all, and the forward op's outputs are its OUT and STATISTICS. */
+enum { Q, K, V, MASK, OUT, STATISTICS, GRAD, OPERANDS };
 
 static int64_t from_end(const skf__tensor *t, int32_t back)
 {
@@ -37,8 +37,9 @@ static bool set_heads_output(skf__call *call, int32_t output, const skf_dims *sh
 
 static bool check_mask(const skf__tensor *mask, const skf_dims *scores, skf_dtype dtype)
 {
-    if (mask->dtype != SKF_BOOL && mask->dtype != dtype)
-        return skf__fail(SKF_EDTYPE, "attention", "mask is %s, but must be bool, or %s like q",
+    const bool adds = skf__is_float(mask->dtype) && (mask->dtype != SKF_F64 || dtype == SKF_F64);
+    if (mask->dtype != SKF_BOOL && !adds)
+        return skf__fail(SKF_EDTYPE, "attention", "mask is %s, but must be bool, or floating-point like q, which is %s",
                          skf__dtype_name(mask->dtype), skf__dtype_name(dtype));
     skf_dims both = *scores;
     return (skf__broadcast(&both, &mask->shape) && skf__same_dims(&both, scores)) ||
@@ -68,9 +69,11 @@ static bool infer(skf__call *call)
                          SKF__DIMS_TEXT(&k->shape), SKF__DIMS_TEXT(&v->shape), problem);
     const skf_dims scores = with_matrix(shape, from_end(q, 2), from_end(k, 2));
     const skf_dims out = with_matrix(shape, from_end(q, 2), from_end(v, 1));
-    const skf_dims totals = with_matrix(shape, from_end(q, 2), 1);
-    return (!mask || check_mask(mask, &scores, q->dtype)) && set_heads_output(call, 0, &out) &&
-           skf__set_output(call, 1, &totals, skf__compute_dtype(q->dtype)) && skf__set_order(call, 1, skf__row_major());
+    if ((mask && !check_mask(mask, &scores, q->dtype)) || !set_heads_output(call, 0, &out))
+        return false;
+    const skf_dims statistics = SKF_DIMS(SKF__ATTENTION_STATISTICS, skf__product(&out, 0, out.rank - 1));
+    return skf__set_output(call, 1, &statistics, skf__compute_dtype(q->dtype)) &&
+           skf__set_order(call, 1, skf__row_major());
 }
 
 /* The strides of t, broadcast to `shape`, along [batch, heads, rows, columns]. False if its batch axes do not merge. */
@@ -120,7 +123,7 @@ static bool describe_heads(const skf__tensor *t, const skf__tensor *out, skf__he
     return data != NULL;
 }
 
-static bool describe(const skf__call *call, const skf__tensor *out, const skf__tensor *log_sum_exp,
+static bool describe(const skf__call *call, const skf__tensor *out, const skf__tensor *statistics,
                      skf__attention_args *args, copies *c)
 {
     const skf__attention_attrs *attrs = call->attrs;
@@ -137,7 +140,7 @@ static bool describe(const skf__call *call, const skf__tensor *out, const skf__t
                                   .causal = attrs->causal,
                                   .dropout = attrs->dropout,
                                   .draw = attrs->draw,
-                                  .log_sum_exp = skf__data(log_sum_exp)};
+                                  .statistics = skf__data(statistics)};
     if (mask) {
         const skf_dims scores = with_matrix(out->shape, args->queries, args->keys);
         args->mask = readable(mask, &scores, false, args->mask_strides, &c->of[MASK]);
@@ -150,12 +153,12 @@ static bool describe(const skf__call *call, const skf__tensor *out, const skf__t
 
 static bool kernel(skf__call *call)
 {
-    const skf__tensor *out = call->outputs[0], *log_sum_exp = call->outputs[1];
+    const skf__tensor *out = call->outputs[0], *statistics = call->outputs[1];
     if (call->inputs[V]->numel == 0)
-        return skf__fill(out, 0) && skf__fill(log_sum_exp, INFINITY);
+        return skf__fill(out, 0) && skf__fill(statistics, 0);
     __attribute__((cleanup(release_copies))) copies c = {0};
     skf__attention_args args;
-    return describe(call, out, log_sum_exp, &args, &c) && SKF__RUN(call->device, attention, &args);
+    return describe(call, out, statistics, &args, &c) && SKF__RUN(call->device, attention, &args);
 }
 
 static bool infer_backward(skf__call *call)
@@ -177,11 +180,11 @@ static bool backward_kernel(skf__call *call)
     __attribute__((cleanup(release_copies))) copies c = {0};
     skf__attention_backward_args args;
     /* Outputs always have strides that the kernel takes, so they are never copied. */
-    return describe(call, out, call->inputs[LOG_SUM_EXP], &args.forward, &c) &&
+    return describe(call, out, call->inputs[STATISTICS], &args.forward, &c) &&
            describe_heads(call->inputs[GRAD], out, &args.grad_out, &c.of[GRAD]) &&
-           describe_heads(grads[Q], out, &args.grad_q, &c.of[LOG_SUM_EXP]) &&
-           describe_heads(grads[K], out, &args.grad_k, &c.of[LOG_SUM_EXP]) &&
-           describe_heads(grads[V], out, &args.grad_v, &c.of[LOG_SUM_EXP]) &&
+           describe_heads(grads[Q], out, &args.grad_q, &c.of[STATISTICS]) &&
+           describe_heads(grads[K], out, &args.grad_k, &c.of[STATISTICS]) &&
+           describe_heads(grads[V], out, &args.grad_v, &c.of[STATISTICS]) &&
            SKF__RUN(call->device, attention_backward, &args);
 }
 
@@ -218,15 +221,25 @@ static skf_tensor dropout_factors(skf_tensor weights, const skf__attention_attrs
     return skf__handle(like->numel == 0 || SKF__RUN(like->device, dropout, &args) ? skf__retain(factors) : NULL);
 }
 
+/* One of the saved statistics, as [..., queries, 1]. */
+static skf_tensor statistic(const skf__backward *pass, skf__attention_statistic which)
+{
+    skf_dims shape = skf_shape(skf__saved_output(pass, 0));
+    if (shape.rank < 2)
+        return SKF__POISON;
+    shape.dim[shape.rank - 1] = 1;
+    return skf_reshape(skf_select(skf__saved_output(pass, 1), 0, which), shape);
+}
+
 /* The softmax of the masked scores, with zeros for a query that sees no key. */
 static skf_tensor weights_of(const skf__backward *pass, skf_tensor q, skf_tensor k)
 {
     const skf__attention_attrs *attrs = skf__attrs(pass);
-    const skf_tensor mask = skf__saved(pass, MASK), blind = skf_isinf(skf__saved_output(pass, 1));
+    const skf_tensor mask = skf__saved(pass, MASK), blind = skf_isinf(statistic(pass, SKF__LOG_SUM_EXP));
     skf_tensor scores = skf_mul(skf_matmul(q, skf_transpose(k, -1, -2)), skf_scalar(attrs->scale));
     if (!skf_is_none(mask))
-        scores =
-            skf_dtype_of(mask) == SKF_BOOL ? skf_where(mask, scores, skf_scalar(-INFINITY)) : skf_add(scores, mask);
+        scores = skf_dtype_of(mask) == SKF_BOOL ? skf_where(mask, scores, skf_scalar(-INFINITY))
+                                                : skf_add(scores, skf_sub(mask, statistic(pass, SKF__MASK_LEVEL)));
     if (attrs->causal) {
         const skf_dims square = SKF_DIMS(skf_size(q, -2), skf_size(k, -2));
         const skf_tensor all = skf_ones(square, .dtype = SKF_BOOL, .device = skf_device_of(q));
@@ -285,6 +298,7 @@ static const skf__op attention_op = {
     .attrs_size = sizeof(skf__attention_attrs),
     .amp = SKF__AMP_ALLOW,
     .optional = SKF__IN(MASK),
+    .uncast = SKF__IN(MASK), /* 16 bits would turn -1e9, or f32's lowest number, into -infinity */
     .auxiliary = SKF__OUT(1),
     .needs = {EVERYTHING, EVERYTHING, EVERYTHING, EVERYTHING},
     .infer = infer,

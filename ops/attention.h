@@ -1,4 +1,4 @@
-/* The attrs of the attention op, whose inputs are q, k, v and an optional mask. Output 1 is the log-sum-exp. */
+/* The attrs of the attention op, whose inputs are q, k, v and an optional mask. Output 1 is for backward. */
 #ifndef SKF_OPS_ATTENTION_H
 #define SKF_OPS_ATTENTION_H
 

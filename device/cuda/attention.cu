@@ -1,7 +1,8 @@
-/* Attention in tiles, for whatever cuDNN does not take. It keeps no scores in memory and uses no atomics.
+/* Attention in tiles, for whatever cuDNN does not take or gets wrong. It keeps no scores in memory and uses no atomics.
  *
  * A block owns TILE rows of one result and up to SPAN of its columns, and walks over the tiles of the other sequence.
- * A warp owns ROWS of those rows, and its lanes are the other sequence's rows, or the result's columns. */
+ * A warp owns ROWS of those rows, and its lanes are the other sequence's rows, or the result's columns.
+ * T is the type of scores and weights, and Total that of sums over the other sequence. */
 #include "device/cuda/elements.cuh"
 #include "device/cuda/flash.h"
 
@@ -13,10 +14,22 @@ enum Result { OUT, GRAD_Q, GRAD_K, GRAD_V };
 
 struct Attention {
     skf__attention_args args;
-    skf__heads grad_out;
+    skf__heads grad_out, grads[3]; /* from GRAD_Q on */
     skf__cuda_draw draw;
-    void *row_dots; /* sum(grad_out * out) for each query, like log_sum_exp */
+    void *row_dots;      /* sum(grad_out * out) for each query */
+    const int32_t *redo; /* NULL, or flash attention's verdict: if that is zero, its results stand */
 };
+
+DEVICE bool is_done(const Attention &a)
+{
+    return a.redo && !*a.redo;
+}
+
+template <typename T>
+DEVICE T &statistic(const skf__attention_args &args, skf__attention_statistic which, int64_t plane, int64_t query)
+{
+    return ((T *)args.statistics)[skf__statistic_index(&args, which, plane, query)];
+}
 
 /* One head's [length, width] matrix. */
 struct Matrix {
@@ -78,9 +91,9 @@ DEVICE void tile_dots(Tile<T> *tiles, const Matrix &own, int64_t own_first, cons
 }
 
 /* Adds the rows of `other`, each times its lane's weight, to this thread's columns of the result. */
-template <typename T>
+template <typename T, typename Total>
 DEVICE void add_rows(Tile<T> *tiles, const T (&weights)[ROWS], const Matrix &other, int64_t other_first, int64_t column,
-                     T (&sums)[ROWS][CHUNKS])
+                     Total (&sums)[ROWS][CHUNKS])
 {
     FOR_LANES (r, ROWS)
         tiles[0][own_row(r)][lane()] = weights[r];
@@ -89,28 +102,52 @@ DEVICE void add_rows(Tile<T> *tiles, const T (&weights)[ROWS], const Matrix &oth
             break;
         stage(tiles[1], other, other_first, column + chunk * TILE);
         __syncthreads();
+        T added[ROWS] = {};
         _Pragma("unroll 4")
         for (int k = 0; k < TILE; k++)
             FOR_LANES (r, ROWS)
-                sums[r][chunk] += tiles[0][own_row(r)][k] * tiles[1][k][lane()];
+                added[r] += tiles[0][own_row(r)][k] * tiles[1][k][lane()];
+        FOR_LANES (r, ROWS)
+            sums[r][chunk] += added[r];
         __syncthreads();
     }
 }
 
-/* The scaled and masked score, or -infinity. */
+struct Job {
+    int64_t plane, batch, head, first, column;
+};
+
+template <typename T> DEVICE T mask_value(const skf__attention_args &args, const Job &job, int64_t query, int64_t key)
+{
+    const int64_t *strides = args.mask_strides;
+    const int64_t at = job.batch * strides[0] + job.head * strides[1] + query * strides[2] + key * strides[3];
+    if (args.mask_dtype == SKF_BOOL)
+        return ((const uint8_t *)args.mask)[at] ? 0 : -(T)INFINITY;
+    return load_real<T>(args.mask, args.mask_dtype, at);
+}
+
+/* A warp finds it together. */
+template <typename T> DEVICE T mask_level(const skf__attention_args &args, const Job &job, int64_t query)
+{
+    if (!skf__adds_mask(&args))
+        return 0;
+    const int64_t end = query >= args.queries ? 0 : args.causal ? smaller(args.keys, query + 1) : args.keys;
+    T peak = -(T)INFINITY;
+    ROLLED
+    for (int64_t key = lane(); key < end; key += WARP)
+        peak = fmax(peak, mask_value<T>(args, job, query, key));
+    return (T)skf__mask_level(warp_reduce(peak, Peak()));
+}
+
+/* The scaled and masked score, or -infinity. Both passes must get the same bits, or a large score's weight would be far
+ * off, so the compiler is left no multiplication to fuse with what follows. */
 template <typename T>
-DEVICE T score_of(const skf__attention_args &args, int64_t batch, int64_t head, int64_t query, int64_t key, T dot)
+DEVICE T score_of(const skf__attention_args &args, const Job &job, int64_t query, int64_t key, T dot, T level)
 {
     if (query >= args.queries || key >= args.keys || (args.causal && key > query))
         return -(T)INFINITY;
-    const T score = dot * (T)args.scale;
-    if (!args.mask)
-        return score;
-    const int64_t *strides = args.mask_strides;
-    const int64_t at = batch * strides[0] + head * strides[1] + query * strides[2] + key * strides[3];
-    if (args.mask_dtype == SKF_BOOL)
-        return ((const uint8_t *)args.mask)[at] ? score : -(T)INFINITY;
-    return score + load_real<T>(args.mask, args.mask_dtype, at);
+    const T mask = args.mask ? mask_value<T>(args, job, query, key) : 0;
+    return mask != 0 && args.mask_dtype == SKF_BOOL ? mask : fma(dot, (T)args.scale, mask - level);
 }
 
 static __device__ __noinline__ bool is_kept(skf__random draw, uint64_t position, double dropout)
@@ -126,10 +163,6 @@ template <typename T> DEVICE T dropout_factor(const Attention &a, int64_t plane,
     const auto position = (uint64_t)((plane * args.queries + query) * args.keys + key);
     return is_kept(resolve_draw(a.draw), position, args.dropout) ? (T)skf__attention_dropout_scale(args.dropout) : 0;
 }
-
-struct Job {
-    int64_t plane, batch, head, first, column;
-};
 
 DEVICE Job job_of(const skf__attention_args &args, int64_t block, int64_t length, int64_t width)
 {
@@ -147,9 +180,18 @@ template <typename T> DEVICE void write_rows(const Matrix &m, const Job &job, co
         }
 }
 
-template <typename T>
+SKF__SHARED int64_t blocks_for(const skf__attention_args &args, Result result)
+{
+    const int64_t length = result == GRAD_K || result == GRAD_V ? args.keys : args.queries;
+    const int64_t width = result == OUT || result == GRAD_V ? args.value_width : args.width;
+    return args.batch * args.heads * ((length + TILE - 1) / TILE) * ((width + SPAN - 1) / SPAN);
+}
+
+template <typename T, typename Total>
 static __global__ void __launch_bounds__(BLOCK, 2) forward_kernel(ARGUMENT Attention a, int64_t blocks)
 {
+    if (is_done(a))
+        return;
     __shared__ Tile<T> tiles[2];
     const skf__attention_args &args = a.args;
     FOR_EACH_BLOCK (block, blocks) {
@@ -157,9 +199,12 @@ static __global__ void __launch_bounds__(BLOCK, 2) forward_kernel(ARGUMENT Atten
         const auto matrix = [&](const skf__heads &heads, bool by_key, bool is_value) {
             return matrix_of(args, heads, job.batch, job.head, by_key, is_value);
         };
-        T peaks[ROWS], totals[ROWS] = {}, sums[ROWS][CHUNKS] = {};
-        FOR_LANES (r, ROWS)
+        T peaks[ROWS], levels[ROWS];
+        Total totals[ROWS] = {}, sums[ROWS][CHUNKS] = {};
+        FOR_LANES (r, ROWS) {
             peaks[r] = -(T)INFINITY;
+            levels[r] = mask_level<T>(args, job, job.first + own_row(r));
+        }
         const int64_t end = args.causal ? smaller(args.keys, job.first + TILE) : args.keys;
         for (int64_t first_key = 0; first_key < end; first_key += TILE) {
             T weights[ROWS];
@@ -167,25 +212,33 @@ static __global__ void __launch_bounds__(BLOCK, 2) forward_kernel(ARGUMENT Atten
                          weights);
             FOR_LANES (r, ROWS) {
                 const int64_t query = job.first + own_row(r), key = first_key + lane();
-                const T score = score_of(args, job.batch, job.head, query, key, weights[r]);
-                const T peak = fmax(peaks[r], warp_reduce(score, Peak())), offset = peak == -(T)INFINITY ? 0 : peak;
-                const T fade = exp(peaks[r] - offset), weight = exp(score - offset);
-                peaks[r] = peak;
-                totals[r] = totals[r] * fade + warp_reduce(weight, Sum());
+                const T score = score_of(args, job, query, key, weights[r], levels[r]);
+                const T peak = fmax(peaks[r], warp_reduce(score, Peak()));
+                if (peak > peaks[r]) {
+                    const Total fade = exp((Total)peaks[r] - peak);
+                    peaks[r] = peak;
+                    totals[r] *= fade;
+                    FOR_LANES (chunk, CHUNKS)
+                        sums[r][chunk] *= fade;
+                }
+                const T weight = exp(score - (peak == -(T)INFINITY ? 0 : peak));
+                totals[r] += warp_reduce(weight, Sum());
                 weights[r] = weight * dropout_factor<T>(a, job.plane, query, key);
-                FOR_LANES (chunk, CHUNKS)
-                    sums[r][chunk] *= fade;
             }
             add_rows<T>(tiles, weights, matrix(args.v, true, true), first_key, job.column, sums);
         }
         FOR_LANES (r, ROWS) {
             const int64_t query = job.first + own_row(r);
-            const T share = totals[r] == 0 ? 0 : 1 / totals[r];
+            const Total share = totals[r] == 0 ? 0 : 1 / totals[r];
             FOR_LANES (chunk, CHUNKS)
                 sums[r][chunk] *= share;
-            if (job.column == 0 && lane() == 0 && query < args.queries)
-                ((T *)args.log_sum_exp)[job.plane * args.queries + query] =
-                    totals[r] == 0 ? (T)INFINITY : peaks[r] + log(totals[r]);
+            if (job.column != 0 || lane() != 0 || query >= args.queries)
+                continue;
+            const T log_total = log((T)totals[r]), log_sum_exp = totals[r] == 0 ? (T)INFINITY : peaks[r] + log_total;
+            statistic<T>(args, SKF__LOG_SUM_EXP, job.plane, query) = log_sum_exp;
+            statistic<T>(args, SKF__REMAINDER, job.plane, query) =
+                totals[r] == 0 ? 0 : (peaks[r] - log_sum_exp) + log_total;
+            statistic<T>(args, SKF__MASK_LEVEL, job.plane, query) = levels[r];
         }
         write_rows(matrix(args.out, false, true), job, sums);
     }
@@ -194,7 +247,7 @@ static __global__ void __launch_bounds__(BLOCK, 2) forward_kernel(ARGUMENT Atten
 template <typename T> static __global__ void row_dots_kernel(ARGUMENT Attention a, int64_t rows)
 {
     const skf__attention_args &args = a.args;
-    FOR_EACH (row, rows) {
+    FOR_EACH (row, is_done(a) ? 0 : rows) {
         const int64_t plane = row / args.queries, query = row % args.queries;
         const Matrix out = matrix_of(args, args.out, plane / args.heads, plane % args.heads, false, true);
         const Matrix grad = matrix_of(args, a.grad_out, plane / args.heads, plane % args.heads, false, true);
@@ -209,14 +262,19 @@ template <typename T> static __global__ void row_dots_kernel(ARGUMENT Attention 
 
 /* With weights p, dropout factors f and d = p (f grad_out v^T - row_dots) scale: grad_q = d k, grad_k = d^T q, and
  * grad_v = (p f)^T grad_out. */
-template <typename T>
-static __global__ void __launch_bounds__(BLOCK)
-    backward_kernel(ARGUMENT Attention a, Result result, ARGUMENT skf__heads target, int64_t blocks)
+template <typename T, typename Total>
+static __global__ void __launch_bounds__(BLOCK) backward_kernel(ARGUMENT Attention a, int64_t blocks)
 {
+    if (is_done(a))
+        return;
     __shared__ Tile<T> tiles[2];
     const skf__attention_args &args = a.args;
-    const bool by_key = result != GRAD_Q, is_value = result == GRAD_V;
-    FOR_EACH_BLOCK (block, blocks) {
+    FOR_EACH_BLOCK (number, blocks) {
+        Result result = GRAD_Q;
+        int64_t block = number;
+        for (; block >= blocks_for(args, result); result = (Result)(result + 1))
+            block -= blocks_for(args, result);
+        const bool by_key = result != GRAD_Q, is_value = result == GRAD_V;
         const Job job =
             job_of(args, block, by_key ? args.keys : args.queries, is_value ? args.value_width : args.width);
         const auto side = [&](bool keys, bool values) {
@@ -225,7 +283,7 @@ static __global__ void __launch_bounds__(BLOCK)
         };
         int64_t end = by_key ? args.queries : args.keys;
         end = args.causal && !by_key ? smaller(end, job.first + TILE) : end;
-        T sums[ROWS][CHUNKS] = {};
+        Total sums[ROWS][CHUNKS] = {};
         for (int64_t first = args.causal && by_key ? job.first : 0; first < end; first += TILE) {
             T weights[ROWS], slopes[ROWS] = {};
             tile_dots<T>(tiles, side(by_key, false), job.first, side(!by_key, false), first, weights);
@@ -235,70 +293,74 @@ static __global__ void __launch_bounds__(BLOCK)
                 const int64_t own = job.first + own_row(r), other = first + lane();
                 const int64_t query = by_key ? other : own, key = by_key ? own : other,
                               row = job.plane * args.queries + query;
-                const T score = score_of(args, job.batch, job.head, query, key, weights[r]);
+                const T level = skf__adds_mask(&args) && query < args.queries
+                                    ? statistic<T>(args, SKF__MASK_LEVEL, job.plane, query)
+                                    : 0;
+                const T score = score_of(args, job, query, key, weights[r], level);
                 weights[r] = 0;
                 if (score == -(T)INFINITY)
                     continue;
-                const T weight = exp(score - ((const T *)args.log_sum_exp)[row]);
+                const T weight = exp((score - statistic<T>(args, SKF__LOG_SUM_EXP, job.plane, query)) -
+                                     statistic<T>(args, SKF__REMAINDER, job.plane, query));
                 const T factor = dropout_factor<T>(a, job.plane, query, key);
                 weights[r] =
                     weight * (is_value ? factor : (factor * slopes[r] - ((const T *)a.row_dots)[row]) * (T)args.scale);
             }
             add_rows<T>(tiles, weights, side(!by_key, is_value), first, job.column, sums);
         }
-        write_rows(matrix_of(args, target, job.batch, job.head, by_key, is_value), job, sums);
+        write_rows(matrix_of(args, a.grads[result - GRAD_Q], job.batch, job.head, by_key, is_value), job, sums);
     }
 }
 
-static int64_t blocks_for(const skf__attention_args &args, Result result)
-{
-    const int64_t length = result == GRAD_K || result == GRAD_V ? args.keys : args.queries;
-    const int64_t width = result == OUT || result == GRAD_V ? args.value_width : args.width;
-    return args.batch * args.heads * skf__ceil_div(length, TILE) * skf__ceil_div(width, SPAN);
-}
+/* The instance of kernel<T, Total> for sums over this many terms. */
+#define FOR_SUMS(kernel, dtype, terms)                       \
+    ((dtype) == SKF_F64             ? kernel<double, double> \
+     : (terms) > SKF__ATTENTION_RUN ? kernel<float, double>  \
+                                    : kernel<float, float>)
 
-static Attention describe(const skf__device *device, const skf__attention_args &args)
+/* Tries flash attention, and describes the tiled kernels that run in its place, or stand by after it. */
+static bool start(skf__device *device, const skf__attention_args &args, const skf__attention_backward_args *backward,
+                  skf__memory *verdict, Attention *a)
 {
-    return {args, {}, args.dropout > 0 ? skf__cuda_draw_of(device, args.draw) : skf__cuda_draw{}, nullptr};
-}
-
-static skf__outcome try_flash(skf__device *device, const skf__attention_args *args,
-                              const skf__attention_backward_args *backward)
-{
-    const skf__outcome outcome = skf__cuda_flash(device, args, backward);
+    const skf__outcome outcome = skf__cuda_flash(device, &args, backward, verdict);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "tiled" : "cudnn");
-    return outcome;
+    a->args = args;
+    if (args.dropout > 0)
+        a->draw = skf__cuda_draw_of(device, args.draw);
+    a->redo = (const int32_t *)verdict->data;
+    return outcome != SKF__FAILED;
+}
+
+/* A kernel that stands by nearly always ends at once, so it gets no more blocks than the GPU holds at a time. */
+static bool launch_tiled(skf__device *device, void (*kernel)(Attention, int64_t), int64_t blocks, const Attention &a,
+                         int64_t count)
+{
+    return launch(device, kernel, a.redo ? skf__min(blocks, (int64_t)skf__gpu_of(device)->processors * 2) : blocks,
+                  BLOCK, a, count);
 }
 
 bool skf__cuda_attention(skf__device *device, const skf__attention_args *args)
 {
-    const skf__outcome outcome = try_flash(device, args, nullptr);
-    if (outcome != SKF__DECLINED)
-        return outcome == SKF__DONE;
+    SKF__WORKSPACE skf__memory verdict = {};
+    Attention a = {};
     const int64_t blocks = blocks_for(*args, OUT);
-    return launch(device, args->dtype == SKF_F64 ? forward_kernel<double> : forward_kernel<float>, blocks, BLOCK,
-                  describe(device, *args), blocks);
+    return start(device, *args, nullptr, &verdict, &a) &&
+           launch_tiled(device, FOR_SUMS(forward_kernel, args->dtype, args->keys), blocks, a, blocks);
 }
 
 bool skf__cuda_attention_backward(skf__device *device, const skf__attention_backward_args *args)
 {
     const skf__attention_args &forward = args->forward;
-    const skf__outcome outcome = try_flash(device, &forward, args);
-    if (outcome != SKF__DECLINED)
-        return outcome == SKF__DONE;
     const bool is_double = forward.dtype == SKF_F64;
     const int64_t rows = forward.batch * forward.heads * forward.queries;
-    SKF__WORKSPACE skf__memory row_dots =
-        skf__allocate(device, (size_t)rows * (is_double ? sizeof(double) : sizeof(float)));
-    Attention a = describe(device, forward);
-    a.grad_out = args->grad_out;
-    a.row_dots = row_dots.data;
-    const auto gradient = [&](Result result, const skf__heads &target) {
-        const int64_t blocks = blocks_for(forward, result);
-        return launch(device, is_double ? backward_kernel<double> : backward_kernel<float>, blocks, BLOCK, a, result,
-                      target, blocks);
-    };
-    return row_dots.data &&
-           launch_each(device, is_double ? row_dots_kernel<double> : row_dots_kernel<float>, rows, a, rows) &&
-           gradient(GRAD_Q, args->grad_q) && gradient(GRAD_K, args->grad_k) && gradient(GRAD_V, args->grad_v);
+    const int64_t blocks = blocks_for(forward, GRAD_Q) + blocks_for(forward, GRAD_K) + blocks_for(forward, GRAD_V);
+    SKF__WORKSPACE skf__memory verdict = {},
+                               row_dots =
+                                   skf__allocate(device, (size_t)rows * (is_double ? sizeof(double) : sizeof(float)));
+    Attention a = {{}, args->grad_out, {args->grad_q, args->grad_k, args->grad_v}, {}, row_dots.data, nullptr};
+    return row_dots.data && start(device, forward, args, &verdict, &a) &&
+           launch_tiled(device, is_double ? row_dots_kernel<double> : row_dots_kernel<float>,
+                        skf__ceil_div(rows, BLOCK), a, rows) &&
+           launch_tiled(device, FOR_SUMS(backward_kernel, forward.dtype, skf__max(forward.queries, forward.keys)),
+                        blocks, a, blocks);
 }

@@ -4,6 +4,8 @@
 #include "device/kernels/map.h"
 #include "device/kernels/matmul.h"
 
+#include <inttypes.h>
+
 enum { BOX_RANK = 2 + SKF__WINDOW_AXES };
 /* With fewer elements than this for each processor, any route takes about as long as a launch. */
 enum { SMALLEST_RACED = 2048 };
@@ -175,10 +177,12 @@ static bool run_separately(skf__device *device, const skf__conv_args *args)
     bare.epilogue = 0;
     const bool library = skf__cuda_uses(SKF__PATH_CUDNN);
     const skf__outcome outcome = library ? run_cudnn(device, &bare) : SKF__DECLINED;
-    static bool warned;
-    if (library && outcome == SKF__DECLINED && !__atomic_exchange_n(&warned, true, __ATOMIC_RELAXED))
-        skf__cuda_host->warn("conv", "cuDNN has no plan for a convolution on %s, which will run much slower",
-                             device->name);
+    if (library && outcome == SKF__DECLINED)
+        SKF__WARN_SLOW("conv",
+                       "cuDNN has no plan for %" PRId64 " to %" PRId64 " channels of %s in %" PRId64
+                       " MiB of workspace (SKIFF_CUDA_WORKSPACE_MB), so a much slower kernel runs",
+                       args->in_channels, args->out_channels, skf__dtype_name(args->dtype),
+                       skf__cuda_workspace_limit() >> 20);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "plain" : "cudnn");
     if (outcome == SKF__FAILED || (outcome == SKF__DECLINED && !skf__cuda_plain_conv(device, args)))
         return false;

@@ -63,7 +63,7 @@ void add_attention(Graph &graph, const skf__flash &call)
         options.set_attn_scale(call.scale).set_causal_mask(call.causal);
         if (call.bias_batch)
             options.set_bias(input(BIAS));
-        if (call.has_lengths)
+        if (skf__flash_has_lengths(&call))
             options.set_padding_mask(true).set_seq_len_q(input(QUERY_LENGTHS)).set_seq_len_kv(input(KEY_LENGTHS));
     };
     const Tensor q = input(SKF__Q), k = input(SKF__K), v = input(SKF__V);

@@ -2,6 +2,8 @@
 #include "device/cuda/conv_graph.h"
 #include "device/formulas.h"
 
+#include <inttypes.h>
+
 /* Most engines that fuse are compiled when their plan is made, which takes seconds, so fewer of them are timed. */
 enum { FULL_ALIGNMENT = 32, MAX_TIMED = 10, MAX_TIMED_FUSED = 3 };
 
@@ -16,6 +18,7 @@ typedef struct {
     skf__conv_graph graph;
     descriptor engine, config, execution;
     int64_t workspace_bytes;
+    bool is_fallback; /* one of cuDNN's last resorts; not a fused one, which runs only if it wins a race */
 } plan;
 
 static bool engine_of(descriptor config, descriptor *engine)
@@ -111,6 +114,7 @@ static void search(skf__device *device, plan *self, const convolution *c, cudnnB
         self->execution = execution;
         self->config = configs.items[i];
         self->workspace_bytes = bytes;
+        self->is_fallback = mode == CUDNN_HEUR_MODE_FALLBACK && !c->args->bias;
         execution = configs.items[i] = NULL;
     }
 }
@@ -179,7 +183,8 @@ static void choose_engine(skf__device *device, plan *self, const convolution *c)
     search(device, self, c, CUDNN_HEUR_MODE_A, timed);
     if (!self->execution)
         search(device, self, c, CUDNN_HEUR_MODE_FALLBACK, timed);
-    if (self->execution && timed && read_choice(self->config, &choice))
+    /* A fallback is not saved, so that later runs know it for one. */
+    if (self->execution && timed && !self->is_fallback && read_choice(self->config, &choice))
         skf__cuda_remember(device, &c->key, &choice);
     /* If nothing ran, memory may have been short for a moment, which must not cost the plain convolution its plan. */
     if (!self->execution && timed && !c->args->bias)
@@ -227,6 +232,9 @@ static skf__outcome run(skf__device *device, void *made, const void *problem)
 {
     const plan *self = made;
     const convolution *c = problem;
+    if (self->is_fallback)
+        SKF__WARN_SLOW("conv", "cuDNN has only a slow fallback engine for %" PRId64 " to %" PRId64 " channels",
+                       c->args->in_channels, c->args->out_channels);
     cudnnHandle_t handle = skf__cudnn_handle(device);
     SKF__WORKSPACE skf__memory workspace = {0};
     if (!handle || (self->workspace_bytes && !(workspace = skf__allocate(device, (size_t)self->workspace_bytes)).data))

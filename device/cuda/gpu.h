@@ -46,7 +46,8 @@ typedef struct {
 /* What kernels have to tell the host, in host memory that the GPU can write. The first fault stays until reported. */
 typedef struct {
     int32_t faulted, stuck;
-    const char *who; /* static */
+    int32_t attention_redone; /* see skf__cuda_flash() */
+    const char *who;          /* static */
     bool is_label;
     int64_t index, length;
     skf__cuda_state *state;
@@ -121,6 +122,14 @@ bool skf__cuda_is_transposition(const skf__map_args *args);
 bool skf__cuda_transpose(skf__device *device, const skf__map_args *args);
 /* Gives each of `cells` runs of three 16-bit elements a fourth, which is zero. `to` is aligned to 8 bytes. */
 bool skf__cuda_widen(skf__device *device, void *to, const void *from, int64_t cells);
+
+/* Tells the user why a slow path was taken, once for each place that says so. Candidates being timed say nothing. */
+#define SKF__WARN_SLOW(...)                       \
+    do {                                          \
+        static bool said_;                        \
+        skf__cuda_warn_slow(&said_, __VA_ARGS__); \
+    } while (0)
+void skf__cuda_warn_slow(bool *said, const char *who, const char *format, ...) SKF__PRINTF(3);
 
 /* What came of asking a library. */
 typedef enum { SKF__DONE, SKF__DECLINED, SKF__FAILED /* with an error raised */ } skf__outcome;

@@ -5,9 +5,25 @@
 
 #include <cudnn.h>
 #include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { TIMED_RUNS = 3, DEFAULT_WORKSPACE_MB = 512, PROBED_CHANNELS = 3 };
+
+static __thread int32_t timings; /* under way on this thread */
+
+void skf__cuda_warn_slow(bool *said, const char *who, const char *format, ...)
+{
+    if (timings > 0 || __atomic_exchange_n(said, true, __ATOMIC_RELAXED))
+        return;
+    char text[512];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    skf__cuda_host->warn(who, "%s", text);
+}
 
 static skf__outcome run_locked(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
                                const void *problem)
@@ -26,6 +42,9 @@ static skf__outcome run_locked(skf__device *device, const skf__planner *planner,
         if (!entry) {
             if (plan && planner->destroy)
                 planner->destroy(plan);
+            SKF__WARN_SLOW(device->name,
+                           "recorded steps hold all %d plans, so new shapes run on much slower kernels; free a replay",
+                           SKF__MAX_PLANS);
             return SKF__DECLINED;
         }
         entry->plan = plan;
@@ -92,10 +111,12 @@ double skf__cuda_time(skf__device *device, size_t workspace_bytes, skf__attempt 
     void *workspace = NULL;
     if (workspace_bytes && !skf__cuda_tried(cudaMalloc(&workspace, workspace_bytes)))
         return INFINITY;
+    timings++;
     bool ok = attempt(state, workspace);
     void *start = skf__cuda_queue.mark(device);
     for (int run = 0; ok && run < TIMED_RUNS; run++)
         ok = attempt(state, workspace);
+    timings--;
     void *end = skf__cuda_queue.mark(device);
     const double seconds = skf__cuda_queue.seconds_between(device, start, end) / TIMED_RUNS;
     skf__cuda_queue.free_mark(device, start);

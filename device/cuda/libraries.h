@@ -21,7 +21,7 @@ typedef struct {
 skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
                                 const void *problem);
 
-/* The most bytes that a convolution, or a part of an attention, may borrow. */
+/* The most bytes that a convolution, or a part of an attention or of a padded product, may borrow. */
 int64_t skf__cuda_workspace_limit(void);
 
 /* Whether calls with these mode flags choose their plans by trying them, and whether that can be done now. */

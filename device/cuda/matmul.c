@@ -4,6 +4,7 @@
 #include "device/formulas.h"
 
 #include <cublasLt.h>
+#include <inttypes.h>
 
 enum { WORKSPACE_LIMIT = 32 << 20, CANDIDATES = 6, FULL_ALIGNMENT = 256, OPERANDS = 3 };
 /* Below this many multiplications, timing costs more than any choice could save. */
@@ -130,7 +131,11 @@ static int find_candidates(cublasLtHandle_t handle, const plan *self, const prod
          !cublasLtMatmulAlgoGetHeuristic(handle, self->operation, self->layouts[0], self->layouts[1], self->layouts[2],
                                          self->layouts[2], preference, CANDIDATES, candidates, &count);
     cublasLtMatmulPreferenceDestroy(preference);
-    return ok ? count : 0;
+    int usable = 0;
+    for (int i = 0; ok && i < count; i++)
+        if (candidates[i].state == CUBLAS_STATUS_SUCCESS)
+            candidates[usable++] = candidates[i];
+    return usable;
 }
 
 /* One call's share of the batch. */
@@ -266,6 +271,17 @@ static cublasLtEpilogue_t whole_epilogue(const skf__matmul_args *args)
                                                                 : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
+static void warn_of_plain_product(const skf__matmul_args *args)
+{
+    if (skf__is_float(args->dtype))
+        SKF__WARN_SLOW("matmul",
+                       "cuBLASLt has no plan for [%" PRId64 ", %" PRId64 "] times [%" PRId64 ", %" PRId64
+                       "] in %s, so a much slower kernel runs",
+                       args->rows, args->depth, args->depth, args->columns, skf__dtype_name(args->dtype));
+    else
+        SKF__WARN_SLOW("matmul", "cuBLASLt does not multiply integers of this width, so a much slower kernel runs");
+}
+
 bool skf__cuda_matmul(skf__device *device, const skf__matmul_args *args)
 {
     const bool library = skf__is_float(args->dtype) && skf__cuda_uses(SKF__PATH_CUBLAS);
@@ -281,6 +297,8 @@ bool skf__cuda_matmul(skf__device *device, const skf__matmul_args *args)
     const void *bias = outcome == SKF__DONE ? NULL : args->bias;
     if (library && outcome == SKF__DECLINED)
         outcome = try_cublas(device, args, CUBLASLT_EPILOGUE_DEFAULT);
+    if (outcome == SKF__DECLINED && skf__cuda_uses(SKF__PATH_CUBLAS))
+        warn_of_plain_product(args);
     skf__cuda_host->note_kernel(outcome == SKF__DECLINED ? "plain" : "cublaslt");
     if (outcome == SKF__FAILED || (outcome == SKF__DECLINED && !skf__cuda_plain_matmul(device, args)))
         return false;

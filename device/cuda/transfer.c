@@ -131,6 +131,9 @@ static bool report_notes(skf__device *device)
     skf__cuda_notes *notes = skf__gpu_of(device)->notes;
     if (__atomic_exchange_n(&notes->stuck, 0, __ATOMIC_ACQUIRE))
         skf__cuda_host->warn("scaler_update", SKF__STUCK_WARNING);
+    if (__atomic_exchange_n(&notes->attention_redone, 0, __ATOMIC_ACQUIRE))
+        SKF__WARN_SLOW("attention", "scores in the thousands, or not finite, are beyond flash attention; a much slower "
+                                    "kernel redoes such calls");
     if (!__atomic_exchange_n(&notes->faulted, 0, __ATOMIC_ACQUIRE))
         return true;
     skf__cuda_tried(cudaMemsetAsync(&notes->state->halted, 0, sizeof(int32_t), skf__gpu_of(device)->stream));

@@ -5,13 +5,35 @@
 #include "core/thread.h"
 #include "device/backend.h"
 
+#include <math.h>
+
 /* [batch, heads, length, width], dense along the width. Strides are in elements, and an input's may be zero. */
 typedef struct {
     void *data;
     int64_t batch_stride, head_stride, row_stride;
 } skf__heads;
 
-/* No size is zero. A query that may attend to no key gives zeros, and its log_sum_exp is +infinity. */
+/* What the forward pass saves for each query. A weight is
+ * exp(((scale * q k + (mask - MASK_LEVEL)) - LOG_SUM_EXP) - REMAINDER), in that order. */
+typedef enum {
+    SKF__LOG_SUM_EXP, /* +infinity for a query that may attend to no key */
+    SKF__REMAINDER,   /* what rounding took from LOG_SUM_EXP */
+    SKF__MASK_LEVEL,  /* see skf__mask_level(); zero without an added mask */
+    SKF__ATTENTION_STATISTICS
+} skf__attention_statistic;
+
+/* A sum over more keys or queries than this is kept in f64. */
+enum { SKF__ATTENTION_RUN = 6144 };
+/* A mask this far from zero would round the scores that it is added to. */
+enum { SKF__FAR_MASK = 32 };
+
+/* What is taken from a row of an added mask, whose largest visible value is `peak`. The weights do not depend on it. */
+SKF__SHARED double skf__mask_level(double peak)
+{
+    return fabs(peak) > SKF__FAR_MASK && fabs(peak) < INFINITY ? peak : 0;
+}
+
+/* No size is zero. A query that may attend to no key gives zeros. */
 struct skf__attention_args {
     skf_dtype dtype; /* floating-point */
     uint32_t flags;  /* SKF__MODE_DETERMINISTIC and SKF__MODE_TF32_MATMUL */
@@ -20,15 +42,27 @@ struct skf__attention_args {
     double scale;
     bool causal; /* query i attends to keys 0..i only; there may be a mask as well */
     skf__heads q, k, v, out;
-    /* [batch, heads, queries, keys], or NULL. SKF_BOOL is true where attention is allowed; `dtype` is added. */
+    /* [batch, heads, queries, keys], or NULL. SKF_BOOL is true where attention is allowed; others are added. */
     const void *mask;
     skf_dtype mask_dtype;
     int64_t mask_strides[4];
     /* Drops the weights that the dropout kernel would drop, with this draw, from [batch, heads, queries, keys]. */
     double dropout; /* 0..1 */
     skf__random draw;
-    void *log_sum_exp; /* row-major [batch, heads, queries] of skf__compute_dtype(dtype), in natural units */
+    void *statistics; /* row-major [SKF__ATTENTION_STATISTICS, batch, heads, queries] of skf__compute_dtype(dtype) */
 };
+
+/* The index in `statistics`. `head` is counted over the batch. */
+SKF__SHARED int64_t skf__statistic_index(const skf__attention_args *args, skf__attention_statistic which, int64_t head,
+                                         int64_t query)
+{
+    return (which * args->batch * args->heads + head) * args->queries + query;
+}
+
+SKF__SHARED bool skf__adds_mask(const skf__attention_args *args)
+{
+    return args->mask && args->mask_dtype != SKF_BOOL;
+}
 
 /* The factor on the weights that dropout keeps. */
 SKF__SHARED double skf__attention_dropout_scale(double dropout)

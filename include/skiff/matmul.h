@@ -17,8 +17,9 @@ skf_tensor skf_linear(skf_tensor x, skf_tensor weight, skf_tensor bias);
 /** Options of skf_attention_with(). */
 typedef struct {
     SKF__HEADER;
-    /** Broadcasts to [..., queries, keys]. SKF_BOOL is true where a query may attend to a key; q's dtype is added to
-     * the scores. */
+    /** Broadcasts to [..., queries, keys]. SKF_BOOL is true where a query may attend to a key; a floating-point mask is
+     * added to the scores, and is SKF_F64 only if q is. A number that a whole row has in common, even -1e9, changes
+     * nothing; only -infinity excludes a key. */
     skf_tensor mask;
     double dropout; /**< the probability of dropping each weight, in 0..1; leave it zero for evaluation */
     double scale;   /**< of the scores: 1 / sqrt(width) */

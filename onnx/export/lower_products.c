@@ -1,4 +1,5 @@
 /* Lowerings of convolutions, matrix products, attention, and the quantization of their operands. */
+#include "device/kernels/attention.h"
 #include "onnx/export/table.h"
 #include "onnx/export/window.h"
 #include "ops/attention.h"
@@ -76,6 +77,26 @@ static skf_onnx_value linear(skf_onnx_graph *g)
     return bias ? NODE("Add", product, bias) : product;
 }
 
+/* Where the key comes after the query. */
+static skf_onnx_value later_keys(skf_onnx_graph *g)
+{
+    const skf_dims *q = skf__operand_shape(g, 0), *k = skf__operand_shape(g, 1);
+    return TEST_NODE("Less", skf__emit_positions(g, SKF_DIMS(q->dim[q->rank - 2], 1)),
+                     skf__emit_positions(g, SKF_DIMS(k->dim[k->rank - 2])));
+}
+
+/* An added mask, less each row's skf__mask_level(). `later` is zero unless the attention is causal. */
+static skf_onnx_value levelled_mask(skf_onnx_graph *g, skf_onnx_value later)
+{
+    const skf_onnx_value mask = skf__operand(g, 3);
+    const int64_t rank = skf__max(skf__operand_shape(g, 3)->rank, later ? 2 : 0);
+    const skf_onnx_value visible = later ? skf__emit_masked(g, mask, later, -INFINITY) : mask;
+    const skf_onnx_value peak = skf__emit_reduce(g, "ReduceMax", visible, rank > 0 ? 1U << (rank - 1) : 0, true);
+    const skf_onnx_value unneeded =
+        TEST_NODE("Or", TEST_NUMBER("Less", NODE("Abs", peak), SKF__FAR_MASK), TEST_NUMBER("Equal", peak, -INFINITY));
+    return skf__emit_cast(g, NODE("Sub", mask, skf__emit_masked(g, peak, unneeded, 0)), skf__dtype_of_result(g));
+}
+
 static skf_onnx_value attention(skf_onnx_graph *g)
 {
     const skf__attention_attrs *attrs = g->call->attrs;
@@ -86,15 +107,13 @@ static skf_onnx_value attention(skf_onnx_graph *g)
     const int32_t rank = (int32_t)skf__max(skf__max(q->rank, k->rank), mask ? mask->shape.rank : 0);
     const skf_onnx_value keys = skf__emit_swap(g, operand(g, 1), k->rank, k->rank - 2, k->rank - 1);
     skf_onnx_value scores = WITH_NUMBER("Mul", NODE("MatMul", operand(g, 0), keys), attrs->scale);
+    const skf_onnx_value later = attrs->causal ? later_keys(g) : 0;
     if (mask && mask->dtype == SKF_BOOL)
         scores = skf__emit_masked(g, scores, NODE("Not", skf__operand(g, 3)), -INFINITY);
     else if (mask)
-        scores = NODE("Add", scores, operand(g, 3));
-    if (attrs->causal) {
-        const skf_onnx_value later = TEST_NODE("Less", skf__emit_positions(g, SKF_DIMS(q->dim[q->rank - 2], 1)),
-                                               skf__emit_positions(g, SKF_DIMS(k->dim[k->rank - 2])));
+        scores = NODE("Add", scores, levelled_mask(g, later));
+    if (later)
         scores = skf__emit_masked(g, scores, later, -INFINITY);
-    }
     skf_onnx_value weights = skf__emit_softmax(g, "Softmax", scores, rank, rank - 1);
     if (mask) { /* a query that sees no key gives zeros */
         const skf_onnx_value best = skf__emit_reduce(g, "ReduceMax", scores, 1U << (rank - 1), true);

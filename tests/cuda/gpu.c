@@ -14,6 +14,8 @@
 
 static bool emulated;
 static skf__notes kernels;
+static FILE *warnings;
+static int real_stderr;
 
 /* A process can load only one CUDA library, so a child looks. */
 static bool has_real_gpu(void)
@@ -71,6 +73,30 @@ const char *watched_kernels(void)
 {
     skf__self()->kernel_notes = NULL;
     return kernels.text;
+}
+
+void watch_warnings(void)
+{
+    real_stderr = dup(STDERR_FILENO);
+    warnings = tmpfile();
+    ck_assert(warnings && dup2(fileno(warnings), STDERR_FILENO) >= 0);
+}
+
+void assert_only_warning(const char *text)
+{
+    dup2(real_stderr, STDERR_FILENO);
+    close(real_stderr);
+    char said[2048] = "";
+    ck_assert_int_ge(pread(fileno(warnings), said, sizeof said - 1, 0), 0);
+    fclose(warnings);
+    ck_assert_msg(text ? strstr(said, text) && strchr(said, '\n') == strrchr(said, '\n') : !*said, "stderr had: %s",
+                  said);
+}
+
+bool has_flash_hardware(void)
+{
+    skf__device *device = skf__find_device("cuda", "test");
+    return device->backend->accelerates(device, SKF_BF16);
 }
 
 double distance(skf_tensor actual, skf_tensor expected)

@@ -24,6 +24,13 @@ double milliseconds_since(void *mark);
 void watch_kernels(void);
 const char *watched_kernels(void);
 
+/* Between these two calls, one line goes to stderr, and has this text in it; or none does, if it is NULL. */
+void watch_warnings(void);
+void assert_only_warning(const char *text);
+
+/* Whether the first GPU is new enough for flash attention. */
+bool has_flash_hardware(void);
+
 /* The size of the difference as a part of the expected tensor's. */
 double distance(skf_tensor actual, skf_tensor expected);
 skf_tensor on_cpu(skf_tensor t);

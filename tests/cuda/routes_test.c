@@ -1,4 +1,5 @@
-/* Fused epilogues and the choice among a convolution's routes. Only on the emulator is it known which route wins. */
+/* Fused epilogues and the choice among a convolution's routes. Only on the emulator is it known which library route
+ * wins, but on any GPU one of them has to. */
 #include "tests/cuda/gpu.h"
 
 #include <stdlib.h>
@@ -48,8 +49,10 @@ static skf_tensor apply(const layer *l, skf_tensor x, skf_tensor weight, skf_ten
 static void assert_last_kernel(const char *expected)
 {
     const char *kernels = watched_kernels(), *comma = strrchr(kernels, ',');
+    const char *last = comma ? comma + 2 : kernels;
     if (on_emulator())
-        ck_assert_str_eq(comma ? comma + 2 : kernels, expected);
+        ck_assert_str_eq(last, expected);
+    ck_assert_msg(strstr(last, "/cudnn") || strstr(last, "/cublaslt"), "%s", kernels);
 }
 
 TEST_LOOP(a_bias_and_an_activation_are_fused_where_that_is_exact_and_faster, sizeof layers / sizeof *layers)
@@ -103,4 +106,33 @@ TEST(a_bias_may_be_less_aligned_than_the_output)
     skf_set_device("cuda");
     const skf_tensor bias = skf_narrow(skf_from(SKF_FLOATS(0, 1, 2, 3, 4), SKF_DIMS(5)), 0, 1, 4);
     ASSERT_VALUES(skf_linear(skf_ones(SKF_DIMS(1, 8)), skf_ones(SKF_DIMS(4, 8)), bias), 9, 10, 11, 12);
+}
+
+TEST_LOOP(each_cause_of_a_slow_product_or_convolution_is_named_once, 5)
+{
+    static const struct {
+        bool convolves;
+        skf_dtype dtype;
+        const char *disabled, *quirks, *route, *cause;
+    } calls[] = {
+        {false, SKF_I64, "", "", "matmul/plain", "integers"},
+        {false, SKF_F32, "cublas", "", "matmul/plain", NULL},
+        {true, SKF_F32, "", "no_engines", "conv/plain", "cuDNN has no plan for 1 to 1 channels of f32"},
+        {true, SKF_F32, "", "only_fallbacks", "conv/cudnn", "fallback engine"},
+        {true, SKF_F32, "cudnn", "", "conv/plain", NULL},
+    };
+    REQUIRE_EMULATOR();
+    setenv("SKIFF_CUDA_DISABLE", calls[index].disabled, 1);
+    setenv("EMULATED_QUIRKS", calls[index].quirks, 1);
+    skf_set_device("cuda");
+    skf_set_layout_autotune(false);
+    const skf_tensor x = skf_ones(SKF_DIMS(1, 1, 3, 3), .dtype = calls[index].dtype);
+    watch_warnings();
+    for (int call = 0; call < 2; call++) {
+        watch_kernels();
+        ASSERT_VALUES(skf_max(calls[index].convolves ? skf_conv2d(x, x) : skf_matmul(x, x)),
+                      calls[index].convolves ? 9 : 3);
+        ck_assert_ptr_nonnull(strstr(watched_kernels(), calls[index].route));
+    }
+    assert_only_warning(calls[index].cause);
 }

@@ -45,3 +45,24 @@ TEST_LOOP(every_sample_survives_export_and_import, 3)
 {
     walk_samples(round_trip, index);
 }
+
+static void attend_causally(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
+{
+    (void)m;
+    outputs[0] = skf_attention(inputs[0], inputs[0], inputs[0], .mask = inputs[1], .causal = true);
+}
+
+TEST(a_far_mask_does_not_round_exported_scores)
+{
+    const skf_tensor x[] = {skf_randn(SKF_DIMS(5, 4)),
+                            skf_from(SKF_FLOATS(-INFINITY, -1e9F, -1e9F, 0, 1), SKF_DIMS(5))};
+    skf_module *container = skf_module_new(NULL, 0);
+    skf_onnx_export_many(temp_path("far.onnx"), container, attend_causally, x, 2, 1);
+    skf_module_free(container);
+    skf_module *imported = skf_onnx_import(temp_path("far.onnx"));
+    skf_tensor actual = SKF_NONE, expected;
+    skf_onnx_run(imported, x, 2, &actual, 1);
+    skf_module_free(imported);
+    attend_causally(NULL, x, &expected);
+    ASSERT_CLOSE(actual, expected, 1e-6);
+}

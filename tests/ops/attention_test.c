@@ -1,12 +1,14 @@
 /* Attention against its definition in plain ops. */
 #include "tests/test.h"
 
+#include <float.h>
 #include <omp.h>
 
 typedef struct {
     skf_dims q, k, v, mask;
     bool causal, additive;
     double dropout;
+    double padding; /* what an added mask has for its first five keys, unless this is zero */
 } problem;
 
 static skf_tensor leaf(skf_dims shape, skf_dtype dtype)
@@ -26,13 +28,21 @@ static skf_tensor by_definition(const skf_tensor *inputs, skf_tensor mask, const
     return skf_matmul(p->dropout > 0 ? skf_dropout(weights, p->dropout) : weights, skf_to(inputs[2], .dtype = SKF_F64));
 }
 
+static skf_tensor added_mask(const problem *p, skf_dtype dtype)
+{
+    const skf_tensor mask = skf_randn(p->mask, .dtype = dtype);
+    if (p->padding != 0)
+        skf_fill_(skf_narrow(mask, -1, 0, 5), p->padding);
+    return mask;
+}
+
 /* With `order` 2, the mask takes a gradient too, and second derivatives are compared. */
 static void check(const problem *p, skf_dtype dtype, double tolerance, int32_t order)
 {
     SKF_SCOPED;
     skf_tensor inputs[] = {leaf(p->q, dtype), leaf(p->k, dtype), leaf(p->v, dtype), SKF_NONE};
     if (p->additive)
-        inputs[3] = skf_randn(p->mask, .dtype = dtype, .requires_grad = order == 2);
+        inputs[3] = skf_to(added_mask(p, dtype), .requires_grad = order == 2);
     else if (p->mask.rank) /* every query sees the first key */
         inputs[3] = skf_logical_or(skf_gt(skf_rand(p->mask), skf_scalar(0.3)),
                                    skf_eq(skf_arange(0, (double)skf_size(inputs[1], -2), 1), skf_scalar(0)));
@@ -82,6 +92,81 @@ TEST(one_head_is_shared_among_threads)
     omp_set_num_threads(4);
     check(&(problem){SKF_DIMS(210, 32), SKF_DIMS(300, 32), SKF_DIMS(300, 24), .causal = true, .dropout = 0.1}, SKF_F32,
           1e-5, 1);
+}
+
+/* The first queries see only padding. f64's own rounding of the definition, near 1e9, is 1e-7. */
+TEST_LOOP(left_padding_with_a_causal_mask_keeps_the_scores, 3)
+{
+    const skf_dims x = SKF_DIMS(2, 100, 8), masks[] = {SKF_DIMS(100), SKF_DIMS(2, 100, 100), SKF_DIMS(2, 1, 100)};
+    problem p = {
+        x, x, x, masks[index], .causal = true, .additive = true, .dropout = index == 2 ? 0.25 : 0, .padding = -1e9};
+    check(&p, SKF_F64, 1e-5, 2);
+    check(&p, SKF_F32, 1e-5, 1);
+    check(&p, SKF_F32, 1e-4, 2);
+    check(&p, SKF_BF16, 3e-2, 1);
+    p.padding = -6e4;
+    check(&p, SKF_F16, 4e-3, 1);
+}
+
+static const skf_dtype FLOATS[] = {SKF_F64, SKF_F32, SKF_BF16, SKF_F16};
+
+TEST_LOOP(equal_scores_share_a_weight_of_one_however_large, 8)
+{
+    const skf_dtype dtype = FLOATS[index / 2];
+    const double size = dtype == SKF_F64 ? 1e100 : 4e4;
+    for (int sign = -1; sign <= 1; sign += 2) {
+        const skf_tensor q = skf_full(SKF_DIMS(1, 1), sign * size, .dtype = dtype), v = leaf(SKF_DIMS(32, 1), dtype);
+        const skf_tensor out = skf_attention(q, skf_full(SKF_DIMS(32, 1), size, .dtype = dtype), v);
+        ASSERT_CLOSE(skf_gradient(skf_sum(out), v, .create_graph = index % 2), skf_full(SKF_DIMS(32, 1), 1.0 / 32),
+                     1e-7);
+    }
+}
+
+/* Here the two passes would disagree by a factor of e^100 if they rounded a score differently. */
+TEST(huge_scores_give_each_query_a_weight_of_one)
+{
+    omp_set_num_threads(4);
+    const skf_tensor q = skf_mul(skf_randn(SKF_DIMS(150, 24)), skf_scalar(4e4)), v = leaf(SKF_DIMS(210, 1), SKF_F32);
+    const skf_tensor k = skf_mul(skf_randn(SKF_DIMS(210, 24)), skf_scalar(4e4));
+    ASSERT_NEAR(skf_sum(skf_gradient(skf_sum(skf_attention(q, k, v, .causal = true)), v)), 1e-6, 150);
+}
+
+TEST_LOOP(a_row_of_the_lowest_number_changes_nothing_under_autocast, 3)
+{
+    const skf_tensor q = skf_randn(SKF_DIMS(1, 8)), k = skf_randn(SKF_DIMS(32, 8)), v = leaf(SKF_DIMS(32, 1), SKF_F32);
+    if (index > 0)
+        skf_autocast(.dtype = FLOATS[1 + index]);
+    const skf_tensor out = skf_attention(q, k, v, .mask = skf_full(SKF_DIMS(1, 32), -FLT_MAX));
+    ASSERT_CLOSE(out, skf_attention(q, k, v), 0);
+    ASSERT_NEAR(skf_sum(skf_gradient(skf_sum(out), v)), index > 0 ? 2e-3 : 1e-6, 1);
+}
+
+TEST_LOOP(sums_are_carried_from_run_to_run, 4)
+{
+    omp_set_num_threads(index < 2 ? 1 : 4);
+    const int64_t queries = index % 2 ? 12400 : 70, keys = index % 2 ? 100 : 12400;
+    const problem p = {SKF_DIMS(queries, 3), SKF_DIMS(keys, 3), SKF_DIMS(keys, 5), .causal = index == 3};
+    check(&p, SKF_F32, 2e-5, 1);
+}
+
+/* Steady terms round the same way every time, and rising scores rescale the sums at every step. */
+TEST_LOOP(a_million_keys_or_queries_keep_the_precision_of_f32, 3)
+{
+    enum { LONG = 1 << 20 };
+    const int64_t queries = index == 2 ? LONG : 1, keys = index == 2 ? 3 : LONG;
+    const skf_tensor ramp = skf_reshape(skf_linspace(0, 1, keys), SKF_DIMS(keys, 1));
+    const skf_tensor inputs[] = {skf_full(SKF_DIMS(queries, 1), index == 0 ? 0 : 3, .requires_grad = true),
+                                 skf_to(ramp, .requires_grad = true),
+                                 skf_to(skf_add(ramp, skf_scalar(0.7)), .requires_grad = true)};
+    const skf_tensor got = skf_attention(inputs[0], inputs[1], inputs[2]);
+    const skf_tensor expected = by_definition(inputs, SKF_NONE, &(problem){.causal = false});
+    ASSERT_CLOSE(skf_narrow(got, 0, 0, 1), skf_narrow(expected, 0, 0, 1), 1e-6);
+    skf_backward(skf_sum(expected));
+    for (int32_t i = 0; i < 3; i++) {
+        const skf_tensor slope = skf_gradient(skf_sum(got), inputs[i], .retain_graph = true),
+                         right = skf_grad(inputs[i]);
+        ck_assert_double_le(skf_item(skf_vector_norm(skf_sub(slope, right))), 2e-5 * skf_item(skf_vector_norm(right)));
+    }
 }
 
 TEST_LOOP(a_query_that_sees_no_key_gives_zeros, 2)

@@ -5,7 +5,8 @@
 #include "device/cpu/simd/block.h"
 
 /* Scores lie as [KEYS][QUERIES], so that every step of the softmax is vectorized across queries. */
-enum { QUERIES = 64, KEYS = 96 };
+enum { QUERIES = 64, KEYS = 96, RUN = SKF__ATTENTION_RUN };
+_Static_assert(RUN % QUERIES == 0 && RUN % KEYS == 0, "a run is made of whole blocks");
 
 typedef struct {
     const skf__attention_args *args;
@@ -17,6 +18,7 @@ typedef struct {
     int64_t widest, kept_keys; /* the padded length of every row in the workspace; the rows of key gradients there */
     char *workspace;
     size_t worker_bytes;
+    int64_t long_sums; /* the doubles that start a worker's part of the workspace */
 } plan;
 
 /* Some queries and some keys of one head. */
@@ -35,6 +37,18 @@ static void *row_of(const skf__attention_args *args, const skf__heads *heads, in
 static int64_t visible_end(const skf__attention_args *args, const region *r, int64_t end)
 {
     return args->causal ? skf__min(end, r->query + r->queries) : end;
+}
+
+static int64_t mask_offset(const skf__attention_args *args, int64_t head, int64_t query, int64_t key)
+{
+    const int64_t *strides = args->mask_strides;
+    return head / args->heads * strides[0] + head % args->heads * strides[1] + query * strides[2] + key * strides[3];
+}
+
+/* Whether a sum of `length` terms, of which `done` have been added, is to be carried over into f64 now. */
+static bool ends_run(int64_t done, int64_t length)
+{
+    return length > RUN && (done % RUN == 0 || done == length);
 }
 
 /* c (+)= a b, where a's element (i, k) is at i * a_row + k * a_step, and b and c lie in rows. */
@@ -104,7 +118,9 @@ static bool run(skf__device *device, const skf__attention_args *args, const skf_
     p.workers = skf__min(p.workers, heads * p.items);
     p.kept_keys = !backward ? 0 : p.items == 1 ? args->keys : KEYS;
     const int64_t reals = 3 * KEYS * QUERIES + (5 * QUERIES + 2 * KEYS + 2 * p.kept_keys) * p.widest;
-    p.worker_bytes = (size_t)reals * skf__dtype_size(skf__compute_dtype(args->dtype));
+    p.long_sums = ((args->keys > RUN ? QUERIES : 0) + (args->queries > RUN ? 2 * p.kept_keys : 0)) * p.widest;
+    p.worker_bytes =
+        (size_t)reals * skf__dtype_size(skf__compute_dtype(args->dtype)) + (size_t)p.long_sums * sizeof(double);
     SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)p.workers * p.worker_bytes);
     p.workspace = memory.data;
     if (memory.data)

@@ -6,6 +6,7 @@ typedef struct {
     T *scores, *slopes, *kept; /* [KEYS][QUERIES] */
     T *q_rows, *q_columns, *grad_rows, *grad_columns, *result_columns;
     T *k_rows, *v_rows, *grad_k, *grad_v;
+    double *long_columns, *long_grads; /* the earlier runs' part of result_columns; of grad_k and then grad_v */
 } TYPED(space);
 #define SPACE const TYPED(space) *restrict s
 
@@ -62,12 +63,43 @@ static void TYPED(store_queries)(SPACE, const skf__heads *heads, const region *r
     TYPED(store_rows)(s, s->q_rows, heads, r->head, r->query, r->queries, width);
 }
 
+static T *TYPED(statistic)(SPACE, skf__attention_statistic which, const region *r)
+{
+    return (T *)s->plan->args->statistics + skf__statistic_index(s->plan->args, which, r->head, r->query);
+}
+
+/* The largest value of the mask among the keys that a query can see. */
+static T TYPED(mask_peak)(const skf__attention_args *args, int64_t head, int64_t query)
+{
+    const int64_t end = args->causal ? skf__min(args->keys, query + 1) : args->keys;
+    T peak = (T)-INFINITY, scratch[KEYS];
+    for (int64_t key = 0; key < end; key += KEYS) {
+        const int64_t count = skf__min(KEYS, end - key);
+        const void *first = skf__element(args->mask, args->mask_dtype, mask_offset(args, head, query, key));
+        const T *mask = SKF__SIMD(load)(scratch, COMPUTE, first, args->mask_dtype, args->mask_strides[3], count);
+#pragma omp simd reduction(max : peak)
+        for (int64_t j = 0; j < count; j++)
+            peak = mask[j] > peak ? mask[j] : peak;
+    }
+    return peak;
+}
+
+static void TYPED(find_mask_levels)(SPACE, const region *r)
+{
+    const skf__attention_args *args = s->plan->args;
+    T *levels = TYPED(statistic)(s, SKF__MASK_LEVEL, r);
+    const bool alike = args->mask_strides[2] == 0 && !args->causal;
+    for (int64_t i = 0; i < r->queries; i++)
+        levels[i] = !skf__adds_mask(args) ? 0
+                    : alike && i > 0      ? levels[0]
+                                          : (T)skf__mask_level(TYPED(mask_peak)(args, r->head, r->query + i));
+}
+
 static void TYPED(apply_mask)(SPACE, const region *r)
 {
     const skf__attention_args *args = s->plan->args;
-    const int64_t *strides = args->mask_strides;
-    const int64_t corner = r->head / args->heads * strides[0] + r->head % args->heads * strides[1] +
-                           r->query * strides[2] + r->key * strides[3];
+    const int64_t *strides = args->mask_strides, corner = mask_offset(args, r->head, r->query, r->key);
+    const T *restrict levels = TYPED(statistic)(s, SKF__MASK_LEVEL, r);
     for (int64_t j = 0; j < r->keys; j++) {
         T scratch[QUERIES], *scores = s->scores + j * QUERIES;
         const void *first = skf__element(args->mask, args->mask_dtype, corner + j * strides[3]);
@@ -77,7 +109,7 @@ static void TYPED(apply_mask)(SPACE, const region *r)
                 scores[i] = mask[i] != 0 ? scores[i] : (T)-INFINITY;
         else
             for (int64_t i = 0; i < r->queries; i++)
-                scores[i] += mask[i];
+                scores[i] += mask[i] - levels[i];
     }
 }
 
@@ -118,11 +150,27 @@ static void TYPED(drop)(SPACE, const region *r, T *values)
             values[j * QUERIES + i] *= s->kept[j * QUERIES + i];
 }
 
+/* Adds a run's sums to those of the earlier runs. They then start from zero or, after the last run, get the whole. */
+static void TYPED(carry)(T *restrict sums, double *restrict earlier, int64_t count, bool first, bool last)
+{
+    for (int64_t i = 0; i < count; i++) {
+        earlier[i] = first ? sums[i] : earlier[i] + sums[i];
+        sums[i] = last ? (T)earlier[i] : 0;
+    }
+}
+
+static void TYPED(carry_columns)(SPACE, const region *r, int64_t width, int64_t end)
+{
+    for (int64_t j = 0; j < width; j++)
+        TYPED(carry)
+    (s->result_columns + j * QUERIES, s->long_columns + j * QUERIES, r->queries, r->key < RUN, r->key + r->keys == end);
+}
+
 /* Turns scores into weights relative to the largest score so far, and rescales what was summed before. */
 static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restrict total)
 {
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
-    T before[QUERIES], base[QUERIES], *restrict scores = s->scores;
+    T before[QUERIES], base[QUERIES], added[QUERIES] = {0}, *restrict scores = s->scores;
     memcpy(before, largest, sizeof before);
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++)
@@ -130,24 +178,40 @@ static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restric
     for (int64_t i = 0; i < QUERIES; i++) {
         base[i] = largest[i] == (T)-INFINITY ? 0 : largest[i];
         before[i] = EXP(before[i] - base[i]);
-        total[i] *= before[i];
     }
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++) {
             scores[j * QUERIES + i] = EXP(scores[j * QUERIES + i] - base[i]);
-            total[i] += scores[j * QUERIES + i];
+            added[i] += scores[j * QUERIES + i];
         }
+    for (int64_t i = 0; i < QUERIES; i++)
+        total[i] = total[i] * before[i] + added[i];
     for (int64_t j = 0; r->key > 0 && j < s->plan->args->value_width; j++)
         for (int64_t i = 0; i < lanes; i++)
             s->result_columns[j * QUERIES + i] *= before[i];
 }
 
+/* Makes the earlier runs' sums relative to the largest scores so far, from those in `then`. */
+static void TYPED(fade_runs)(SPACE, const region *r, const T *then, const T *largest, double *long_total)
+{
+    for (int64_t i = 0; i < r->queries; i++) {
+        if (then[i] == largest[i])
+            continue;
+        const double fade = exp((double)then[i] - largest[i]);
+        long_total[i] *= fade;
+        for (int64_t j = 0; j < s->plan->args->value_width; j++)
+            s->long_columns[j * QUERIES + i] *= fade;
+    }
+}
+
 static void TYPED(attend)(SPACE, region r)
 {
     const skf__attention_args *args = s->plan->args;
-    T largest[QUERIES], total[QUERIES] = {0};
+    T largest[QUERIES], largest_carried[QUERIES], total[QUERIES] = {0};
+    double long_total[QUERIES] = {0};
     for (int64_t i = 0; i < QUERIES; i++)
-        largest[i] = (T)-INFINITY;
+        largest[i] = largest_carried[i] = (T)-INFINITY;
+    TYPED(find_mask_levels)(s, &r);
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
     const int64_t end = visible_end(args, &r, args->keys);
     for (r.key = 0; r.key < end; r.key += KEYS) {
@@ -164,10 +228,19 @@ static void TYPED(attend)(SPACE, region r)
         TYPED(multiply)
         ((product){args->value_width, skf__round_up(r.queries, SKF__LANES), r.keys, v, 1, v_stride, s->scores, QUERIES,
                    s->result_columns, QUERIES, r.key > 0});
+        if (!ends_run(r.key + r.keys, end))
+            continue;
+        if (r.key >= RUN)
+            TYPED(fade_runs)(s, &r, largest_carried, largest, long_total);
+        memcpy(largest_carried, largest, sizeof largest);
+        TYPED(carry)(total, long_total, r.queries, r.key < RUN, r.key + r.keys == end);
+        TYPED(carry_columns)(s, &r, args->value_width, end);
     }
-    T *log_sum_exp = (T *)args->log_sum_exp + r.head * args->queries + r.query;
+    T *log_sum_exp = TYPED(statistic)(s, SKF__LOG_SUM_EXP, &r), *remainder = TYPED(statistic)(s, SKF__REMAINDER, &r);
     for (int64_t i = 0; i < r.queries; i++) {
-        log_sum_exp[i] = total[i] == 0 ? (T)INFINITY : largest[i] + (T)log((double)total[i]);
+        const double log_total = log((double)total[i]);
+        log_sum_exp[i] = total[i] == 0 ? (T)INFINITY : (T)(largest[i] + log_total);
+        remainder[i] = total[i] == 0 ? 0 : (T)(((double)largest[i] - log_sum_exp[i]) + log_total);
         total[i] = total[i] == 0 ? 0 : 1 / total[i];
     }
     TYPED(store_queries)(s, &args->out, &r, args->value_width, total);
@@ -175,7 +248,8 @@ static void TYPED(attend)(SPACE, region r)
 
 /* Leaves the weights in `scores` and the gradient of the scores in `slopes`. `mean` is each query's weighted mean of
  * the gradient of its weights. */
-static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict log_sum_exp, const T *restrict mean)
+static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict log_sum_exp,
+                                       const T *restrict remainder, const T *restrict mean)
 {
     const skf__attention_args *args = s->plan->args;
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
@@ -190,7 +264,7 @@ static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict
     T *restrict scores = s->scores, *restrict slopes = s->slopes;
     for (int64_t j = 0; j < r->keys; j++)
         for (int64_t i = 0; i < lanes; i++) {
-            scores[j * QUERIES + i] = EXP(scores[j * QUERIES + i] - log_sum_exp[i]);
+            scores[j * QUERIES + i] = EXP((scores[j * QUERIES + i] - log_sum_exp[i]) - remainder[i]);
             slopes[j * QUERIES + i] = scores[j * QUERIES + i] * (slopes[j * QUERIES + i] - mean[i]);
         }
     if (args->dropout > 0)
@@ -204,24 +278,27 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
     const int64_t widest = s->plan->widest, end = visible_end(args, &r, all->key + all->keys);
     if (end <= all->key)
         return;
-    T log_sum_exp[QUERIES] = {0}, mean[QUERIES] = {0};
+    T log_sum_exp[QUERIES] = {0}, remainder[QUERIES] = {0}, mean[QUERIES] = {0};
     TYPED(load_queries)(s, s->grad_rows, s->grad_columns, &s->plan->backward->grad_out, &r, args->value_width, 1);
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->out, &r, args->value_width, 1);
     for (int64_t j = 0; j < args->value_width; j++)
         for (int64_t i = 0; i < r.queries; i++)
             mean[i] += s->q_columns[j * QUERIES + i] * s->grad_columns[j * QUERIES + i];
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
-    memcpy(log_sum_exp, (T *)args->log_sum_exp + r.head * args->queries + r.query, (size_t)r.queries * sizeof(T));
+    memcpy(log_sum_exp, TYPED(statistic)(s, SKF__LOG_SUM_EXP, &r), (size_t)r.queries * sizeof(T));
+    memcpy(remainder, TYPED(statistic)(s, SKF__REMAINDER, &r), (size_t)r.queries * sizeof(T));
     for (r.key = all->key; r.key < end; r.key += KEYS) {
         r.keys = skf__min(KEYS, end - r.key);
         int64_t k_stride;
         const T *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
         TYPED(score)(s, &r, k, k_stride);
-        TYPED(differentiate_block)(s, &r, log_sum_exp, mean);
+        TYPED(differentiate_block)(s, &r, log_sum_exp, remainder, mean);
         if (for_queries) {
             TYPED(multiply)
             ((product){args->width, skf__round_up(r.queries, SKF__LANES), r.keys, k, 1, k_stride, s->slopes, QUERIES,
                        s->result_columns, QUERIES, r.key > 0});
+            if (ends_run(r.key + r.keys, end))
+                TYPED(carry_columns)(s, &r, args->width, end);
         }
         if (!for_keys)
             continue;
@@ -249,6 +326,12 @@ static void TYPED(differentiate)(SPACE, region all, bool for_queries, bool for_k
     for (region r = all; r.query < all.query + all.queries; r.query += QUERIES) {
         r.queries = skf__min(QUERIES, all.query + all.queries - r.query);
         TYPED(differentiate_queries)(s, &all, r, for_queries, for_keys);
+        if (!for_keys || !ends_run(r.query + r.queries, all.queries))
+            continue;
+        const int64_t count = all.keys * s->plan->widest;
+        const bool first = r.query < RUN, last = r.query + r.queries == all.queries;
+        TYPED(carry)(s->grad_k, s->long_grads, count, first, last);
+        TYPED(carry)(s->grad_v, s->long_grads + count, count, first, last);
     }
     if (for_keys) {
         TYPED(store_rows)(s, s->grad_k, &backward->grad_k, all.head, all.key, all.keys, backward->forward.width);
@@ -280,7 +363,9 @@ static void TYPED(run_workers)(const void *context, int64_t begin, int64_t end, 
     const plan *p = context;
     const int64_t heads = p->args->batch * p->args->heads;
     for (int64_t worker = begin; worker < end; worker++) {
-        TYPED(space) s = {.plan = p, .scores = (T *)(p->workspace + (size_t)worker * p->worker_bytes)};
+        TYPED(space) s = {.plan = p, .long_columns = (double *)(p->workspace + (size_t)worker * p->worker_bytes)};
+        s.long_grads = s.long_columns + (p->args->keys > RUN ? QUERIES * p->widest : 0);
+        s.scores = (T *)(s.long_columns + p->long_sums);
         s.slopes = s.scores + KEYS * QUERIES;
         s.kept = s.slopes + KEYS * QUERIES;
         s.q_rows = s.kept + KEYS * QUERIES;

@@ -40,9 +40,11 @@ static const struct {
     {"causal", {.causal = true, .keys = 1024}},
     {"ragged", {.keys = 197}},
     {"masked", {.keys = 197, .bias_batch = 4, .bias_heads = 1}},
+    {"masked half tile", {.keys = 192, .bias_batch = 1, .bias_heads = 1}},
+    {"one query", {.queries = 1, .keys = 128}},
+    {"ragged deterministic", {.deterministic = true, .keys = 197, .bias_batch = 1, .bias_heads = 12}},
     {"dropout", {.causal = true, .keys = 1024, .kept_share = 0.9F}},
-    {"everything",
-     {.causal = true, .has_lengths = true, .keys = 77, .bias_batch = 1, .bias_heads = 12, .kept_share = 0.9F}},
+    {"everything", {.causal = true, .keys = 77, .bias_batch = 1, .bias_heads = 12, .kept_share = 0.9F}},
     {"deterministic", {.causal = true, .deterministic = true, .keys = 1024}},
 };
 
@@ -99,7 +101,7 @@ static bool plans_attention(skf__device *device, skf__flash call, bool backward)
     call.backward = backward;
     call.batch = 4;
     call.heads = 12;
-    call.queries = call.keys;
+    call.queries = call.queries ? call.queries : call.keys;
     call.width = call.value_width = 64;
     call.scale = 0.125F;
     for (int i = 0; i < SKF__FLASH_HEADS; i++) {

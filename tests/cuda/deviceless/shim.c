@@ -139,6 +139,10 @@ void skf__deallocate(skf__memory *memory)
 {
 }
 
+void skf__cuda_warn_slow(bool *said, const char *who, const char *format, ...)
+{
+}
+
 bool skf__cuda_uses(skf__cuda_path path)
 {
     return true;

@@ -1,5 +1,6 @@
 /* Takes the place of device/cuda/cudnn_attention.cpp: attention from its definition, within cuDNN's limits.
- * Where cuDNN promises nothing, as for a row of -infinity, it is unforgiving. */
+ * Where cuDNN promises nothing, as for a row of -infinity, it is unforgiving. Where cuDNN is known to go wrong on
+ * sm_90, so does this. */
 #include "device/cuda/flash.h"
 #include "tests/cuda/emulator/emulator.h"
 
@@ -36,13 +37,13 @@ static double score_of(const plane *p, int64_t query, int64_t key)
     const skf__flash *call = p->call;
     if (call->causal && key > query)
         return -INFINITY;
-    const double score = call->scale * dot(p, SKF__Q, query, SKF__K, key);
+    const float score = (float)(call->scale * dot(p, SKF__Q, query, SKF__K, key));
     if (!call->bias)
         return score;
     const int64_t bias_plane = p->batch % call->bias_batch * call->bias_heads + p->head % call->bias_heads;
     const double bias =
         skf__load_double(call->bias, call->dtype, (bias_plane * call->queries + query) * call->keys + key);
-    return isinf(bias) ? NAN : score + bias;
+    return isinf(bias) ? NAN : score + (float)bias;
 }
 
 static void add_row(const plane *p, double *sums, int64_t to_row, double weight, int which, int64_t row)
@@ -50,6 +51,20 @@ static void add_row(const plane *p, double *sums, int64_t to_row, double weight,
     const int64_t width = skf__flash_width(p->call, which);
     for (int64_t i = 0; weight != 0 && i < width; i++)
         sums[to_row * width + i] += weight * element(p, which, row, i);
+}
+
+/* Without lengths, the backward pass gives the zeros that fill a tile a score of zero, and multiplies their weight by
+ * those zeros: in the second half of a tile of keys, and after a lone query. */
+static void weigh_filling(const plane *p, int64_t query, float log_sum_exp, double *const *sums)
+{
+    const skf__flash *call = p->call;
+    const float product = expf(-log_sum_exp) * 0;
+    if (call->keys % 128 == 64 && (call->bias || !call->causal))
+        add_row(p, sums[SKF__GRAD_Q], query, product, SKF__K, 0);
+    for (int64_t key = 0; call->queries == 1 && key < call->keys; key++) {
+        add_row(p, sums[SKF__GRAD_K], key, product, SKF__Q, query);
+        add_row(p, sums[SKF__GRAD_V], key, product, SKF__GRAD_OUT, query);
+    }
 }
 
 /* `sums` has a dense matrix for each operand, and then room for a row of scores. */
@@ -65,9 +80,11 @@ static void attend(const plane *p, int64_t query, double *const *sums)
         total += exp(scores[key] - peak);
     if (!call->backward)
         *log_sum_exp = (float)(peak + log(total));
+    else if (!call->lengths[0])
+        weigh_filling(p, query, *log_sum_exp, sums);
     const double level = call->backward ? dot(p, SKF__OUT, query, SKF__GRAD_OUT, query) : 0;
     for (int64_t key = 0; key < call->keys; key++) {
-        const double weight = exp(scores[key] - *log_sum_exp);
+        const double weight = call->backward ? exp(scores[key] - *log_sum_exp) : exp(scores[key] - peak) / total;
         const double factor =
             call->kept ? skf__load_double(call->kept, call->dtype, row * call->keys + key) / call->kept_share : 1;
         if (!call->backward) {
@@ -84,8 +101,8 @@ static void attend(const plane *p, int64_t query, double *const *sums)
 static void run_plane(const plane *p)
 {
     const skf__flash *call = p->call;
-    if (call->has_lengths && (((int32_t *)call->lengths[0])[p->batch] != call->queries ||
-                              ((int32_t *)call->lengths[1])[p->batch] != call->keys))
+    if (call->lengths[0] && (((int32_t *)call->lengths[0])[p->batch] != call->queries ||
+                             ((int32_t *)call->lengths[1])[p->batch] != call->keys))
         emulate_fault("a sample's lengths are not those of its tensors");
     const int64_t size = skf__max(call->queries, call->keys) * skf__max(call->width, call->value_width);
     double *memory = calloc((size_t)size * (SKF__FLASH_HEADS + 1), sizeof *memory), *sums[SKF__FLASH_HEADS + 1];
@@ -134,7 +151,7 @@ static skf__outcome run(skf__device *device, void *plan, const void *problem)
     }
     if (!plan || bits % 16)
         emulate_fault("flash attention got a misaligned or broadcast tensor");
-    if (call->backward && call->keys % 128 && !call->has_lengths && cudnnGetVersion() <= 91500)
+    if (call->backward && call->keys % 128 && !call->lengths[0] && cudnnGetVersion() <= 91500)
         emulate_fault("cudnn-frontend would upload lengths from a temporary vector");
     const cudaError_t status = emulate_queue(skf__cudnn_handle(device)->stream, run_planes, call, sizeof *call, 0, 0);
     return skf__cuda_check(device, status, "flash attention") ? SKF__DONE : SKF__FAILED;

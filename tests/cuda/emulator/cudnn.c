@@ -213,6 +213,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor)
         finalize_graph(self);
     } else if (self->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
         self->problem = part(self, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)->problem;
+        const bool is_fallback = (int32_t)find(self, CUDNN_ATTR_ENGINEHEUR_MODE)->values[0] == CUDNN_HEUR_MODE_FALLBACK;
+        ok = !emulated_quirk("no_engines") && (is_fallback || !emulated_quirk("only_fallbacks"));
     } else if (self->type == CUDNN_BACKEND_ENGINE_DESCRIPTOR) {
         self->problem = part(self, CUDNN_ATTR_ENGINE_OPERATION_GRAPH)->problem;
         self->problem.engine = find(self, CUDNN_ATTR_ENGINE_GLOBAL_INDEX)->values[0];
