@@ -24,6 +24,7 @@ extern "C" {
     X(MASKS, "masks")         \
     X(POINTWISE, "pointwise") \
     X(PADDING, "padding")     \
+    X(ALIGNMENT, "alignment") \
     X(EPILOGUES, "epilogues") \
     X(TUNING, "tuning")       \
     X(VECTORS, "vectors")     \
@@ -133,6 +134,9 @@ void skf__cuda_warn_slow(bool *said, const char *who, const char *format, ...) S
 
 /* What came of asking a library. */
 typedef enum { SKF__DONE, SKF__DECLINED, SKF__FAILED /* with an error raised */ } skf__outcome;
+
+/* padding.cu: takes a product whose operands are worth aligning first. */
+skf__outcome skf__cuda_padded_matmul(skf__device *device, const skf__matmul_args *args);
 
 /* The kernels behind the libraries. The first two leave the bias and the epilogue to the third, which works in place on
  * [outer, channels, inner]. */

@@ -285,6 +285,9 @@ static void warn_of_plain_product(const skf__matmul_args *args)
 bool skf__cuda_matmul(skf__device *device, const skf__matmul_args *args)
 {
     const bool library = skf__is_float(args->dtype) && skf__cuda_uses(SKF__PATH_CUBLAS);
+    const skf__outcome padded = library ? skf__cuda_padded_matmul(device, args) : SKF__DECLINED;
+    if (padded != SKF__DECLINED)
+        return padded == SKF__DONE;
     const bool fuses = library && skf__cuda_uses(SKF__PATH_EPILOGUES);
     const cublasLtEpilogue_t whole = fuses ? whole_epilogue(args) : CUBLASLT_EPILOGUE_DEFAULT;
     skf__outcome outcome = whole != CUBLASLT_EPILOGUE_DEFAULT ? try_cublas(device, args, whole) : SKF__DECLINED;
