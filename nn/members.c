@@ -10,10 +10,14 @@ static skf_tensor enrol(skf_module *m, const char *name, skf__member like)
 {
     char *copy = SKF__RESERVE(m->members, m->member_capacity, m->member_count + 1) ? skf__strdup(name) : NULL;
     const skf_tensor handle = copy ? skf__borrowed_handle(skf__retain(like.tensor)) : SKF__POISON;
-    if (skf__is_poison(handle))
+    if (skf__is_poison(handle)) {
         skf__free(copy);
-    else
-        m->members[m->member_count++] = (skf__member){copy, like.tensor, handle, like.is_buffer, like.is_counter};
+        return handle;
+    }
+    like.name = copy;
+    like.handle = handle;
+    m->members[m->member_count++] = like;
+    skf__revise_module(m);
     return handle;
 }
 
@@ -73,11 +77,11 @@ skf__member *skf__find_member(skf_module *m, const char *dotted_name)
     return NULL;
 }
 
-static const skf__member *member_named(skf_module *m, const char *dotted_name, const char *who)
+static skf__member *member_named(skf_module *m, const char *dotted_name, const char *who)
 {
     if (!skf__given(m, who, "the module") || !skf__given(dotted_name, who, "the name"))
         return NULL;
-    const skf__member *member = skf__find_member(m, dotted_name);
+    skf__member *member = skf__find_member(m, dotted_name);
     if (!member)
         skf__raise(SKF_EINVAL, who, "the %s has no parameter or buffer \"%s\"", m->kind, dotted_name);
     return member;
@@ -102,6 +106,7 @@ static bool retie(skf__member *target, const skf__member *source, const char *na
         return false;
     skf__rebind(target->handle, skf__retain(source->tensor));
     target->tensor = source->tensor;
+    target->is_tied = true;
     return true;
 }
 
@@ -109,15 +114,16 @@ skf_tensor skf_module_tie(skf_module *m, const char *dotted_name, const char *do
 {
     const char *who = "module_tie";
     SKF__BLAME(who);
-    const skf__member *source = member_named(m, dotted_source, who);
+    skf__member *source = member_named(m, dotted_source, who);
     if (!source || !skf__given(dotted_name, who, "the name"))
         return SKF__POISON;
     skf__member *target = skf__find_member(m, dotted_name);
-    if (target)
-        return retie(target, source, dotted_name, dotted_source) ? target->handle : SKF__POISON;
-
     const char *name = dotted_name;
     skf_module *owner = owner_of(m, &name);
+    source->is_tied = true;
+    skf__revise_module(owner);
+    if (target)
+        return retie(target, source, dotted_name, dotted_source) ? target->handle : SKF__POISON;
     if (!owner) {
         skf__raise(SKF_EINVAL, who, "the %s has no child to hold \"%s\"", m->kind, dotted_name);
         return SKF__POISON;

@@ -211,6 +211,7 @@ static bool attach(skf_module *parent, const char *name, skf_module *child, cons
         return false;
     child->parent = parent;
     parent->children[parent->child_count++] = child;
+    skf__revise_module(parent);
     return true;
 }
 
@@ -226,6 +227,26 @@ skf_module *skf_module_add(skf_module *parent, const char *name, skf_module *chi
     if (parent)
         parent->incomplete = true;
     return NULL;
+}
+
+/* Returns whether any of the tree's tensors may have another name. */
+static bool mark_replaced(const skf_module *m, bool replaced)
+{
+    bool any_tied = false;
+    for (size_t i = 0; i < m->member_count; i++) {
+        m->members[i].tensor->storage->replaced = replaced;
+        any_tied = any_tied || m->members[i].is_tied;
+    }
+    for (size_t i = 0; i < m->child_count; i++)
+        any_tied = mark_replaced(m->children[i], replaced) || any_tied;
+    return any_tied;
+}
+
+static const skf_module *root_of(const skf_module *m)
+{
+    while (m->parent)
+        m = m->parent;
+    return m;
 }
 
 skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module *child)
@@ -246,6 +267,9 @@ skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module 
     child->name = old->name;
     old->parent = NULL;
     old->name = NULL;
+    if (mark_replaced(old, true))
+        mark_replaced(root_of(child), false);
+    skf__revise_module(child->parent);
     destroy(old);
     return child;
 }

@@ -14,6 +14,7 @@ typedef struct {
     skf_tensor handle;   /* borrowed, and holds the reference */
     bool is_buffer;
     bool is_counter; /* num_batches_tracked: stays on the host, where counting takes no kernel; a file may lack it */
+    bool is_tied;    /* its tensor may have another name */
 } skf__member;
 
 /* Something of an upper folder's that ends with a module. */
@@ -26,6 +27,13 @@ typedef struct skf__module_wrapper {
     skf_tensor (*forward)(struct skf__module_wrapper *self, skf_module *m, skf_tensor x);
     void (*release)(struct skf__module_wrapper *self);
 } skf__module_wrapper;
+
+/* A reference that can outlive its module. */
+typedef struct {
+    int32_t refs;
+    skf_module *module; /* NULL once it has been freed */
+    uint64_t revision;  /* grows whenever the tree below the module gains or loses a tensor */
+} skf__module_link;
 
 struct skf_module {
     skf_tensor (*forward)(skf_module *self, skf_tensor x);
@@ -43,7 +51,7 @@ struct skf_module {
     size_t child_count, child_capacity;
     skf__member *members;
     size_t member_count, member_capacity;
-    struct skf__module_link *link;   /* for skf_module_set_recompute() */
+    skf__module_link *link;          /* NULL until one is asked for */
     skf__module_attachment *replica; /* from skf_distribute() */
     /* What a batch-norm layer calls in place of skf_batch_norm_with(). */
     skf_tensor (*batch_norm)(skf_tensor x, const skf_norm_options *options);
@@ -92,9 +100,16 @@ typedef struct skf__module_observer {
 /* Sets this thread's observer, or none, and returns the one before. */
 skf__module_observer *skf__observe_modules(skf__module_observer *observer);
 
-/* skf_forward() under skf_module_set_recompute(), and what that leaves to be done when the module is freed. */
+/* skf_forward() under skf_module_set_recompute(). */
 skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x);
+
+/* A new reference to m's link, or NULL after an error. */
+skf__module_link *skf__link_module(skf_module *m);
+/* Accepts NULL. */
+void skf__release_link(void *link);
+/* Tells the links that m is being freed; that it, and so each module above it, has other tensors now. */
 void skf__unlink_module(skf_module *m);
+void skf__revise_module(skf_module *m);
 
 static inline skf_tensor skf__call_forward(skf_module *m, skf_tensor x)
 {

@@ -47,12 +47,29 @@ static int by_address(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+/* An optimizer's moments belong with the weights that it made, and not with their averages. */
+static bool check_own_values(const skf__checkpoint *checkpoint)
+{
+    const skf__tensor_list *model = &checkpoint->model;
+    for (size_t i = 0; checkpoint->optimizer_count > 0 && i < model->count; i++)
+        if (!skf__check_own_value(model->items[i].tensor, model->items[i].name, checkpoint->who))
+            return false;
+    for (size_t k = 0; k < checkpoint->optimizer_count; k++) {
+        const skf_optimizer *o = checkpoint->optimizers[k];
+        for (size_t i = 0; i < o->slot_count; i++)
+            if (!skf__check_own_value(o->slots[i].parameter, o->slots[i].name, checkpoint->who))
+                return false;
+    }
+    return true;
+}
+
 static bool list_model(skf__checkpoint *checkpoint, skf_module *m)
 {
     skf__tensor_list *model = &checkpoint->model;
     if (!skf__list_tensors(m, checkpoint->who, model))
         return false;
-    checkpoint->addresses = skf__calloc(model->count + 1, sizeof *checkpoint->addresses);
+    if (check_own_values(checkpoint))
+        checkpoint->addresses = skf__calloc(model->count + 1, sizeof *checkpoint->addresses);
     if (!checkpoint->addresses) {
         skf__tensor_list_free(model);
         return false;
@@ -127,8 +144,8 @@ const char *skf__moment_name(const skf_optimizer *o, const skf__parameter_slot *
 {
     static const char *const momentum[SKF__UPDATE_STATES] = {"momentum_buffer"};
     static const char *const adam[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
-    static const char *const rmsprop[] = {"square_avg", "momentum_buffer", "grad_avg"};
+    static const char *const rmsprop[] = {SKF__MEAN_SQUARE, "momentum_buffer", SKF__MEAN_GRADIENT};
     if (o->kind == SKF__RMSPROP)
-        return rmsprop[index];
+        return index == 0 && o->settings.centered ? SKF__VARIANCE : rmsprop[index];
     return o->kind == SKF__SGD || skf__rule_of(o, slot) == SKF__RULE_MUON ? momentum[index] : adam[index];
 }

@@ -14,6 +14,10 @@ enum { SKF__CHECKPOINT_VERSION = 2, SKF__MAX_SAVED_OPTIMIZERS = 64, SKF__SCHEDUL
 #define SKF__CLASSES_KEY "skiff.classes"
 /* Starts the name of every tensor that is not the module's. */
 #define SKF__STATE_PREFIX "skiff/"
+/* RMSprop's moments. */
+#define SKF__MEAN_SQUARE "square_avg"
+#define SKF__VARIANCE "grad_var"
+#define SKF__MEAN_GRADIENT "grad_avg"
 #define SKF__SCALAR ((skf_dims){.rank = 0})
 #define SKF__SPLITS_SHAPE SKF_DIMS(SKF__MAX_SPLITS, sizeof(skf__split) / sizeof(int64_t))
 
@@ -80,6 +84,9 @@ typedef struct {
 
 /* NULL, with no error raised, for a tensor that is not `required` and not there. */
 skf__tensor *skf__read_state(const skf__loading *loading, skf__state_key at, const skf_dims *shape, bool required);
+/* Derives a mean square from a variance, or the reverse. NULL, with no error raised, for any other field, or if the
+ * file has neither. */
+skf__tensor *skf__read_other_second_moment(const skf__loading *loading, skf__state_key at, const skf_dims *shape);
 bool skf__read_numbers(const skf__loading *loading, skf__state_key at, void *numbers, skf_dtype dtype, skf_dims shape);
 bool skf__within(const double *numbers, int64_t count, double low, double high);
 /* Raises SKF_EFORMAT, and returns false. */

@@ -54,7 +54,7 @@ static skf_tensor clip_listed(const skf__tensor_list *list, skf__update_tensor *
     skf__device *device = NULL;
     for (size_t i = 0; i < list->count; i++) {
         const skf__named_tensor *item = &list->items[i];
-        if (!item->is_buffer && item->first == i && skf__grad_of(item->tensor) &&
+        if (!item->is_buffer && item->first == i && skf__trained_grad(item->tensor) &&
             (!skf__share_device(&device, item->tensor, item->name, who) ||
              !skf__add_rescale(entries, &args->count, item->tensor, who)))
             return SKF__POISON;

@@ -29,17 +29,20 @@ bool skf__stage_zeros(skf__loading *loading, skf__tensor *target)
 
 bool skf__commit(skf__loading *loading)
 {
-    /* A new version would spoil a pending backward pass, and make an optimizer drop its master's digits. */
+    /* A new version would spoil a pending backward pass. */
     for (size_t i = 0; i < loading->write_count; i++)
         if (!skf__own_bytes(loading->writes[i].target))
             return false;
     for (size_t i = 0; i < loading->write_count; i++)
         if (!skf__begin_write(loading->writes[i].target, "load"))
             return false;
+    static uint32_t loads;
+    const uint32_t load = __atomic_add_fetch(&loads, 2, __ATOMIC_RELAXED) + 1; /* odd, and so never 0 */
     for (size_t i = 0; i < loading->write_count; i++) {
         const skf__staged_write *write = &loading->writes[i];
         if (!(write->value ? skf__copy(write->target, write->value) : skf__fill(write->target, 0)))
             return false;
+        write->target->storage->load = load;
     }
     return true;
 }

@@ -46,6 +46,8 @@ static bool stage_status(skf__loading *loading, const char *part, const skf__cou
 static bool stage_moment(skf__loading *loading, skf__state_key at, skf__tensor **moment, const skf__tensor *parameter)
 {
     SKF__OWNED skf__tensor *value = at.field ? skf__read_state(loading, at, &parameter->shape, false) : NULL;
+    if (!value && at.field && skf_error() == SKF_OK)
+        value = skf__read_other_second_moment(loading, at, &parameter->shape);
     if (!value)
         return skf_error() == SKF_OK && (!*moment || skf__stage_zeros(loading, *moment));
     return skf__follow(moment, parameter) && stage_fitting(loading, at, *moment, skf__retain(value));
@@ -195,7 +197,7 @@ static void set_host_state(const skf__checkpoint *checkpoint, const host_state *
         skf_optimizer *o = checkpoint->optimizers[i];
         skf__apply_settings(o, &host->settings[i]);
         for (size_t slot = 0; slot < o->slot_count; slot++)
-            o->slots[slot].version = o->slots[slot].parameter->storage->version;
+            o->slots[slot].load = o->slots[slot].parameter->storage->load;
     }
     for (size_t i = 0; i < checkpoint->options.value_count; i++)
         *checkpoint->options.values[i].value = host->values[i];

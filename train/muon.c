@@ -32,7 +32,9 @@ static skf_tensor iterate(skf_tensor x, skf_dtype dtype)
 static skf_tensor orthogonalize(skf_tensor momentum, int64_t rows, int64_t columns, int32_t iterations, skf_dtype dtype)
 {
     const skf_scope scope = skf_scope_begin();
-    skf_tensor x = rounded(skf_reshape(momentum, SKF_DIMS(rows, columns)));
+    /* The direction does not depend on the size, so a momentum whose squares could overflow is made smaller first. */
+    const skf_tensor excess = skf_clamp(times(skf_amax(skf_abs(momentum)), 0x1p-30), 1, INFINITY);
+    skf_tensor x = rounded(skf_reshape(skf_div(momentum, excess), SKF_DIMS(rows, columns)));
     x = rows > columns ? skf_transpose(x, 0, 1) : x;
     x = rounded(skf_div(x, skf_clamp(rounded(skf_sqrt(skf_sum(skf_square(x)))), 1e-7, INFINITY)));
     for (int32_t i = 0; i < iterations; i++)

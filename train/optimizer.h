@@ -3,6 +3,7 @@
 #define SKF_TRAIN_OPTIMIZER_H
 
 #include "skiff/scaler.h"
+#include "train/coverage.h"
 #include "train/update.h"
 
 typedef enum { SKF__SGD, SKF__ADAM, SKF__ADAMW, SKF__RMSPROP, SKF__MUON } skf__optimizer_kind;
@@ -14,7 +15,7 @@ typedef struct {
     skf__tensor *state[SKF__UPDATE_STATES];
     skf__tensor *master; /* of a low-precision parameter */
     skf__tensor *origin; /* an f32 parameter's storage, which outlasts a conversion and gives the master its digits */
-    uint64_t version;    /* of the parameter, when the master was last known to be its */
+    uint32_t load;       /* the last load of the parameter that the master has taken account of */
     skf__buffer *cast;   /* during a step: the cached cast that is being refreshed */
     int32_t group;
     bool adamw; /* under Muon */
@@ -35,6 +36,7 @@ struct skf_optimizer {
     bool unscaled; /* by skf_scaler_unscale(), since the last step */
     skf__parameter_slot *slots;
     size_t slot_count, slot_capacity;
+    skf__coverage coverage;
     skf__update_tensor *entries; /* room for every slot, so that a step allocates nothing */
     size_t entry_capacity;
     skf__update_group *groups; /* the host's copy */
@@ -72,7 +74,8 @@ void skf__read_betas(const double *betas, skf__update_group *group);
 skf__update_rule skf__rule_of(const skf_optimizer *o, const skf__parameter_slot *slot);
 /* Makes or moves the master of a low-precision parameter, and drops that of any other. */
 bool skf__follow_master(skf__parameter_slot *slot);
-/* The device of the gradients, or NULL after an error: one that is pending, or gradients that cannot be trusted. */
+/* The device of the gradients, or NULL after an error: one that is pending, gradients that cannot be trusted,
+ * or parameters that are not the module's own. */
 skf__device *skf__step_device(skf_optimizer *o, const char *who);
 /* Points `args` at a scaler's state, on `device` and past the write gate. */
 bool skf__scaler_bind(skf_scaler *scaler, skf__device *device, skf__optimizer_args *args, const char *who);
@@ -80,6 +83,8 @@ bool skf__scaler_bind(skf_scaler *scaler, skf__device *device, skf__optimizer_ar
 bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who);
 /* Gives each SKF__RULE_MUON entry its direction, which belongs to the innermost scope. It changes no state. */
 bool skf__muon_directions(skf_optimizer *o, skf__device *device, const skf__optimizer_args *args);
+/* A leaf's gradient, or NULL if it has none or is frozen. */
+skf__tensor *skf__trained_grad(const skf__tensor *leaf);
 /* Adds an entry that rescales a leaf's gradient in place, if it has one. */
 bool skf__add_rescale(skf__update_tensor *tensors, int32_t *count, const skf__tensor *leaf, const char *who);
 

@@ -77,7 +77,9 @@ static bool unscale(skf_scaler *scaler, skf_optimizer *o, const char *who)
     args.clip_norm = args.clip_value = INFINITY;
     for (size_t i = 0; i < o->slot_count; i++) {
         const skf__parameter_slot *slot = &o->slots[i];
-        if (slot->parameter->dtype == SKF_F16 && skf__grad_of(slot->parameter))
+        if (!skf__trained_grad(slot->parameter))
+            continue;
+        if (slot->parameter->dtype == SKF_F16)
             return skf__fail(SKF_EDTYPE, who,
                              "the gradient of \"%s\" is f16, where it would vanish; the step unscales in f32, and "
                              "skf_optimizer_set_clip() clips there",
@@ -85,9 +87,17 @@ static bool unscale(skf_scaler *scaler, skf_optimizer *o, const char *who)
         if (!skf__add_rescale(o->entries, &args.count, slot->parameter, who))
             return false;
     }
-    o->unscaled = skf__counters_bind(&o->counters, device, &args, who) &&
-                  skf__scaler_bind(scaler, device, &args, who) && skf__measure(device, &args) &&
-                  SKF__RUN(device, optimizer, &args);
+    if (!skf__counters_bind(&o->counters, device, &args, who) || !skf__scaler_bind(scaler, device, &args, who) ||
+        !skf__measure(device, &args))
+        return false;
+    /* A gradient left from before a freeze has no say in the step, but whoever reads it expects it unscaled too. */
+    for (size_t i = 0; i < o->slot_count; i++) {
+        const skf__tensor *parameter = o->slots[i].parameter;
+        if (!parameter->requires_grad && parameter->device == device && parameter->dtype != SKF_F16 &&
+            !skf__add_rescale(o->entries, &args.count, parameter, who))
+            return false;
+    }
+    o->unscaled = SKF__RUN(device, optimizer, &args);
     return o->unscaled;
 }
 

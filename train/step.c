@@ -1,6 +1,7 @@
 /* An optimizer's step. All that can fail comes first, and changes no value; then one kernel updates every tensor. */
 #include "autograd/leaf.h"
 #include "core/blame.h"
+#include "train/ema.h"
 #include "train/optimizer.h"
 
 skf__update_rule skf__rule_of(const skf_optimizer *o, const skf__parameter_slot *slot)
@@ -47,8 +48,7 @@ bool skf__follow_master(skf__parameter_slot *slot)
     }
     /* The kernel notices any write that changes an element. Loading also discards the digits of the others, so that
      * the run that follows does not depend on the one before. */
-    const bool loaded =
-        (!slot->master || storage->version != slot->version) && storage->writer && strcmp(storage->writer, "load") == 0;
+    const bool loaded = storage->load != 0 && storage->load != slot->load;
     if (loaded || !slot->master) {
         const skf__tensor *source = slot->origin && !loaded ? slot->origin : parameter;
         skf__tensor *master = skf__convert(source, SKF_F32, parameter->device, skf__order_of(parameter));
@@ -58,7 +58,7 @@ bool skf__follow_master(skf__parameter_slot *slot)
         forget(&slot->origin);
         slot->master = master;
     }
-    slot->version = storage->version;
+    slot->load = storage->load;
     return skf__follow(&slot->master, parameter);
 }
 
@@ -78,16 +78,55 @@ static uint64_t digest_optimizer(const void *optimizer)
     }
     for (size_t i = 0; i < o->slot_count; i++) {
         const skf__parameter_slot *slot = &o->slots[i];
+        const skf__storage *storage = slot->parameter->storage;
+        digest = skf__mix(digest, (uint64_t)storage->averaged << 1 | storage->replaced);
         digest = skf__mix(digest, (uint64_t)slot->group << 8 | (uint64_t)skf__rule_of(o, slot) << 2 |
                                       (uint64_t)slot->parameter->requires_grad << 1 | !skf__grad_of(slot->parameter));
     }
-    return digest;
+    return skf__digest_coverage(&o->coverage, digest);
+}
+
+skf__tensor *skf__trained_grad(const skf__tensor *leaf)
+{
+    return leaf->requires_grad ? skf__grad_of(leaf) : NULL;
+}
+
+static const skf__tensor *parameter_at(const void *optimizer, size_t index)
+{
+    return ((const skf_optimizer *)optimizer)->slots[index].parameter;
+}
+
+/* A parameter that came later must be frozen, or be held by some optimizer. */
+static bool check_added(skf_optimizer *o, const char *who)
+{
+    if (!skf__refresh_coverage(&o->coverage, parameter_at, o, o->slot_count, who))
+        return false;
+    for (size_t i = 0; i < o->coverage.added.count; i++) {
+        const skf__named_tensor *item = &o->coverage.added.items[i];
+        if (item->tensor->requires_grad && item->tensor->storage->optimizers == 0)
+            return skf__fail(SKF_EINVAL, who,
+                             "\"%s\" joined the module after the optimizer was made, and would never train; make the "
+                             "optimizer again, or freeze the parameter",
+                             item->name);
+    }
+    return true;
+}
+
+/* A replaced parameter does no harm if it has a successor, which check_added() has accepted. */
+static bool check_slot(const skf_optimizer *o, const skf__parameter_slot *slot, const char *who)
+{
+    if (!slot->parameter->storage->replaced || !slot->parameter->requires_grad)
+        return skf__check_own_value(slot->parameter, slot->name, who);
+    skf_module *m = skf__covered_module(&o->coverage);
+    return (m && skf__find_member(m, slot->name)) ||
+           skf__fail(SKF_EINVAL, who, "\"%s\" belongs to a layer that has been replaced; make the optimizer again",
+                     slot->name);
 }
 
 skf__device *skf__step_device(skf_optimizer *o, const char *who)
 {
     const skf__thread *self = skf__self();
-    if (!skf__given(o, who, "the optimizer") || self->error != SKF_OK)
+    if (!skf__given(o, who, "the optimizer") || self->error != SKF_OK || !check_added(o, who))
         return NULL;
     skf__note_premise(o, digest_optimizer);
     bool tainted = self->id == o->thread && self->failed_backwards != o->failed_backwards;
@@ -95,7 +134,8 @@ skf__device *skf__step_device(skf_optimizer *o, const char *who)
     for (size_t i = 0; i < o->slot_count; i++) {
         const skf__parameter_slot *slot = &o->slots[i];
         tainted = tainted || skf__grad_tainted(slot->parameter);
-        if (skf__grad_of(slot->parameter) && !skf__share_device(&device, slot->parameter, slot->name, who))
+        if (!check_slot(o, slot, who) ||
+            (skf__trained_grad(slot->parameter) && !skf__share_device(&device, slot->parameter, slot->name, who)))
             return NULL;
     }
     if (!tainted)
@@ -134,7 +174,7 @@ static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const cha
 {
     skf__parameter_slot *slot = &o->slots[index];
     skf__tensor *parameter = slot->parameter;
-    const skf__tensor *grad = skf__grad_of(parameter);
+    const skf__tensor *grad = skf__trained_grad(parameter);
     if (!grad || grad->numel == 0) {
         if (slot->origin && slot->origin->storage != parameter->storage)
             forget(&slot->origin);

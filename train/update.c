@@ -126,7 +126,7 @@ skf__update_tensor *skf__add_update(skf__update_tensor *tensors, int32_t *count,
 
 bool skf__measure(skf__device *device, const skf__optimizer_args *args)
 {
-    const skf__grad_norm_args norm = {args->tensors, args->count, &args->status->square_sum};
+    const skf__grad_norm_args norm = {args->tensors, args->count, &args->status->raw_norm};
     return !args->measured || SKF__RUN(device, grad_norm, &norm);
 }
 

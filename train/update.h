@@ -35,7 +35,7 @@ bool skf__share_device(skf__device **device, const skf__tensor *t, const char *n
 /* Starts the next entry of a list, for a `grad` that is not empty. */
 skf__update_tensor *skf__add_update(skf__update_tensor *tensors, int32_t *count, skf__update_rule rule,
                                     const skf__tensor *grad);
-/* Fills `square_sum` if `args` says that it is measured. */
+/* Fills `raw_norm` if `args` says that it is measured. */
 bool skf__measure(skf__device *device, const skf__optimizer_args *args);
 
 /* Raises SKF_EINVAL unless the option called `what` is finite and in low..high. */

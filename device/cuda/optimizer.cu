@@ -1,9 +1,27 @@
 /* The optimizer's update and the gradients' norm, each one launch over all the tensors, and the loss scaler. */
 #include "device/cuda/elements.cuh"
 
-#include "device/kernels/optimizer.h"
+#include "device/kernels/update_plan.h"
 
+#include <cmath>
 #include <type_traits>
+
+#define PICK(holds, a, b) ((holds) ? (a) : (b))
+#define ANY(holds) (holds)
+#define DIFFER(a, b) ((a) < (b) || (a) > (b))
+#define ABS(x) std::fabs(x)
+#define ROOT(x) std::sqrt(x)
+#define WITH_SIGN(x, sign) std::copysign(x, sign)
+
+#define NUMBER float
+#define REAL float
+#define NAMED(name) name##_f32
+#include "device/kernels/update_rules.inc"
+
+#define NUMBER double
+#define REAL double
+#define NAMED(name) name##_f64
+#include "device/kernels/update_rules.inc"
 
 constexpr int64_t CHUNK = BLOCK * WIDE * 2; /* blocks share out the elements in runs of this many */
 constexpr int BLOCKS_PER_PROCESSOR = 8;
@@ -96,44 +114,70 @@ template <int CAPACITY, typename Visit> DEVICE void for_shares(const List<CAPACI
     ROLLED                   \
     for (int64_t i = (share).packed + threadIdx.x; i < (share).end; i += BLOCK)
 
+/* Blue's algorithm: f64 values whose squares would leave its range are scaled, and summed apart. */
+struct Squares {
+    double small, middle, large;
+};
+
+DEVICE void add_square(Squares &sums, double value)
+{
+    if (fabs(value) > 0x1p400)
+        sums.large += (value * 0x1p-600) * (value * 0x1p-600);
+    else if (fabs(value) < 0x1p-400)
+        sums.small += (value * 0x1p600) * (value * 0x1p600);
+    else
+        sums.middle += value * value;
+}
+
+DEVICE Squares block_sums(const Squares &sums)
+{
+    return {block_reduce(sums.small, Sum()), block_reduce(sums.middle, Sum()), block_reduce(sums.large, Sum())};
+}
+
 template <int CAPACITY>
 static __global__ void __launch_bounds__(BLOCK)
-    squares_kernel(ARGUMENT List<CAPACITY> list, volatile double *partials, double *square_sum, skf__cuda_state *state)
+    norm_kernel(ARGUMENT List<CAPACITY> list, volatile Squares *partials, double *total, skf__cuda_state *state)
 {
-    double sum = 0;
+    Squares sums = {};
     for_shares(list, [&](const skf__update_tensor &tensor, const Share &share) {
         const auto dtype = (skf_dtype)tensor.grad_dtype;
         FOR_PACKED (i, share) {
             const Pack<float, WIDE> grad = load<float, WIDE>(tensor.grad, dtype, i);
             FOR_LANES (k, WIDE)
-                sum += (double)grad[k] * grad[k];
+                sums.middle += (double)grad[k] * grad[k];
         }
-        FOR_SINGLE (i, share) {
-            const double grad = load_real<double>(tensor.grad, dtype, i);
-            sum += grad * grad;
-        }
+        FOR_SINGLE (i, share)
+            add_square(sums, load_real<double>(tensor.grad, dtype, i));
     });
-    sum = block_reduce(sum, Sum());
-    if (threadIdx.x == 0)
-        partials[blockIdx.x] = sum;
+    sums = block_sums(sums);
+    if (threadIdx.x == 0) {
+        partials[blockIdx.x].small = sums.small;
+        partials[blockIdx.x].middle = sums.middle;
+        partials[blockIdx.x].large = sums.large;
+    }
     if (!is_last_block(state))
         return;
-    sum = 0;
-    for (unsigned block = threadIdx.x; block < gridDim.x; block += BLOCK)
-        sum += partials[block];
-    sum = block_reduce(sum, Sum());
-    if (threadIdx.x == 0)
-        *square_sum = list.starts ? sum : *square_sum + sum;
+    sums = {};
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += BLOCK) {
+        sums.small += partials[block].small;
+        sums.middle += partials[block].middle;
+        sums.large += partials[block].large;
+    }
+    sums = block_sums(sums);
+    if (threadIdx.x != 0)
+        return;
+    const double norm = hypot(hypot(sqrt(sums.small) * 0x1p-600, sqrt(sums.middle)), sqrt(sums.large) * 0x1p600);
+    *total = list.starts ? norm : hypot(*total, norm);
 }
 
 bool skf__cuda_grad_norm(skf__device *device, const skf__grad_norm_args *args)
 {
     const skf__gpu *gpu = skf__gpu_of(device);
     SKF__WORKSPACE skf__memory partials =
-        skf__allocate(device, (size_t)gpu->processors * BLOCKS_PER_PROCESSOR * sizeof(double));
+        skf__allocate(device, (size_t)gpu->processors * BLOCKS_PER_PROCESSOR * sizeof(Squares));
     return partials.data && for_lists(device, args->tensors, args->count, [&](const auto &list, int64_t blocks) {
-               return launch(device, squares_kernel<std::decay_t<decltype(list)>::ROOM>, blocks, BLOCK, list,
-                             (double *)partials.data, args->square_sum, gpu->state);
+               return launch(device, norm_kernel<std::decay_t<decltype(list)>::ROOM>, blocks, BLOCK, list,
+                             (Squares *)partials.data, args->norm, gpu->state);
            });
 }
 
@@ -159,8 +203,8 @@ static __device__ __noinline__ bool foresee(const skf__optimizer_args *given, bo
     return true;
 }
 
-template <typename T, int V>
-DEVICE void update(const skf__update_tensor &tensor, const skf__update_plan &plan, int64_t at)
+template <typename T, int V, typename Terms>
+DEVICE void update(const skf__update_tensor &tensor, const Terms &terms, int64_t at)
 {
     const auto grad_dtype = (skf_dtype)tensor.grad_dtype, low_dtype = (skf_dtype)tensor.low_dtype;
     const bool reads_low = tensor.low && (tensor.is_master || !tensor.value);
@@ -179,12 +223,13 @@ DEVICE void update(const skf__update_tensor &tensor, const skf__update_plan &pla
                                      : lows[i];
     }
     const Pack<T, V> grads = unpack(raw_grad, grad_dtype);
+    const auto rule = (skf__update_rule)tensor.rule;
     FOR_LANES (i, V) {
         T state[SKF__UPDATE_STATES] = {states[0][i], states[1][i], states[2][i]};
         if constexpr (DTYPE_OF<T> == SKF_F64)
-            values[i] = skf__update_f64((skf__update_rule)tensor.rule, &plan, values[i], grads[i], state);
+            values[i] = update_f64(rule, &terms, values[i], grads[i], state);
         else
-            values[i] = skf__update_f32((skf__update_rule)tensor.rule, &plan, values[i], grads[i], state);
+            values[i] = update_f32(rule, &terms, values[i], grads[i], state);
         FOR_LANES (k, SKF__UPDATE_STATES)
             states[k][i] = state[k];
     }
@@ -212,15 +257,17 @@ static __global__ void __launch_bounds__(BLOCK, 2)
         if (!runs)
             return;
         const skf__update_tensor tensor = listed;
-        const skf__update_plan plan = foreseen;
-        FOR_PACKED (i, share)
-            update<float, WIDE>(tensor, plan, i);
-        FOR_SINGLE (i, share) {
-            if (tensor.dtype == SKF_F64)
-                update<double, 1>(tensor, plan, i);
-            else
-                update<float, 1>(tensor, plan, i);
+        if (tensor.dtype == SKF_F64) {
+            const terms_f64 terms = terms_of_f64(&foreseen);
+            FOR_SINGLE (i, share)
+                update<double, 1>(tensor, terms, i);
+            return;
         }
+        const terms_f32 terms = terms_of_f32(&foreseen);
+        FOR_PACKED (i, share)
+            update<float, WIDE>(tensor, terms, i);
+        FOR_SINGLE (i, share)
+            update<float, 1>(tensor, terms, i);
     });
     if (!is_last_block(state))
         return;

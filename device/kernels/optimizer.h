@@ -1,4 +1,4 @@
-/* The kernels of a training step's update, each one pass over a list of tensors, and the formulas that backends share.
+/* The kernels of a training step's update, each one pass over a list of tensors, and what they do to the counters.
  *
  * Whatever changes from step to step (rates, counts, the clip factor, the loss scale, the skip flag) is in device
  * memory and is advanced there, so no call waits for the device and a recorded step can be replayed. */
@@ -43,12 +43,12 @@ typedef struct {
     bool is_master;                /* `low` is the parameter itself, so skf__current_master() comes first */
 } skf__update_tensor;
 
-/* The sum of the squares of every `grad`, with the same bits in every run. It reads `grad`, `grad_dtype`, `count` and
- * `first` alone. */
+/* The 2-norm of every `grad` together, with no square out of range, and with the same bits in every run. It reads
+ * `grad`, `grad_dtype`, `count` and `first` alone. */
 struct skf__grad_norm_args {
     const skf__update_tensor *tensors; /* in host memory */
     int32_t count;                     /* may be 0 */
-    double *square_sum;
+    double *norm;
 };
 
 /* The next three structs lie in device memory, and hold doubles alone so that each is also an f64 tensor. */
@@ -58,7 +58,7 @@ typedef struct {
 
 typedef struct {
     double step;        /* steps so far, skipped ones included: the place in the schedule */
-    double square_sum;  /* from the grad_norm kernel */
+    double raw_norm;    /* from the grad_norm kernel */
     double norm;        /* of the gradients, unscaled and not yet clipped */
     double overflowed;  /* what SKF__PHASE_UNSCALE found */
     double position;    /* `step` before this call */
@@ -80,7 +80,7 @@ typedef enum {
 } skf__update_phase;
 
 /* A backend runs skf__begin_update() once. Unless that sets `skip`, it then runs skf__count_update() once for each
- * tensor, and skf__update_f32() or _f64() on each element, with the tensor's skf__plan_update(). */
+ * tensor, and update_rules.inc on each element, with the tensor's skf__plan_update(). */
 struct skf__optimizer_args {
     const skf__update_tensor *tensors; /* in host memory */
     int32_t count;                     /* may be 0 */
@@ -92,7 +92,7 @@ struct skf__optimizer_args {
     skf__schedule schedule;
     double clip_norm, clip_value; /* infinite for none */
     double dampening;
-    bool measured;  /* the grad_norm kernel has filled `square_sum` */
+    bool measured;  /* the grad_norm kernel has filled `raw_norm` */
     bool unscaled;  /* SKF__PHASE_UNSCALE came before, so the gradients no longer carry the scale */
     bool nesterov;  /* momentum and Muon */
     bool decoupled; /* weight decay shrinks the value, rather than adding to the gradient */
@@ -134,9 +134,10 @@ SKF__SHARED void skf__begin_update(const skf__optimizer_args *args, bool faulted
     bool overflowed = args->unscaled && status->overflowed != 0;
     status->grad_factor = args->scaler && !args->unscaled ? 1 / args->scaler->scale : 1;
     if (args->measured) {
-        status->norm = sqrt(status->square_sum) * status->grad_factor;
-        overflowed = overflowed || (args->scaler && !(status->square_sum <= DBL_MAX));
-        const double clip = args->clip_norm / (status->norm + 1e-6);
+        status->norm = status->raw_norm * status->grad_factor;
+        overflowed = overflowed || (args->scaler && !(status->raw_norm <= DBL_MAX));
+        /* PyTorch's guard against a zero norm, made relative where it would outweigh the limit. */
+        const double clip = args->clip_norm / (status->norm + 1e-6 * fmin(args->clip_norm, 1.0));
         if (args->clip_norm <= DBL_MAX && !(clip >= 1))
             status->grad_factor *= clip;
     }
@@ -154,106 +155,5 @@ SKF__SHARED void skf__count_update(const skf__optimizer_args *args, const skf__u
     if (args->phase == SKF__PHASE_STEP)
         args->steps[tensor->slot] += 1;
 }
-
-/* The numbers that are the same for every element of one tensor. */
-typedef struct {
-    double grad_factor, clip_value;
-    double rate;            /* multiplies the direction */
-    double shrink, penalty; /* weight decay: multiplies the value; adds the value to the gradient */
-    double keep1, take1;    /* the weights of the old first moment and of the gradient */
-    double keep2, take2;
-    double root_factor, eps; /* the divisor is sqrt(second moment) * root_factor + eps */
-    bool nesterov, centered;
-} skf__update_plan;
-
-SKF__SHARED skf__update_plan skf__plan_update(const skf__optimizer_args *args, const skf__update_tensor *tensor)
-{
-    skf__update_plan plan = {
-        args->status->grad_factor, args->clip_value, 0, 1, 0, 0, 0, 0, 0, 1, 0, args->nesterov, args->centered};
-    if (tensor->rule == SKF__RULE_RESCALE)
-        return plan;
-    const skf__update_group *group = &args->groups[tensor->group];
-    const double steps = args->steps[tensor->slot], position = args->status->position;
-    const bool is_adam = tensor->rule == SKF__RULE_ADAM || tensor->rule == SKF__RULE_AMSGRAD;
-    const double lr = skf__scheduled_rate(&args->schedule, group->lr, position);
-    plan.rate = lr;
-    plan.shrink = args->decoupled ? 1 - lr * group->weight_decay : 1;
-    plan.penalty = args->decoupled ? 0 : group->weight_decay;
-    plan.keep1 = skf__scheduled_momentum(&args->schedule, is_adam ? group->beta1 : group->momentum, position);
-    plan.take1 = 1 - plan.keep1;
-    plan.keep2 = group->beta2;
-    plan.take2 = 1 - group->beta2;
-    plan.eps = group->eps;
-    if (is_adam) {
-        plan.rate = lr / (1 - pow(plan.keep1, steps));
-        plan.root_factor = 1 / sqrt(1 - pow(plan.keep2, steps));
-    } else if (tensor->rule == SKF__RULE_MOMENTUM) {
-        plan.take1 = steps == 1 ? 1 : 1 - args->dampening;
-    } else if (tensor->rule == SKF__RULE_MUON) {
-        plan.rate = lr * tensor->rate_factor;
-    } else if (tensor->rule == SKF__RULE_AVERAGE) {
-        plan.take2 = steps == 1 ? 1 : 1 - fmin(group->beta2, args->ramps ? steps / (steps + 9) : 1);
-    }
-    return plan;
-}
-
-/* A master holds the digits that its parameter lacks, but only while it still rounds to the parameter: a difference
- * means that someone else has written the parameter since. */
-SKF__SHARED float skf__current_master(float master, float master_rounded, float parameter)
-{
-    return master_rounded == parameter ? master : parameter;
-}
-
-/* Defines the update of one element, which returns its new value. Moments are flushed to zero below the normal range:
- * where the gradient is zero they would otherwise stay subnormal for ever, which is slow on many processors. */
-#define SKF__DEFINE_UPDATE(name, real, root, magnitude, smallest)                                                  \
-    SKF__SHARED real name##_blend(double keep, real old, double take, real sample)                                 \
-    {                                                                                                              \
-        const real blend = (real)keep * old + (real)take * sample;                                                 \
-        return magnitude(blend) < smallest ? 0 : blend;                                                            \
-    }                                                                                                              \
-    SKF__SHARED real name(skf__update_rule rule, const skf__update_plan *plan, real value, real grad, real *state) \
-    {                                                                                                              \
-        if (rule == SKF__RULE_AVERAGE)                                                                             \
-            return plan->take2 == 1 ? grad : value + (real)plan->take2 * (grad - value);                           \
-        const real limit = (real)plan->clip_value;                                                                 \
-        grad *= (real)plan->grad_factor;                                                                           \
-        grad = grad > limit ? limit : grad;                                                                        \
-        grad = grad < -limit ? -limit : grad;                                                                      \
-        if (rule == SKF__RULE_RESCALE)                                                                             \
-            return grad;                                                                                           \
-        if (rule == SKF__RULE_MUON_DIRECTION) {                                                                    \
-            const real moment = name##_blend(plan->keep1, state[0], plan->take1, grad);                            \
-            return plan->nesterov ? name##_blend(plan->keep1, moment, plan->take1, grad) : moment;                 \
-        }                                                                                                          \
-        grad = plan->penalty == 0 ? grad : grad + (real)plan->penalty * value;                                     \
-        real direction = grad;                                                                                     \
-        if (rule == SKF__RULE_MOMENTUM) {                                                                          \
-            state[0] = name##_blend(plan->keep1, state[0], plan->take1, grad);                                     \
-            direction = plan->nesterov ? grad + (real)plan->keep1 * state[0] : state[0];                           \
-        } else if (rule == SKF__RULE_ADAM || rule == SKF__RULE_AMSGRAD) {                                          \
-            state[0] = name##_blend(plan->keep1, state[0], plan->take1, grad);                                     \
-            real square = state[1] = name##_blend(plan->keep2, state[1], plan->take2, grad * grad);                \
-            if (rule == SKF__RULE_AMSGRAD)                                                                         \
-                square = state[2] = state[2] > square ? state[2] : square;                                         \
-            direction = state[0] / (root(square) * (real)plan->root_factor + (real)plan->eps);                     \
-        } else if (rule == SKF__RULE_RMSPROP || rule == SKF__RULE_RMSPROP_FULL) {                                  \
-            real square = state[0] = name##_blend(plan->keep2, state[0], plan->take2, grad * grad);                \
-            if (rule == SKF__RULE_RMSPROP_FULL) {                                                                  \
-                state[2] = name##_blend(plan->keep2, state[2], plan->take2, grad);                                 \
-                square = plan->centered ? square - state[2] * state[2] : square;                                   \
-            }                                                                                                      \
-            direction = grad / (root(square) + (real)plan->eps);                                                   \
-            if (rule == SKF__RULE_RMSPROP_FULL)                                                                    \
-                direction = state[1] = name##_blend(plan->keep1, state[1], 1, direction);                          \
-        } else if (rule == SKF__RULE_MUON) {                                                                       \
-            state[0] = name##_blend(plan->keep1, state[0], plan->take1, grad);                                     \
-            direction = state[1];                                                                                  \
-        }                                                                                                          \
-        return value * (real)plan->shrink - (real)plan->rate * direction;                                          \
-    }
-SKF__DEFINE_UPDATE(skf__update_f32, float, sqrtf, fabsf, FLT_MIN)
-SKF__DEFINE_UPDATE(skf__update_f64, double, sqrt, fabs, DBL_MIN)
-#undef SKF__DEFINE_UPDATE
 
 #endif

@@ -34,7 +34,8 @@ skf_tensor skf_forward(skf_module *m, skf_tensor x);
 /** Gives `child` to `parent` and returns it. A name is not empty and has no dot. A duplicate name is SKF_EINVAL, and so
  * is a child that has a parent or that contains `parent`, which stays as it was. */
 skf_module *skf_module_add(skf_module *parent, const char *name, skf_module *child);
-/** Puts `child` in the place of the descendant with this dotted name, which it frees. Returns `child`. */
+/** Puts `child` in the place of the descendant with this dotted name, which it frees. Returns `child`. An
+ * optimizer or an average that held the old layer refuses to go on without the new one. */
 skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module *child);
 /** A descendant, such as "layer1.0.conv1". */
 skf_module *skf_module_child(skf_module *m, const char *dotted_name);
@@ -53,7 +54,7 @@ skf_tensor skf_module_add_buffer(skf_module *m, const char *name, skf_tensor ini
 /** A parameter or buffer, such as "layer1.0.conv1.weight". */
 skf_tensor skf_module_tensor(skf_module *m, const char *dotted_name);
 /** Makes `dotted_name` a second name of the tensor called `dotted_source`. If the name exists its shape must match,
- * and handles borrowed under it follow. Tie before making an optimizer. */
+ * and handles borrowed under it follow. */
 skf_tensor skf_module_tie(skf_module *m, const char *dotted_name, const char *dotted_source);
 
 /** One name in a tree's state. */
@@ -84,7 +85,8 @@ typedef struct {
     skf_dtype dtype;    /**< of floating-point tensors; unchanged */
     const char *device; /**< unchanged */
 } skf_module_to_options;
-/** Converts or moves all of a tree's tensors, or none. Those that change lose their gradients. */
+/** Converts or moves all of a tree's tensors, or none. Gradients move too, without their history. A finite number
+ * that would become infinite is SKF_EDTYPE. */
 skf_status skf_module_to_with(skf_module *m, const skf_module_to_options *options);
 #define skf_module_to(...) SKF__CALL1(skf_module_to_with, skf_module_to_options, __VA_ARGS__, )
 /** Prepares a tree for SKF_AMP_O2: f32 tensors become SKF_BF16 or SKF_F16, except those of norms. Optimizers keep f32

@@ -74,3 +74,34 @@ TEST_LOOP(a_step_is_one_launch_and_its_clipping_another, 3)
     }
     skf_optimizer_free(optimizer);
 }
+
+/* With a steady gradient and no eps, each of Adam's steps is its rate. A clipped norm is its limit. */
+TEST_LOOP(gradients_of_extreme_sizes_are_squared_in_range, 4)
+{
+    REQUIRE_GPU();
+    skf_set_device("cuda");
+    const double size = ((double[]){1e-25, 1e20, 1e-200, 1e200})[index];
+    const skf_tensor w = skf_zeros(SKF_DIMS(25), .dtype = index < 2 ? SKF_F32 : SKF_F64, .requires_grad = true);
+    skf_optimizer *optimizer = skf_adam(NULL, 1, .eps = SKF_ZERO, .tensors = &w, .tensor_count = 1);
+    skf_optimizer_set_clip(optimizer, .norm = INFINITY);
+    skf_backward(w, .grad = skf_full_like(w, size));
+    for (int step = 0; step < 3; step++)
+        skf_optimizer_step(optimizer);
+    ASSERT_CLOSE(w, skf_full_like(w, -3), 1e-6);
+    ck_assert_double_eq_tol(skf_item(skf_optimizer_grad_norm(optimizer)) / size, 5, 1e-6);
+    skf_optimizer_free(optimizer);
+}
+
+/* Each step is a quarter of the gap between floats, and together they are 16 gaps. */
+TEST(steps_below_the_gap_between_floats_add_up)
+{
+    REQUIRE_GPU();
+    skf_set_device("cuda");
+    const skf_tensor w = skf_ones(SKF_DIMS(25), .requires_grad = true);
+    skf_optimizer *optimizer = skf_sgd(NULL, 0x1p-25, .tensors = &w, .tensor_count = 1);
+    skf_backward(w, .grad = skf_full_like(w, -1));
+    for (int step = 0; step < 64; step++)
+        skf_optimizer_step(optimizer);
+    ASSERT_CLOSE(w, skf_full_like(w, 1 + 0x1p-19), 0x1p-23);
+    skf_optimizer_free(optimizer);
+}

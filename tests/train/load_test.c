@@ -203,10 +203,10 @@ TEST(a_moment_that_its_dtype_cannot_hold_is_named)
 {
     skf_module *wide = holder(skf_ones(SKF_DIMS(1), .dtype = SKF_F64)), *narrow = holder(VECTOR(2));
     skf_optimizer *first = skf_adam(wide, 0.1), *second = skf_adam(narrow, 0.1);
-    step_with(first, wide, VECTOR(1e30F));
+    step_with(first, wide, skf_full_like(weight(wide), 1e60));
     skf_save(temp_path("run"), wide, .optimizer = first);
     skf_load(temp_path("run"), narrow, .optimizer = second);
-    ASSERT_ERROR(SKF_EDTYPE, "exp_avg_sq/w\" in");
+    ASSERT_ERROR(SKF_EDTYPE, "exp_avg/w\" in");
     ASSERT_VALUES(weight(narrow), 2);
     skf_optimizer_free(first);
     skf_optimizer_free(second);

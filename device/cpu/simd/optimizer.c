@@ -1,6 +1,6 @@
 /* The CPU's update kernels, which cut a list of tensors into ranges as if it were one long array. */
-#include "device/kernels/optimizer.h"
 #include "device/cpu/simd/vectors.h"
+#include "device/kernels/update_plan.h"
 
 enum { NORM_PARTS = 256, NORM_PART_ELEMENTS = 1 << 14, UPDATE_COST = 2 };
 
@@ -22,16 +22,32 @@ static const skf__update_tensor *tensor_at(const skf__update_tensor *tensors, in
     return &tensors[low];
 }
 
+static double scaled_square_sum(const double *grad, int64_t count, double scale)
+{
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; i++)
+        sum += (grad[i] * scale) * (grad[i] * scale);
+    return sum;
+}
+
+/* A sum of squares, and beside it the norm of f64 values whose squares are out of range. */
+typedef struct {
+    double sum, extreme_norm;
+} squares;
+
+static void add_run_f64(squares *total, const double *grad, int64_t count)
+{
+    const double sum = scaled_square_sum(grad, count, 1), scale = sum < 1 ? 0x1p600 : 0x1p-600;
+    if (sum >= 0x1p-900 && sum <= 0x1p900)
+        total->sum += sum;
+    else
+        total->extreme_norm = hypot(total->extreme_norm, sqrt(scaled_square_sum(grad, count, scale)) / scale);
+}
+
 static double run_square_sum(const skf__update_tensor *t, int64_t at, int64_t count)
 {
     double sum = 0;
-    if (t->grad_dtype == SKF_F64) {
-        const double *grad = (const double *)t->grad + at;
-#pragma omp simd reduction(+ : sum)
-        for (int64_t i = 0; i < count; i++)
-            sum += grad[i] * grad[i];
-        return sum;
-    }
     float scratch[SKF__RUN_LENGTH];
     const float *grad =
         SKF__SIMD(load)(scratch, SKF_F32, skf__element(t->grad, t->grad_dtype, at), t->grad_dtype, 1, count);
@@ -45,23 +61,24 @@ static double run_square_sum(const skf__update_tensor *t, int64_t at, int64_t co
     const skf__floats lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     for (int lane = 0; lane < SKF__LANES; lane++)
         sum += lanes[lane];
-    if (!(sum <= DBL_MAX)) { /* the squares of finite gradients can overflow f32, but not f64 */
+    if (!(sum >= 0x1p-90 && sum <= DBL_MAX)) { /* squares can leave the range of f32, but not that of f64 */
         sum = 0;
         i = 0;
     }
-    for (; i < count; i++)
-        sum += (double)grad[i] * grad[i];
+#pragma omp simd reduction(+ : sum)
+    for (int64_t j = i; j < count; j++)
+        sum += (double)grad[j] * grad[j];
     return sum;
 }
 
-/* The parts depend on the sizes alone, so the sum does not depend on the number of threads. */
+/* The parts depend on the sizes alone, so the norm does not depend on the number of threads. */
 typedef struct {
     const skf__grad_norm_args *args;
     int64_t total, part_elements;
-    double *sums;
+    squares *parts;
 } norm_job;
 
-static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
+static void measure_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
     const norm_job *job = context;
@@ -69,65 +86,195 @@ static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t t
         int64_t element = part * job->part_elements;
         const int64_t stop = skf__min(element + job->part_elements, job->total);
         const skf__update_tensor *t = tensor_at(job->args->tensors, job->args->count, element);
-        double sum = 0;
+        squares total = {0};
         while (element < stop) {
             t += element == t->first + t->count;
             const int64_t count = skf__min(skf__min(stop, t->first + t->count) - element, SKF__RUN_LENGTH);
-            sum += run_square_sum(t, element - t->first, count);
+            if (t->grad_dtype == SKF_F64)
+                add_run_f64(&total, (const double *)t->grad + (element - t->first), count);
+            else
+                total.sum += run_square_sum(t, element - t->first, count);
             element += count;
         }
-        job->sums[part] = sum;
+        job->parts[part] = total;
     }
 }
 
 bool SKF__SIMD(grad_norm)(skf__device *device, const skf__grad_norm_args *args)
 {
     (void)device;
-    double sums[NORM_PARTS], sum = 0;
+    squares sums[NORM_PARTS], all = {0};
     const int64_t total = total_elements(args->tensors, args->count);
     const norm_job job = {args, total, skf__max(NORM_PART_ELEMENTS, skf__ceil_div(total, NORM_PARTS)), sums};
     const int64_t parts = skf__ceil_div(total, job.part_elements);
-    skf__parallel_for(parts, skf__min(total, job.part_elements), sum_parts, &job);
-    for (int64_t part = 0; part < parts; part++)
-        sum += sums[part];
-    *args->square_sum = sum;
+    skf__parallel_for(parts, skf__min(total, job.part_elements), measure_parts, &job);
+    for (int64_t part = 0; part < parts; part++) {
+        all.sum += sums[part].sum;
+        all.extreme_norm = hypot(all.extreme_norm, sums[part].extreme_norm);
+    }
+    *args->norm = hypot(sqrt(all.sum), all.extreme_norm);
     return true;
 }
 
-/* `rule` and `states` are constants where this is inlined, which leaves one branch-free loop for each rule. */
-#define DEFINE_LOOP(name, real, update)                                                                          \
-    SKF__SHARED void name(skf__update_rule rule, int states, const skf__update_plan *shared_plan, real *value,   \
-                          const real *grad, void *const *state, int64_t at, int64_t count)                       \
-    {                                                                                                            \
-        const skf__update_plan plan = *shared_plan;                                                              \
-        real *const first = states > 0 ? (real *)state[0] + at : NULL;                                           \
-        real *const second = states > 1 ? (real *)state[1] + at : NULL;                                          \
-        real *const third = states > 2 ? (real *)state[2] + at : NULL;                                           \
-        SKF__INDEPENDENT                                                                                         \
-        for (int64_t i = 0; i < count; i++) {                                                                    \
-            real moments[] = {states > 0 ? first[i] : 0, states > 1 ? second[i] : 0, states > 2 ? third[i] : 0}; \
-            value[i] = update(rule, &plan, value[i], grad[i], moments);                                          \
-            if (states > 0)                                                                                      \
-                first[i] = moments[0];                                                                           \
-            if (states > 1)                                                                                      \
-                second[i] = moments[1];                                                                          \
-            if (states > 2)                                                                                      \
-                third[i] = moments[2];                                                                           \
-        }                                                                                                        \
+typedef float singles __attribute__((vector_size(sizeof(skf__floats))));
+typedef double doubles __attribute__((vector_size(sizeof(skf__floats))));
+typedef uint64_t words __attribute__((vector_size(sizeof(skf__floats))));
+
+SKF__INLINE bool any_set(words mask)
+{
+#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
+    return _mm256_movemask_ps((__m256)mask) != 0;
+#else
+    return (mask[0] | mask[1]) != 0;
+#endif
+}
+
+SKF__INLINE skf__floats root_f32(skf__floats x)
+{
+#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
+    return (skf__floats)_mm512_sqrt_ps((__m512)x);
+#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
+    return (skf__floats)_mm256_sqrt_ps((__m256)x);
+#else
+    return (skf__floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+SKF__INLINE doubles root_f64(doubles x)
+{
+#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
+    return (doubles)_mm512_sqrt_pd((__m512d)x);
+#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
+    return (doubles)_mm256_sqrt_pd((__m256d)x);
+#else
+    return (doubles){sqrt(x[0]), sqrt(x[1])};
+#endif
+}
+
+/* The bits of `a` where those of `mask` are set, and otherwise those of `b`. */
+SKF__INLINE words merge(words mask, words a, words b)
+{
+    return (mask & a) | (~mask & b);
+}
+
+/* The same for a mask of whole lanes. */
+SKF__INLINE words pick(words mask, words a, words b)
+{
+#if defined(__AVX2__) && defined(SKF__FOR_avx2)
+    return (words)_mm256_blendv_ps((__m256)b, (__m256)a, (__m256)mask);
+#else
+    return merge(mask, a, b);
+#endif
+}
+
+#if defined(__AVX2__) && defined(SKF__FOR_avx2)
+#define DIFFER(a, b) _mm256_cmp_ps((__m256)(a), (__m256)(b), _CMP_NEQ_OQ) /* only f32 is asked */
+#else
+#define DIFFER(a, b) (((a) < (b)) | ((a) > (b)))
+#endif
+#define SIGNS ((words)(-(REAL){0}))
+#define PICK(holds, a, b) ((REAL)pick((words)(holds), (words)(a), (words)(b)))
+#define ANY(holds) any_set((words)(holds))
+#define ABS(x) ((REAL)((words)(x) & ~SIGNS))
+#define ROOT(x) NAMED(root)(x)
+#define WITH_SIGN(x, sign) ((REAL)merge(SIGNS, (words)(sign), (words)(x)))
+
+#define NUMBER float
+#define REAL singles
+#define NAMED(name) name##_f32
+#include "device/kernels/update_rules.inc"
+
+#define NUMBER double
+#define REAL doubles
+#define NAMED(name) name##_f64
+#include "device/kernels/update_rules.inc"
+
+/* The arrays of one range. They are moved as floats, so an f64 element counts twice. */
+typedef struct {
+    float *value, *state[SKF__UPDATE_STATES];
+    const float *grad;
+} arrays;
+
+typedef struct {
+    terms_f32 f32;
+    terms_f64 f64;
+} any_terms;
+
+SKF__INLINE void update_register(skf__update_rule rule, int states, bool is_f64, const any_terms *terms,
+                                 const arrays *a, int64_t at, int64_t count)
+{
+    singles value = skf__get_first(a->value + at, count), moments[SKF__UPDATE_STATES] = {{0}};
+    const singles grad = skf__get_first(a->grad + at, count);
+    for (int k = 0; k < states; k++)
+        moments[k] = skf__get_first(a->state[k] + at, count);
+    if (is_f64) {
+        doubles wide[] = {(doubles)moments[0], (doubles)moments[1], (doubles)moments[2]};
+        value = (singles)update_f64(rule, &terms->f64, (doubles)value, (doubles)grad, wide);
+        for (int k = 0; k < states; k++)
+            moments[k] = (singles)wide[k];
+    } else {
+        value = update_f32(rule, &terms->f32, value, grad, moments);
     }
-DEFINE_LOOP(loop_f32, float, skf__update_f32)
-DEFINE_LOOP(loop_f64, double, skf__update_f64)
+    skf__put_first(a->value + at, value, count);
+    for (int k = 0; k < states; k++)
+        skf__put_first(a->state[k] + at, moments[k], count);
+}
+
+/* Whether this is SGD with nothing but a usual momentum. It does so little to an element that testing for the rest
+ * would be much of its work. */
+static bool is_plain(const skf__update_tensor *t, const skf__update_plan *plan)
+{
+    return t->rule <= SKF__RULE_MOMENTUM && t->dtype == SKF_F32 && !plan->rescales && plan->decay == 0 &&
+           !plan->nesterov && !plan->first.is_slow;
+}
+
+/* The first four arguments are constants where this is inlined, which leaves one loop for each rule. */
+SKF__INLINE void loop(skf__update_rule rule, int states, bool plain, bool is_f64, const skf__update_plan *plan,
+                      void *value, const void *grad, void *const *state, int64_t first, int64_t count)
+{
+    any_terms terms;
+    if (is_f64)
+        terms.f64 = terms_of_f64(plan);
+    else
+        terms.f32 = terms_of_f32(plan);
+    if (plain)
+        terms.f32.rescales = terms.f32.penalizes = terms.f32.shrinks = terms.f32.nesterov = terms.f32.first.is_slow =
+            false;
+    const int64_t width = is_f64 ? 2 : 1, floats = count * width;
+    arrays a = {.value = value, .grad = grad};
+    for (int k = 0; k < states; k++)
+        a.state[k] = (float *)state[k] + first * width;
+    int64_t at = 0;
+    for (; plain && at + 4 * SKF__LANES <= floats; at += 4 * SKF__LANES) {
+        SKF__UNROLL
+        for (int64_t k = 0; k < 4; k++)
+            update_register(rule, states, is_f64, &terms, &a, at + k * SKF__LANES, SKF__LANES);
+    }
+    for (; at + SKF__LANES <= floats; at += SKF__LANES)
+        update_register(rule, states, is_f64, &terms, &a, at, SKF__LANES);
+    if (at < floats)
+        update_register(rule, states, is_f64, &terms, &a, at, floats - at);
+}
 
 static void apply_rule(const skf__update_tensor *t, const skf__update_plan *plan, void *value, const void *grad,
                        int64_t at, int64_t count)
 {
+    if (is_plain(t, plan)) {
+        if (t->rule == SKF__RULE_SGD)
+            loop(SKF__RULE_SGD, 0, true, false, plan, value, grad, t->state, at, count);
+        else
+            loop(SKF__RULE_MOMENTUM, 1, true, false, plan, value, grad, t->state, at, count);
+        return;
+    }
     switch ((skf__update_rule)t->rule) {
-#define RULE_CASE(rule, states)                                             \
-    case rule:                                                              \
-        if (t->dtype == SKF_F32)                                            \
-            loop_f32(rule, states, plan, value, grad, t->state, at, count); \
-        else                                                                \
-            loop_f64(rule, states, plan, value, grad, t->state, at, count); \
+#define RULE_CASE(rule, states)                                                       \
+    case rule:                                                                        \
+        if (t->dtype == SKF_F32)                                                      \
+            loop(rule, states, false, false, plan, value, grad, t->state, at, count); \
+        else                                                                          \
+            loop(rule, states, false, true, plan, value, grad, t->state, at, count);  \
         break;
         SKF__UPDATE_RULES(RULE_CASE)
 #undef RULE_CASE
