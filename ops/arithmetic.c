@@ -37,8 +37,8 @@ static skf_tensor operand(const skf__backward *pass, int32_t input, skf_tensor g
 
 static void div_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
-    /* In f16, grad / b often overflows where its product with the quotient does not. */
-    if (skf__wants(pass, 1) && skf_dtype_of(grad) == SKF_F16)
+    /* In 16 bits, grad / b can overflow where its product with the quotient does not, and roundings pile up. */
+    if (skf__wants(pass, 1))
         grad = skf__widened(grad);
     const skf_tensor divisor = skf__wants(pass, 1) ? operand(pass, 1, grad) : skf__saved(pass, 1);
     input_grads[0] = skf_div(grad, divisor);

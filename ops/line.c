@@ -114,7 +114,17 @@ skf_tensor skf_softmax(skf_tensor x, int axis)
 
 skf_tensor skf_log_softmax(skf_tensor x, int axis)
 {
-    return SKF__APPLY(&op_log_softmax, &(skf__axis_attrs){.axis = axis}, x);
+    const skf__tensor *t = skf__resolve(x, op_log_softmax.name);
+    if (!t)
+        return SKF__POISON;
+    skf__axis_attrs attrs = {.axis = axis};
+    if (!skf__is_low(t->dtype) || !t->requires_grad || !skf__mode(SKF__MODE_GRAD) || skf__mode(SKF__MODE_AUTOCAST))
+        return SKF__APPLY(&op_log_softmax, &attrs, x);
+    /* The gradient takes exp of the saved output, which 16 bits would put off by several percent. Autocast widens it
+     * by itself. */
+    SKF__BLAME(op_log_softmax.name);
+    SKF_SCOPED;
+    return skf_escape(skf__cast(SKF__APPLY(&op_log_softmax, &attrs, skf__widened(x)), t->dtype));
 }
 
 static bool infer_cumsum(skf__call *call)

@@ -73,7 +73,7 @@ static __global__ void dropout_kernel(ARGUMENT skf__dropout_args args, skf__cuda
         const auto position = (uint64_t)(V == 1 ? skf__dropout_position(&args, pack) : pack * V);
         const skf__random_block block = skf__philox(draw, position / 8);
         FOR_LANES (i, V)
-            value[i] *= skf__keeps(block, V == 1 ? position : i, args.threshold) ? (T)args.scale : 0;
+            value[i] = skf__keeps(block, V == 1 ? position : i, args.threshold) ? value[i] * (T)args.scale : 0;
         store(args.y, args.dtype, pack * V, value);
     }
 }

@@ -36,7 +36,7 @@ SKF__SHARED double skf__sequence_value(const skf__random_args *args, int64_t i)
     return args->start + (double)i * args->step;
 }
 
-/* y = x * (skf__keeps(position) ? scale : 0), over two dense floating-point tensors with one layout. */
+/* y = skf__keeps(position) ? x * scale : 0, over two dense floating-point tensors with one layout. */
 struct skf__dropout_args {
     skf__random draw;
     uint32_t threshold;

@@ -216,14 +216,14 @@ static void drop_runs(const void *context, int64_t begin, int64_t end, int32_t t
             choose(args, first, count, keeps);
         if (args->dtype == SKF_F64) {
             for (int64_t i = 0; i < count; i++)
-                ((double *)out)[i] = ((const double *)data)[i] * (keeps[i] * args->scale);
+                ((double *)out)[i] = keeps[i] ? ((const double *)data)[i] * args->scale : 0;
             continue;
         }
         const float *x = SKF__SIMD(load)(scratch, SKF_F32, data, args->dtype, 1, count);
         float *y = skf__staging(scratch, SKF_F32, out, args->dtype, 1);
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            y[i] = x[i] * ((float)keeps[i] * scale);
+            y[i] = skf__bits_float(skf__float_bits(x[i] * scale) & (0U - keeps[i]));
         SKF__SIMD(store)(out, args->dtype, 1, y, SKF_F32, count);
     }
 }
