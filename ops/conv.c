@@ -62,6 +62,7 @@ static bool run(const skf__call *call, skf__conv_pass pass, const skf__tensor *x
     const skf__conv_args args = {.pass = pass,
                                  .dtype = x->dtype,
                                  .channels_last = call->channels_last,
+                                 .direct = attrs->direct,
                                  .flags = call->flags,
                                  .batch = x->shape.dim[0],
                                  .groups = attrs->groups,
@@ -218,7 +219,9 @@ static skf_tensor convolve(const skf__op *op, int32_t rank, skf_tensor x, skf_te
     const skf__tensor *input = skf__resolve(x, who);
     const skf__window_options window = {SKF__WINDOW_OPTIONS(options), .transposed = transposed,
                                         .output_padding = {options->output_padding, options->output_paddings}};
-    skf__conv_attrs attrs = {.groups = options->groups ? options->groups : 1};
+    /* A kernel that nobody trains is a stencil, a blur or a count of neighbours, whose exact zeros matter. */
+    skf__conv_attrs attrs = {.groups = options->groups ? options->groups : 1,
+                             .direct = !w->requires_grad && !w->storage->parameter};
     if (!input || !check_channels(&given->shape, input->shape.dim[1], &w->shape, attrs.groups, transposed, who) ||
         !skf__resolve_window(&window, &input->shape, &w->shape.dim[2], who, &attrs.window))
         return skf__scope_return(scope, SKF__POISON);

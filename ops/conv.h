@@ -10,6 +10,7 @@
 typedef struct {
     skf__window window; /* SAME and VALID are resolved to explicit padding */
     int64_t groups;
+    bool direct; /* see skf__conv_args */
 } skf__conv_attrs;
 
 #endif

@@ -21,6 +21,7 @@ struct skf__conv_args {
     skf__conv_pass pass;
     skf_dtype dtype;
     bool channels_last; /* axis 1 is innermost in x, y and w; otherwise they are row-major */
+    bool direct;        /* no output may feel the rounding of an input outside its window, as it does in Winograd's */
     uint32_t flags;     /* SKF__MODE_DETERMINISTIC and SKF__MODE_TF32_CONV */
     int64_t batch, groups, in_channels, out_channels;
     skf__window window;

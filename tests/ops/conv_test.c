@@ -190,3 +190,48 @@ TEST(bad_options_are_named)
     skf_conv1d(x, SKF_NONE);
     ASSERT_ERROR(SKF_EINVAL, "conv1d");
 }
+
+static double count_of(skf_tensor mask)
+{
+    return skf_item(skf_sum(mask)) / 16;
+}
+
+static skf_tensor block_of(skf_tensor x, int64_t start, int64_t side)
+{
+    return skf_narrow(skf_narrow(x, 2, start, side), 3, start, side);
+}
+
+TEST_LOOP(a_constant_kernel_leaves_exact_zeros_outside_its_windows, 4)
+{
+    set_modes(index);
+    const skf_tensor x = skf_zeros(SKF_DIMS(1, 16, 32, 32)), ones = skf_ones(SKF_DIMS(16, 16, 3, 3));
+    skf_fill_(block_of(x, 9, 4), 1);
+    skf_set_requires_grad(x, true);
+    const skf_tensor y = skf_conv2d(x, ones, .padding = 1);
+    const skf_tensor results[] = {y, skf_conv_transpose2d(x, ones, .padding = 1),
+                                  skf_gradient(skf_sum(skf_mul(y, skf_detach(x))), x)};
+    for (size_t i = 0; i < 3; i++) {
+        ck_assert_double_eq(count_of(skf_ne(results[i], skf_scalar(0))), 6 * 6);
+        ASSERT_VALUES(skf_max(results[i]), 9 * 16);
+    }
+}
+
+TEST_LOOP(a_layer_keeps_a_nan_or_an_infinity_within_its_windows, 8)
+{
+    set_modes(index);
+    const skf_tensor x = skf_ones(SKF_DIMS(1, 16, 32, 32)),
+                     weight = skf_ones(SKF_DIMS(16, 16, 3, 3), .requires_grad = true);
+    skf_tensor (*const is_bad)(skf_tensor) = index & 4 ? skf_isinf : skf_isnan;
+    skf_fill_(block_of(skf_narrow(x, 1, 5, 1), 10, 1), index & 4 ? INFINITY : NAN);
+    const skf_tensor results[] = {skf_conv2d(x, weight, .padding = 1), skf_conv_transpose2d(x, weight, .padding = 1)};
+    for (size_t i = 0; i < 2; i++) {
+        ck_assert_double_eq(count_of(is_bad(results[i])), 3 * 3);
+        ck_assert_double_eq(count_of(skf_isfinite(results[i])), 32 * 32 - 3 * 3);
+    }
+    /* Without padding, only the first tap ever reads the corner. */
+    const skf_tensor corner = skf_ones(SKF_DIMS(2, 16, 34, 34));
+    skf_fill_(block_of(skf_narrow(corner, 1, 5, 1), 0, 1), index & 4 ? INFINITY : NAN);
+    const skf_tensor slope = skf_gradient(skf_sum(skf_conv2d(corner, weight)), weight);
+    ck_assert_double_eq(count_of(is_bad(slope)), 1);
+    ck_assert_double_eq(count_of(skf_isfinite(slope)), 16 * 9 - 1);
+}

@@ -22,7 +22,7 @@ static bool fits_winograd(const skf__conv_args *args)
     for (int32_t i = 1; i < SKF__WINDOW_AXES; i++)
         if (axis[i].kernel != 3 || axis[i].stride != 1 || axis[i].dilation != 1)
             return false;
-    return args->groups == 1 && axis[0].stride == 1 && axis[0].dilation == 1;
+    return !args->direct && args->groups == 1 && axis[0].stride == 1 && axis[0].dilation == 1;
 }
 
 /* Compares the time of the two ways, counted in multiply-adds. */
@@ -76,8 +76,9 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
 static bool run(skf__device *device, const skf__conv_args *args, skf__conv_algorithm algorithm)
 {
     skf__note_kernel(algorithm == SKF__CONV_WINOGRAD ? "winograd" : algorithm == SKF__CONV_GEMM ? "gemm" : "depthwise");
+    bool finite = true;
     if (algorithm == SKF__CONV_WINOGRAD)
-        return SKF__SIMD(conv_winograd)(device, args);
+        return SKF__SIMD(conv_winograd)(device, args, &finite) && (finite || run(device, args, SKF__CONV_GEMM));
     return (algorithm == SKF__CONV_DEPTHWISE ? SKF__SIMD(conv_depthwise) : SKF__SIMD(conv_gemm))(device, args);
 }
 

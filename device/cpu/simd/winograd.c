@@ -36,6 +36,7 @@ typedef struct {
     float *workspace, *partials;
     int64_t worker_floats;
     int64_t *next_job; /* if set, workers differ only in their tiles, and take blocks of them as they become free */
+    bool *finite;      /* atomic */
 } plan;
 
 typedef struct {
@@ -119,6 +120,23 @@ static void transform_weights(const plan *p, range written, float *taps, float *
     }
 }
 
+/* Looks at the first `side` rows and columns of a square that has just been written. */
+static void check_finite(const plan *p, const square *s, int32_t side, int64_t channels)
+{
+    skf__float_words bits = {0};
+    for (int32_t y = 0; y < skf__min(s->bottom, side); y++)
+        for (int32_t x = 0; x < skf__min(s->right, side); x++) {
+            const float *cell = s->data + s->origin + y * s->row + x * s->column;
+            for (int64_t at = 0; at < channels; at += SKF__LANES)
+                bits |= (skf__float_words)(skf__get_first(cell + at, channels - at) * 0);
+        }
+    uint32_t any = 0;
+    for (int32_t lane = 0; lane < SKF__LANES; lane++)
+        any |= bits[lane] << 1; /* without the sign of a zero */
+    if (SKF__UNLIKELY(any))
+        __atomic_store_n(p->finite, false, __ATOMIC_RELAXED);
+}
+
 static void transform_outputs(const plan *p, range tiles, range written, float *outputs)
 {
     const int64_t count = written.end - written.begin;
@@ -127,6 +145,7 @@ static void transform_outputs(const plan *p, range tiles, range written, float *
         const square source = points_square(outputs, p->outputs, i - tiles.begin);
         const square target = written_square(p, tile_at(p, i), written.begin);
         transform_square(output_line, SIDE, OUTPUTS, &source, &target, false, bias, count);
+        check_finite(p, &target, OUTPUTS, count);
         const int64_t joined = count == target.column ? target.right : 1;
         for (int32_t y = 0; p->args->epilogue && y < target.bottom; y++)
             for (int64_t x = 0; x < target.right; x += joined)
@@ -154,6 +173,7 @@ static void transform_weight_gradients(const plan *p, range written, range reduc
             const square target = whole_square(w + (filter * p->size.reduced + at - channel) * TAPS * TAPS + channel,
                                                TAPS * channels, channels);
             transform_square(weight_gradient_line, SIDE, TAPS, &source, &target, false, NULL, count);
+            check_finite(p, &target, TAPS, count);
             at += count;
         }
 }
@@ -328,10 +348,11 @@ static void plan_correlate(plan *p, extents part)
     p->weights = layout_of(p->block.written, p->block.reduced);
 }
 
-bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args)
+bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args, bool *finite)
 {
     const bool backwards = args->pass == SKF__CONV_INPUT_GRADIENT, correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
     plan p = {.args = args,
+              .finite = finite,
               .read = backwards ? args->y : args->x,
               .written = backwards ? args->x : args->y,
               .read_channels = backwards ? args->out_channels : args->in_channels};
