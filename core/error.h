@@ -48,4 +48,10 @@ static inline double skf__or_default(double value, double fallback)
     return value == 0 ? fallback : value == SKF_ZERO ? 0 : value;
 }
 
+/* The same for an integer option that skiff/options.h lists. */
+static inline int64_t skf__integer_or_default(int64_t value, int64_t fallback)
+{
+    return value == 0 ? fallback : value == SKF__INTEGER_ZERO ? 0 : value;
+}
+
 #endif

@@ -8,7 +8,7 @@ enum { CONTEXT = 128, BYTES = 256 };
 static void train(skf_module *gpt, skf_loader *loader, int64_t steps, double lr)
 {
     skf_optimizer *optimizer = skf_adamw(gpt, lr, .betas = {0.9, 0.99}, .weight_decay = 0.1);
-    skf_optimizer_add_group(optimizer, .vectors = true, .weight_decay = SKF_ZERO);
+    skf_optimizer_add_group(optimizer, .vectors = true, .weight_decay = 0);
     skf_optimizer_set_clip(optimizer, .norm = 1);
     skf_schedule_cosine(optimizer, steps, .warmup = steps / 20, .min_lr = lr / 10);
     skf_progress *progress = skf_progress_new(steps, .label = "training");

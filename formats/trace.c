@@ -140,10 +140,12 @@ skf_status skf_profile_begin_with(const skf_profile_options *options)
 {
     SKF__BLAME("profile_begin");
     options = SKF__READ_OPTIONS(options, "profile_begin");
-    if (options && options->max_events < 0)
+    if (!options)
+        return skf_error();
+    const int64_t max_events = skf__integer_or_default(options->max_events, DEFAULT_EVENTS);
+    if (max_events < 0)
         return skf__status(skf__fail(SKF_EINVAL, "profile_begin", "max_events is negative"));
-    return skf__status(options && skf__start_recording(options->max_events ? options->max_events : DEFAULT_EVENTS,
-                                                       &queue_marks, "profile_begin"));
+    return skf__status(skf__start_recording(max_events, &queue_marks, "profile_begin"));
 }
 
 skf_status skf_profile_end_with(const skf_profile_end_options *options)

@@ -108,9 +108,9 @@ static skf_module *norm_layer(const char *who, skf__forward forward, skf_dims sh
     if (!skf__copy_options(&copy, sizeof copy, given, offsetof(skf_nn_norm_options, no_bias), who) ||
         !check_norm(who, &shape, options))
         return NULL;
-    const norm initial = {*SKF__OPTIONS(skf_norm_options, .eps = options->eps, .momentum = options->momentum,
-                                        .data_format = options->data_format,
-                                        .biased_running_var = options->biased_running_var),
+    const norm initial = {*SKF__PLAIN_OPTIONS(skf_norm_options, .eps = options->eps, .momentum = options->momentum,
+                                              .data_format = options->data_format,
+                                              .biased_running_var = options->biased_running_var),
                           .shape = shape};
     skf_module *m = skf__layer(skf__kind_of(who), forward, &initial, sizeof initial);
     if (!m)
@@ -138,9 +138,9 @@ skf_module *skf_nn_instance_norm_with(int64_t channels, const skf_nn_instance_no
     if (!options)
         return NULL;
     return norm_layer(who, instance_norm_forward, SKF_DIMS(channels),
-                      SKF__OPTIONS(skf_nn_norm_options, .eps = options->eps, .momentum = options->momentum,
-                                   .no_affine = !options->affine, .no_running_stats = !options->running_stats,
-                                   .data_format = options->data_format));
+                      SKF__PLAIN_OPTIONS(skf_nn_norm_options, .eps = options->eps, .momentum = options->momentum,
+                                         .no_affine = !options->affine, .no_running_stats = !options->running_stats,
+                                         .data_format = options->data_format));
 }
 
 skf_module *skf_nn_group_norm_with(int64_t groups, int64_t channels, const skf_nn_norm_options *options)

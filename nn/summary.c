@@ -156,11 +156,10 @@ skf_status skf_module_summary_with(skf_module *m, const skf_module_summary_optio
     options = SKF__READ_OPTIONS(options, who);
     if (!options || !skf__given(m, who, "the module") || skf_error() != SKF_OK)
         return skf_error();
-    if (options->depth < 0)
-        return skf__status(skf__fail(SKF_EINVAL, who, "depth is %d, but must not be negative", options->depth));
-    table t = {{on_enter, on_leave},
-               .depth = options->depth ? options->depth : SKF_MAX_MODULE_DEPTH,
-               .has_outputs = !skf_is_none(options->example)};
+    const int32_t depth = (int32_t)skf__integer_or_default(options->depth, SKF_MAX_MODULE_DEPTH);
+    if (depth < 0)
+        return skf__status(skf__fail(SKF_EINVAL, who, "depth is %d, but must not be negative", depth));
+    table t = {{on_enter, on_leave}, .depth = depth, .has_outputs = !skf_is_none(options->example)};
     const bool ok = add_rows(&t, m, 0) && add_totals(&t, m) &&
                     (!t.has_outputs || run_example(&t, m, options->example)) && write_table(&t, options->path);
     skf__free(t.rows);

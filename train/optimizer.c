@@ -195,13 +195,14 @@ skf_optimizer *skf_muon_with(skf_module *m, double lr, const skf_muon_options *o
 {
     SKF__BLAME("muon");
     options = SKF__READ_OPTIONS(options, "muon");
-    if (!options || !skf__check_range(options->iterations, 0, 99, "muon", "iterations"))
+    const int32_t iterations = options ? (int32_t)skf__integer_or_default(options->iterations, 5) : 0;
+    if (!options || !skf__check_range(iterations, 0, 99, "muon", "iterations"))
         return NULL;
     skf__update_group group = adam_group(lr, options->betas, options->eps, options->weight_decay);
     group.momentum = skf__or_default(options->momentum, 0.95);
     const skf_optimizer rule = {
         .kind = SKF__MUON,
-        .iterations = options->iterations ? options->iterations : 5,
+        .iterations = iterations,
         .match_adamw = options->match_adamw,
         .settings = {.nesterov = !options->no_nesterov, .decoupled = true},
     };

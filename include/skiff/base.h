@@ -1,12 +1,9 @@
 /** @file
- * Options, errors and the host allocator: the conventions that every other header uses. */
+ * Errors and the host allocator: the conventions that every other header uses. */
 #ifndef SKIFF_BASE_H
 #define SKIFF_BASE_H
 
-#include <float.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "options.h"
 
 /** @cond */
 #ifdef __cplusplus
@@ -20,19 +17,6 @@
 #define SKF__BEGIN_DECLS _Pragma("GCC visibility push(default)")
 #define SKF__END_DECLS _Pragma("GCC visibility pop")
 #endif
-
-/* `skf_f(a, .name = value)` is a macro over the exported `skf_f_with(a, &options)`. NULL options and zero fields mean
- * "default". `struct_size` lets a later release append fields. An option given without its name lands on it, and a
- * size that no release has had is SKF_EINVAL. */
-#define SKF__HEADER uint32_t reserved, struct_size
-#define SKF__OPTIONS(type, ...) (&(type){.struct_size = sizeof(type), .reserved = 0, __VA_ARGS__})
-#define SKF__CALL0(fn, type, ...) fn(SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL1(fn, type, a, ...) fn(a, SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL2(fn, type, a, b, ...) fn(a, b, SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL3(fn, type, a, b, c, ...) fn(a, b, c, SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL4(fn, type, a, b, c, d, ...) fn(a, b, c, d, SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL5(fn, type, a, b, c, d, e, ...) fn(a, b, c, d, e, SKF__OPTIONS(type, __VA_ARGS__))
-#define SKF__CALL6(fn, type, a, b, c, d, e, f, ...) fn(a, b, c, d, e, f, SKF__OPTIONS(type, __VA_ARGS__))
 /** @endcond */
 
 SKF__BEGIN_DECLS
@@ -41,9 +25,6 @@ SKF__BEGIN_DECLS
 #define SKF_VERSION "0.1.0"
 /** The release of the library that is loaded. */
 const char *skf_version(void);
-
-/** Stands for zero in the rare option whose default is not zero. */
-#define SKF_ZERO DBL_MIN
 
 /** The first error on a thread sticks until it is cleared. A failed call returns a poisoned tensor, NULL, NaN,
  * INT64_MIN, false or the status, and passing that result on is safe. While an error is pending, no parameter, buffer,

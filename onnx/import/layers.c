@@ -22,14 +22,9 @@ static skf_tensor gemm(const skf__onnx_node *node)
     return skf__onnx_like(absent ? product : skf_add(product, scaled(c, beta)), X);
 }
 
-static double literal(double option)
-{
-    return option == 0 ? SKF_ZERO : option;
-}
-
 static double epsilon(const skf__onnx_node *node)
 {
-    return literal(skf__onnx_float(node, "epsilon", 1e-5F));
+    return skf__onnx_float(node, "epsilon", 1e-5F);
 }
 
 /* A node in training mode that owns its statistics updates them, and follows the module into evaluation. */
@@ -48,7 +43,7 @@ static skf_tensor batch_norm(const skf__onnx_node *node)
     const skf_tensor y =
         skf_batch_norm(vector ? skf_unsqueeze(X, 1) : X, .weight = INPUT(1), .bias = INPUT(2),
                        .running_mean = running[0], .running_var = running[1], .eps = epsilon(node), .eval = !trains,
-                       .biased_running_var = true, .momentum = literal(1 - skf__onnx_float(node, "momentum", 0.9F)));
+                       .biased_running_var = true, .momentum = 1 - skf__onnx_float(node, "momentum", 0.9F));
     return vector ? skf_squeeze(y, 1) : y;
 }
 
@@ -91,12 +86,10 @@ static skf_tensor layer_norm(const skf__onnx_node *node)
             skf_rsqrt(skf_add(skf_var(skf_to(X, .dtype = SKF_F32), .axes = axes, .keepdim = true, .biased = true),
                               skf_scalar(epsilon(node))));
     const bool fits = has_shape(INPUT(1), &tail) && has_shape(INPUT(2), &tail);
-    const skf_norm_options options = {.struct_size = sizeof options,
-                                      .weight = fits ? INPUT(1) : SKF_NONE,
-                                      .bias = fits ? INPUT(2) : SKF_NONE,
-                                      .eps = epsilon(node)};
+    const skf_norm_options *options = SKF__OPTIONS(skf_norm_options, .weight = fits ? INPUT(1) : SKF_NONE,
+                                                   .bias = fits ? INPUT(2) : SKF_NONE, .eps = epsilon(node));
     const skf_tensor y =
-        (skf__onnx_is(node, "RMSNormalization") ? skf_rms_norm_with : skf_layer_norm_with)(X, first, &options);
+        (skf__onnx_is(node, "RMSNormalization") ? skf_rms_norm_with : skf_layer_norm_with)(X, first, options);
     return fits ? y : skf_is_none(INPUT(2)) ? skf_mul(y, INPUT(1)) : skf_add(skf_mul(y, INPUT(1)), INPUT(2));
 }
 
