@@ -189,7 +189,9 @@ class Skiff:
         if ctype is self.headers.types["skf_tensor"]:
             if value is None:
                 return ctype()
-            return self.scalar(value) if isinstance(value, int | float) else self.tensor(value)
+            if isinstance(value, int):
+                return self.scalar_integer(value)
+            return self.scalar(value) if isinstance(value, float) else self.tensor(value)
         if ctype is self.headers.types["skf_dims"]:
             return ctype(tuple(value), len(value))
         if issubclass(ctype, ctypes.Structure):

@@ -3,6 +3,8 @@
 
 #include "core/error.h"
 
+#include <math.h>
+
 float skf__from_f16(uint16_t bits)
 {
     const uint32_t sign = (uint32_t)(bits & 0x8000U) << 16, magnitude = bits & 0x7fffU;
@@ -102,11 +104,31 @@ skf_dtype skf__promote(skf_dtype a, skf_dtype b)
     return height[a] > height[b] ? a : b;
 }
 
-skf_dtype skf__promote_scalar(skf_dtype dtype, double value)
+skf_dtype skf__promote_scalar(skf_dtype dtype, bool is_integer)
 {
     if (skf__is_float(dtype))
         return dtype;
-    if (dtype == SKF_DEFAULT_DTYPE || (double)skf__to_integer(value) != value)
+    if (dtype == SKF_DEFAULT_DTYPE || !is_integer)
         return SKF_F32;
     return dtype == SKF_BOOL ? SKF_I64 : dtype;
+}
+
+double skf__rounded(skf_dtype dtype, double value)
+{
+    max_align_t element;
+    skf__store_double(&element, dtype, 0, value);
+    return skf__load_double(&element, dtype, 0);
+}
+
+bool skf__holds(skf_dtype dtype, double value)
+{
+    if (skf__is_float(dtype)) /* 65504 is f16's largest */
+        return fabs(value) <= 65504 || !isfinite(value) || isfinite(skf__rounded(dtype, value));
+    return dtype == SKF_BOOL || skf__rounded(dtype, value) == trunc(value);
+}
+
+bool skf__check_holds(skf_dtype dtype, double value, const char *who)
+{
+    return skf__holds(dtype, value) ||
+           skf__fail(SKF_EDTYPE, who, "%.17g does not fit in %s", value, skf__dtype_name(dtype));
 }

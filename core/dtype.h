@@ -81,8 +81,14 @@ const char *skf__dtype_name(skf_dtype dtype);            /* "f32" */
 bool skf__check_dtype(skf_dtype dtype, const char *who); /* accepts SKF_DEFAULT_DTYPE */
 /* The smallest dtype that holds both, by PyTorch's table. SKF_DEFAULT_DTYPE yields to the other. */
 skf_dtype skf__promote(skf_dtype a, skf_dtype b);
-/* The dtype when skf_scalar(value) meets an operand of `dtype`, or none for SKF_DEFAULT_DTYPE. */
-skf_dtype skf__promote_scalar(skf_dtype dtype, double value);
+/* The dtype when a skf_scalar() meets an operand of `dtype`, or none for SKF_DEFAULT_DTYPE. */
+skf_dtype skf__promote_scalar(skf_dtype dtype, bool is_integer);
+
+/* `value` once it has been stored in `dtype`. */
+double skf__rounded(skf_dtype dtype, double value);
+/* Whether `value` is in the range of `dtype`: a finite number stays finite, and an integer part does not wrap. */
+bool skf__holds(skf_dtype dtype, double value);
+bool skf__check_holds(skf_dtype dtype, double value, const char *who);
 
 /* No dtype, bool, integers and floats, in rising order. */
 static inline int skf__dtype_kind(skf_dtype dtype)

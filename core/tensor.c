@@ -19,7 +19,7 @@ static inline skf__tensor *tensor_new(void)
         return NULL;
     __atomic_fetch_add(&live_tensors, 1, __ATOMIC_RELAXED);
     t->refs = 1;
-    t->is_view = t->is_scalar = t->requires_grad = t->owns_grad = false;
+    t->is_view = t->is_scalar = t->is_integer = t->requires_grad = t->owns_grad = false;
     t->slot = 0;
     t->trace = 0;
     t->node = NULL;
@@ -64,7 +64,11 @@ skf__tensor *skf__tensor_alias(const skf__tensor *t)
     memcpy(alias->strides, t->strides, sizeof t->strides);
     alias->row_major = t->row_major;
     alias->is_scalar = t->is_scalar;
-    alias->scalar = t->scalar;
+    if (t->is_scalar) {
+        alias->scalar = t->scalar;
+        alias->is_integer = t->is_integer;
+        alias->integer = t->integer;
+    }
     alias->trace = t->trace;
     return alias;
 }

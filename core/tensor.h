@@ -20,13 +20,15 @@ typedef struct skf__tensor {
     int64_t strides[SKF_MAX_RANK]; /* in elements, never negative */
     bool row_major;                /* dense, in logical order */
     bool is_view;
-    bool is_scalar; /* from skf_scalar(), whose exact value is `scalar` */
+    bool is_scalar;  /* from skf_scalar(), whose value is `scalar` */
+    bool is_integer; /* a scalar of an integer C type, whose exact value is `integer` */
     bool requires_grad;
     bool owns_grad; /* the gradient that `node` accumulates goes with this tensor */
     int32_t slot;   /* which of node's outputs this is */
     uint32_t trace; /* the value that a tracer knows it as, or 0 */
     skf__node *node;
     double scalar;
+    int64_t integer;
 } skf__tensor;
 
 typedef enum {

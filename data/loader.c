@@ -42,6 +42,8 @@ static bool complete_options(skf__batch_plan *plan, const char *who)
     options->classes = options->classes ? options->classes : source->classes;
     if (options->workers == 0)
         options->workers = costly ? (int32_t)skf__min(skf__cpu_threads(), MOST_USUAL_WORKERS) : 1;
+    else if (options->workers == SKF__INTEGER_ZERO)
+        options->workers = SKF_NO_WORKERS;
     plan->given_seed = options->seed;
     return check_range(options->world_size, 1, INT32_MAX, "world_size", who) &&
            check_range(options->rank, 0, options->world_size - 1, "rank", who) &&

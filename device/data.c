@@ -281,6 +281,8 @@ bool skf__copy(const skf__tensor *target, const skf__tensor *source)
 {
     if (target->numel == 0)
         return true;
+    if (source->is_scalar && source->is_integer && target->dtype == SKF_I64)
+        return skf__map(SKF__FORMULA_COPY, SKF_I64, target, (const skf__tensor *[SKF__MAP_INPUTS]){source}, NULL);
     if (source->is_scalar)
         return skf__fill(target, source->scalar);
     if (target->device != source->device)

@@ -3,11 +3,14 @@
 
 #include "device/data.h"
 
-static void describe(skf__operand *operand, const skf__tensor *t, bool is_input)
+static void describe_input(skf__operand *operand, const skf__tensor *t, skf_dtype compute)
 {
-    operand->data = is_input && t->is_scalar ? NULL : skf__data(t);
+    operand->data = t->is_scalar ? NULL : skf__data(t);
     operand->dtype = t->dtype;
-    operand->constant = t->scalar;
+    if (t->is_scalar && compute == SKF_I64)
+        operand->constant.integer = t->is_integer ? t->integer : skf__to_integer(t->scalar);
+    else
+        operand->constant.real = t->scalar;
 }
 
 /* t's stride along an axis of the shape that it broadcasts to. */
@@ -52,14 +55,15 @@ bool skf__map(int32_t formula, skf_dtype dtype, const skf__tensor *out, const sk
     args.compute = skf__compute_dtype(dtype);
     args.p = parameters ? parameters[0] : 0;
     args.q = parameters ? parameters[1] : 0;
-    describe(&args.out, out, false);
+    args.out.data = skf__data(out);
+    args.out.dtype = out->dtype;
     const int32_t count = skf__formula_inputs(formula);
     bool flat = out->row_major;
     for (int32_t i = 0; i < count; i++) {
         const skf__tensor *input = inputs[i];
         if (!input->is_scalar && !skf__force(input))
             return false;
-        describe(&args.in[i], input, true);
+        describe_input(&args.in[i], input, args.compute);
         args.in[i].strides[0] = input->numel == out->numel && !input->is_scalar;
         flat &= input->numel == 1 || (input->row_major && input->numel == out->numel);
     }

@@ -22,8 +22,8 @@ static bool reorder(skf__device *device, const skf__conv_args *conv)
     const skf__map_args map = {.compute = skf__compute_dtype(conv->dtype),
                                .rank = 3,
                                .shape = {BATCH, CELLS, channels},
-                               .out = {conv->y, conv->dtype, 0, {CELLS * channels, channels, 1}},
-                               .in = {{conv->x, conv->dtype, 0, {CELLS * channels, 1, CELLS}}}};
+                               .out = {conv->y, conv->dtype, {0}, {CELLS * channels, channels, 1}},
+                               .in = {{conv->x, conv->dtype, {0}, {CELLS * channels, 1, CELLS}}}};
     return device->backend->map(device, &map);
 }
 
@@ -71,7 +71,7 @@ static verdict probe(skf__device *device, skf_dtype dtype, int32_t rank, int64_t
     const skf__map_args zeros = {.compute = skf__compute_dtype(dtype),
                                  .rank = 1,
                                  .shape = {elements},
-                                 .out = {memory.data, dtype, 0, {1}},
+                                 .out = {memory.data, dtype, {0}, {1}},
                                  .in = {{.dtype = dtype}}};
     if (!memory.data || !device->backend->map(device, &zeros))
         return UNKNOWN;

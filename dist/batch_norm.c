@@ -95,7 +95,7 @@ static void statistics_backward(skf_context *context, const skf_tensor *grads, s
     input_grads[SKF__NORM_X] =
         skf_batch_norm(skf_context_saved(context, 0), .weight = skf_select(scaled, 0, WEIGHT),
                        .bias = skf_select(scaled, 0, BIAS), .running_mean = skf_context_saved(context, 1),
-                       .running_var = skf_context_saved(context, 2), .eps = s->options.eps, .eval = true);
+                       .running_var = skf_context_saved(context, 2), .eps = s->attrs.eps, .eval = true);
 }
 
 /* Plain batch norm of no samples checks every argument, and changes nothing. */
@@ -125,7 +125,7 @@ skf_tensor skf_sync_batch_norm_with(skf_tensor x, const skf_norm_options *option
                    .backward = statistics_backward, .state = &s, .state_bytes = sizeof s, .amp = SKF_CUSTOM_UNCAST,
                    .higher_order = true);
         y = skf_batch_norm(x, .weight = found[WEIGHT], .bias = found[BIAS], .running_mean = skf_detach(found[MEAN]),
-                           .running_var = skf_detach(found[VARIANCE]), .eps = s.options.eps, .eval = true,
+                           .running_var = skf_detach(found[VARIANCE]), .eps = s.attrs.eps, .eval = true,
                            .data_format = s.options.data_format);
     }
     skf__leave_collective(skf_error() == SKF_OK);

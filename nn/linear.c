@@ -57,8 +57,7 @@ static skf_tensor initial_rows(int64_t rows, int64_t width, const skf_embedding_
 {
     const skf_scope scope = skf_scope_begin();
     const skf_tensor weight = skf_randn(SKF_DIMS(rows, width));
-    const bool padded = options->has_padding || options->padding_index;
-    const bool ok = !padded || skf_fill_(skf_select(weight, 0, options->padding_index), 0) == SKF_OK;
+    const bool ok = !options->has_padding || skf_fill_(skf_select(weight, 0, options->padding_index), 0) == SKF_OK;
     return skf__scope_return(scope, ok ? weight : SKF__POISON);
 }
 
@@ -70,6 +69,8 @@ skf_module *skf_nn_embedding_with(int64_t rows, int64_t width, const skf_embeddi
     if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, who) || !skf__check_count(rows, who, "rows") ||
         !skf__check_count(width, who, "width"))
         return NULL;
+    copy.has_padding = copy.has_padding || copy.padding_index != 0;
+    copy.padding_index = skf__integer_or_default(copy.padding_index, 0);
     if (copy.padding_index < -rows || copy.padding_index >= rows) {
         skf__raise(SKF_EINVAL, who, "padding_index %" PRId64 " is outside %" PRId64 " rows", copy.padding_index, rows);
         return NULL;

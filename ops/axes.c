@@ -104,7 +104,7 @@ skf_tensor skf__zero_where(skf_tensor x, skf_tensor condition)
 
 skf_tensor skf__equals(skf_tensor x, double value)
 {
-    return skf_eq(x, skf_scalar(value));
+    return skf_eq(x, skf__number(value));
 }
 
 skf_tensor skf__positions(skf_dims shape, skf_tensor like)

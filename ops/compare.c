@@ -24,9 +24,12 @@ static bool check_mask(const skf__call *call, int32_t input)
            skf__fail(SKF_EDTYPE, call->op->name, "the condition is %s, but must be bool", skf__dtype_name(dtype));
 }
 
+/* Here and in masked_fill, -1e9 may round to f16's minus infinity, which masks as well. An integer must not wrap. */
 static bool where_infer(skf__call *call)
 {
-    return check_mask(call, 0) && skf__infer_broadcast(call, skf__result_dtype(call, 1));
+    const skf_dtype dtype = skf__result_dtype(call, 1);
+    return check_mask(call, 0) && skf__infer_broadcast(call, dtype) &&
+           (skf__is_float(dtype) || (skf__check_scalar_fits(call, 1, dtype) && skf__check_scalar_fits(call, 2, dtype)));
 }
 
 static void where_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
@@ -49,7 +52,9 @@ skf_tensor skf_where(skf_tensor condition, skf_tensor a, skf_tensor b)
 static bool masked_fill_infer(skf__call *call)
 {
     const skf__tensor *x = call->inputs[0];
-    if (!check_mask(call, 1) || !skf__infer_broadcast(call, x->dtype))
+    const double value = ((const skf__parameters *)call->attrs)->values[0];
+    if (!check_mask(call, 1) || !skf__infer_broadcast(call, x->dtype) ||
+        !(skf__is_float(x->dtype) || skf__check_holds(x->dtype, value, call->op->name)))
         return false;
     return skf__same_dims(&call->specs[0].shape, &x->shape) ||
            skf__fail(SKF_ESHAPE, call->op->name, "mask %s does not broadcast to input %s",
@@ -94,7 +99,7 @@ static bool clamp_infer(skf__call *call)
         const double bound = ((const skf__parameters *)call->attrs)->values[i];
         if (isnan(bound))
             return skf__fail(SKF_EINVAL, call->op->name, "a bound is NaN; use an infinity for no bound");
-        dtype = skf__promote_scalar(dtype, isinf(bound) ? 0 : bound);
+        dtype = skf__promote_scalar(dtype, isinf(bound) || (double)skf__to_integer(bound) == bound);
     }
     return skf__infer_broadcast(call, dtype);
 }

@@ -57,7 +57,7 @@ static bool realize_scalars(dispatch *d)
             others = skf__promote(others, call->inputs[i]->dtype);
     for (int32_t i = 0; i < call->input_count; i++)
         if (call->inputs[i] && call->inputs[i]->is_scalar &&
-            !replace_with_copy(d, i, skf__promote_scalar(others, call->inputs[i]->scalar), skf__row_major()))
+            !replace_with_copy(d, i, skf__promote_scalar(others, call->inputs[i]->is_integer), skf__row_major()))
             return false;
     return true;
 }

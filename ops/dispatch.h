@@ -56,6 +56,8 @@ skf_tensor skf__placed(skf_tensor t, const skf__placement *place, const char *wh
 skf_tensor skf__cast(skf_tensor t, skf_dtype dtype);
 /* A tensor of one value with the shape, dtype, order and device of a port. */
 skf_tensor skf__full_port(const skf__port *port, double value);
+/* A skf_scalar() that is an integer if it is whole, for a number that arrives as a double whatever its kind. */
+skf_tensor skf__number(double value);
 /* Sums the axes along which `shape` was broadcast to t's. */
 skf_tensor skf__sum_to(skf_tensor t, const skf_dims *shape);
 

@@ -19,8 +19,14 @@ skf_dtype skf__result_dtype(const skf__call *call, int32_t first)
     skf_dtype dtype = dtypes[skf__dtype_kind(dtypes[1]) > skf__dtype_kind(dtypes[0])];
     for (int32_t i = first; i < call->input_count; i++)
         if (inputs[i]->is_scalar)
-            dtype = skf__promote_scalar(dtype, inputs[i]->scalar);
+            dtype = skf__promote_scalar(dtype, inputs[i]->is_integer);
     return dtype;
+}
+
+bool skf__check_scalar_fits(const skf__call *call, int32_t input, skf_dtype dtype)
+{
+    const skf__tensor *t = call->inputs[input];
+    return !t->is_scalar || (t->is_integer && dtype == SKF_I64) || skf__check_holds(dtype, t->scalar, call->op->name);
 }
 
 bool skf__infer_broadcast(skf__call *call, skf_dtype dtype)
@@ -60,21 +66,22 @@ bool skf__infer_bool(skf__call *call)
     return skf__infer_broadcast(call, SKF_BOOL);
 }
 
-/* A scalar is compared as the operand's dtype would hold it. */
+/* A scalar is compared as a floating-point operand's dtype would hold it. Integers meet a real scalar in f64. */
 static bool compare(const skf__call *call)
 {
-    const skf_dtype dtype = skf__result_dtype(call, 0);
+    skf_dtype dtype = skf__result_dtype(call, 0);
     const skf__tensor *inputs[SKF__MAP_INPUTS] = {NULL};
     skf__tensor rounded;
     for (int32_t i = 0; i < call->input_count; i++) {
         inputs[i] = call->inputs[i];
         if (inputs[i]->is_scalar && skf__is_low(dtype)) {
-            max_align_t element;
-            skf__store_double(&element, dtype, 0, inputs[i]->scalar);
             rounded = *inputs[i];
-            rounded.scalar = skf__load_double(&element, dtype, 0);
+            rounded.scalar = skf__rounded(dtype, rounded.scalar);
             inputs[i] = &rounded;
         }
+        if (i == 1 && dtype == SKF_F32 && inputs[0]->is_scalar != inputs[1]->is_scalar &&
+            !skf__is_float(inputs[inputs[0]->is_scalar]->dtype))
+            dtype = SKF_F64;
     }
     return skf__map(call->op->formula, dtype, call->outputs[0], inputs, NULL);
 }

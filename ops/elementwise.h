@@ -27,6 +27,8 @@ bool skf__infer_bool(skf__call *call);
 /* The promoted dtype of the inputs from `first` on. */
 skf_dtype skf__result_dtype(const skf__call *call, int32_t first);
 bool skf__infer_broadcast(skf__call *call, skf_dtype dtype);
+/* For an input that reaches the result as it is. */
+bool skf__check_scalar_fits(const skf__call *call, int32_t input, skf_dtype dtype);
 
 bool skf__elementwise_kernel(skf__call *call);
 
@@ -65,13 +67,13 @@ skf_tensor skf__angle_gradient(skf_tensor grad, skf_tensor y, skf_tensor x);
 
 static inline skf_tensor skf__times(skf_tensor x, double factor)
 {
-    return skf_mul(x, skf_scalar(factor));
+    return skf_mul(x, skf__number(factor));
 }
 
 /* slope * x + offset. */
 static inline skf_tensor skf__affine(skf_tensor x, double slope, double offset)
 {
-    return skf_add(skf__times(x, slope), skf_scalar(offset));
+    return skf_add(skf__times(x, slope), skf__number(offset));
 }
 
 #endif

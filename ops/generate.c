@@ -28,7 +28,7 @@ skf_tensor skf__generate(const skf__op *op, skf__generate_attrs *attrs)
     return skf__placed(skf__apply(op, NULL, 0, attrs), &attrs->place, op->name);
 }
 
-bool skf__check_holds(skf_dtype dtype, int64_t first, int64_t last, const char *who)
+bool skf__check_holds_range(skf_dtype dtype, int64_t first, int64_t last, const char *who)
 {
     static const int64_t ranges[][2] = {[SKF_F32] = {-(1 << 24), 1 << 24},
                                         [SKF_F64] = {-(INT64_C(1) << 53), INT64_C(1) << 53},
@@ -67,7 +67,7 @@ static bool check_ends(double first, double last, skf_dtype dtype, const char *w
         return true;
     if (fabs(first) >= 0x1p63 || fabs(last) >= 0x1p63)
         return skf__fail(SKF_EDTYPE, who, "%s cannot hold values of 2^63 or more", skf__dtype_name(dtype));
-    return skf__check_holds(dtype, (int64_t)first, (int64_t)last, who);
+    return skf__check_holds_range(dtype, (int64_t)first, (int64_t)last, who);
 }
 
 static bool plan_arange(double start, double stop, double step, skf__generate_attrs *attrs)

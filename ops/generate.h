@@ -37,6 +37,6 @@ bool skf__generate_kernel(skf__call *call);
 /* Runs such an op, and makes its result a leaf if the placement asks for one. */
 skf_tensor skf__generate(const skf__op *op, skf__generate_attrs *attrs);
 /* SKF_EDTYPE unless the dtype holds every integer from `first` to `last` exactly. */
-bool skf__check_holds(skf_dtype dtype, int64_t first, int64_t last, const char *who);
+bool skf__check_holds_range(skf_dtype dtype, int64_t first, int64_t last, const char *who);
 
 #endif

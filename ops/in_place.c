@@ -92,7 +92,8 @@ skf_status skf__in_place(const skf__op *op, const char *who, const skf_tensor *i
 /* The source, input 1, in the shape and dtype of input 0. */
 static bool copy_infer(skf__call *call)
 {
-    return skf__infer_broadcast(call, call->inputs[0]->dtype);
+    const skf_dtype dtype = call->inputs[0]->dtype;
+    return skf__check_scalar_fits(call, 1, dtype) && skf__infer_broadcast(call, dtype);
 }
 
 static bool copy_kernel(skf__call *call)

@@ -278,7 +278,7 @@ skf_tensor skf_embedding_with(skf_tensor indices, skf_tensor weight, const skf_e
     if (!(options = SKF__READ_OPTIONS(options, op_embedding.name)))
         return SKF__POISON;
     skf__index_attrs attrs = {.skips = options->has_padding || options->padding_index != 0,
-                              .skipped = options->padding_index};
+                              .skipped = skf__integer_or_default(options->padding_index, 0)};
     return SKF__APPLY(&op_embedding, &attrs, weight, indices);
 }
 

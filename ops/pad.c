@@ -46,7 +46,7 @@ static bool infer_pad(skf__call *call)
     skf__pad_attrs *attrs = call->attrs;
     const char *who = call->op->name;
     const skf__tensor *x = call->inputs[0];
-    if (!skf__check_padding(attrs, who))
+    if (!skf__check_padding(attrs, who) || !(skf__is_float(x->dtype) || skf__check_holds(x->dtype, attrs->value, who)))
         return false;
     if (attrs->before.rank != attrs->after.rank || attrs->before.rank > x->shape.rank)
         return skf__fail(SKF_ESHAPE, who,

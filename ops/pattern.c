@@ -112,7 +112,7 @@ static skf_tensor zero_triangle(skf_tensor x, const skf__triangle_attrs *attrs,
 {
     const skf_tensor rows = skf__positions(SKF_DIMS(skf_size(x, -2), 1), x);
     const skf_tensor columns = skf__positions(SKF_DIMS(skf_size(x, -1)), x);
-    return skf_masked_fill(x, compare(columns, skf_add(rows, skf_scalar((double)attrs->diagonal))), 0);
+    return skf_masked_fill(x, compare(columns, skf_add(rows, skf_scalar(attrs->diagonal))), 0);
 }
 
 static skf_tensor compose_tril(const skf_tensor *inputs, const void *attrs)

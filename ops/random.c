@@ -152,7 +152,7 @@ skf_tensor skf_randint_with(skf_dims shape, int64_t low, int64_t high, const skf
         return SKF__POISON;
     }
     if (!skf__read_placement(options, SKF_I64, who, &attrs.place) ||
-        !skf__check_holds(attrs.place.dtype, low, high - 1, who))
+        !skf__check_holds_range(attrs.place.dtype, low, high - 1, who))
         return SKF__POISON;
     return draw(&op_randint, &attrs);
 }
@@ -162,7 +162,7 @@ skf_tensor skf_randperm_with(int64_t count, const skf_tensor_options *options)
     const char *who = op_randperm.name;
     skf__generate_attrs attrs = {.shape = SKF_DIMS(count), .fill = {.rule = SKF__FILL_INTEGERS, .span = UINT64_MAX}};
     if (!skf__read_placement(options, SKF_I64, who, &attrs.place) ||
-        !skf__check_holds(attrs.place.dtype, 0, skf__max(count, 1) - 1, who))
+        !skf__check_holds_range(attrs.place.dtype, 0, skf__max(count, 1) - 1, who))
         return SKF__POISON;
     return draw(&op_randperm, &attrs);
 }
@@ -188,7 +188,7 @@ static bool check_weights(skf_tensor weights, int64_t needed)
     const skf_tensor is_usable =
         skf_logical_and(skf_ge(skf_amin_with(weights, per_row), zero), skf_isfinite(skf_sum_with(weights, per_row)));
     const skf__tensor *verdict =
-        skf__resolve(skf_all(skf_logical_and(is_usable, skf_ge(positives, skf_scalar((double)needed)))), "multinomial");
+        skf__resolve(skf_all(skf_logical_and(is_usable, skf_ge(positives, skf_scalar(needed)))), "multinomial");
     bool ok = false; /* not by skf_item(), which a trace would take for a decision */
     return (verdict && skf__read_host(verdict, &ok) && ok) ||
            skf__fail(SKF_EINVAL, "multinomial",
@@ -208,7 +208,7 @@ static skf_tensor draw_with_replacement(skf_tensor weights, int64_t count)
     skf_tensor found = skf_zeros(shape, .dtype = SKF_I64, .device = device);
     for (int64_t step = INT64_C(1) << (63 - __builtin_clzll((uint64_t)classes | 1)); step > 0; step /= 2) {
         const skf_scope scope = skf_scope_begin();
-        const skf_tensor further = skf_minimum(skf_add(found, skf_scalar((double)step)), skf_scalar((double)classes));
+        const skf_tensor further = skf_minimum(skf_add(found, skf_scalar(step)), skf_scalar(classes));
         const skf_tensor passes = skf_le(skf_gather(sums, -1, skf_sub(further, skf_scalar(1))), shares);
         const skf_tensor previous = found;
         found = skf__scope_return(scope, skf_where(passes, further, found));

@@ -45,7 +45,8 @@ static skf_tensor full(const skf_dims *shape, double value, const skf_tensor_opt
 {
     SKF__BLAME(who);
     skf__placement place;
-    if (!skf__check_shape(shape, who) || !skf__read_placement(options, SKF_F32, who, &place))
+    if (!skf__check_shape(shape, who) || !skf__read_placement(options, SKF_F32, who, &place) ||
+        !skf__check_holds(place.dtype, value, who))
         return SKF__POISON;
     return skf__placed(filled(shape, place.dtype, place.device, skf__row_major(), value), &place, who);
 }
@@ -84,7 +85,7 @@ skf_tensor skf_from_with(const void *row_major, skf_dims shape, const skf_tensor
     return skf__placed(skf__segment_constant(handle_if(ok, t)), &place, "from");
 }
 
-skf_tensor skf_scalar(double value)
+static skf_tensor scalar(double value, bool is_integer, int64_t integer)
 {
     SKF__BLAME("scalar");
     skf__tensor *t = skf__empty(&(skf_dims){.rank = 0}, SKF_F32, skf__cpu(), skf__row_major());
@@ -92,8 +93,26 @@ skf_tensor skf_scalar(double value)
         t->is_scalar = true;
         *(float *)skf__data(t) = (float)value;
         t->scalar = value;
+        t->is_integer = is_integer;
+        t->integer = integer;
     }
     return skf__handle(t);
+}
+
+skf_tensor(skf_scalar)(double value)
+{
+    return scalar(value, false, 0);
+}
+
+skf_tensor skf_scalar_integer(int64_t value)
+{
+    return scalar((double)value, true, value);
+}
+
+skf_tensor skf__number(double value)
+{
+    const int64_t integer = skf__to_integer(value);
+    return scalar(value, (double)integer == value, integer);
 }
 
 skf_dims skf_shape(skf_tensor t)
@@ -158,7 +177,7 @@ double skf_item(skf_tensor t)
     return NAN;
 }
 
-skf_status skf_read(skf_tensor t, void *row_major, size_t bytes)
+skf_status(skf_read)(skf_tensor t, void *row_major, size_t bytes)
 {
     const skf__tensor *tensor = skf__resolve(t, "read");
     if (tensor && bytes != skf__bytes(tensor)) {

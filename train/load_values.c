@@ -5,12 +5,7 @@
 /* Rounding is no fault. A finite number must stay finite, and an integer type must hold its value exactly. */
 static bool holds(skf_dtype dtype, double value)
 {
-    if (!skf__is_float(dtype) && !(value >= -0x1p63 && value < 0x1p63))
-        return false;
-    max_align_t element;
-    skf__store_double(&element, dtype, 0, value);
-    const double stored = skf__load_double(&element, dtype, 0);
-    return skf__is_float(dtype) ? !isfinite(value) || isfinite(stored) : stored == value;
+    return skf__is_float(dtype) ? skf__holds(dtype, value) : skf__rounded(dtype, value) == value;
 }
 
 bool skf__check_fit(const skf__loading *loading, const char *name, const skf__tensor *value, skf_dtype dtype)

@@ -33,7 +33,7 @@ static bool map_dense(skf__device *device, int32_t formula, void *target, skf_dt
 
 bool skf__finish_product(skf__device *device, skf__channels values, const void *bias, int32_t epilogue)
 {
-    const skf__operand all = {values.data, values.dtype, 0, {values.channels * values.inner, values.inner, 1}};
+    const skf__operand all = {values.data, values.dtype, {0}, {values.channels * values.inner, values.inner, 1}};
     if (bias && !map_axes(device, &(skf__map_args){.formula = SKF__FORMULA_ADD,
                                                    .compute = skf__compute_dtype(values.dtype),
                                                    .shape = {values.outer, values.channels, values.inner},

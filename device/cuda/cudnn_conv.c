@@ -28,6 +28,12 @@ static bool engine_of(descriptor config, descriptor *engine)
 }
 
 /* Whether the engine's arithmetic is what the dtype and the modes ask for. */
+/* These transforms carry a NaN, and rounding errors, to outputs whose windows do not hold them. */
+static bool reaches_outside_window(cudnnBackendNumericalNote_t note)
+{
+    return note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT;
+}
+
 static bool is_allowed(descriptor config, const skf__conv_args *args)
 {
     TEMPORARY descriptor engine = NULL;
@@ -37,7 +43,7 @@ static bool is_allowed(descriptor config, const skf__conv_args *args)
                                                      : -1;
     const bool exact_f32 = args->dtype == SKF_F32 && !(args->flags & SKF__MODE_TF32_CONV);
     for (int64_t i = 0; i < count; i++)
-        if (notes[i] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+        if (notes[i] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS || reaches_outside_window(notes[i]) ||
             (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && exact_f32) ||
             (notes[i] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && args->flags & SKF__MODE_DETERMINISTIC))
             return false;

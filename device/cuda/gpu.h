@@ -44,12 +44,14 @@ typedef struct {
     int32_t halted;           /* a fault has not been reported yet, so optimizers must not step */
 } skf__cuda_state;
 
+typedef enum { SKF__CUDA_BAD_INDEX, SKF__CUDA_BAD_LABEL, SKF__CUDA_ZERO_DIVISOR } skf__cuda_fault;
+
 /* What kernels have to tell the host, in host memory that the GPU can write. The first fault stays until reported. */
 typedef struct {
     int32_t faulted, stuck;
     int32_t attention_redone; /* see skf__cuda_flash() */
     const char *who;          /* static */
-    bool is_label;
+    skf__cuda_fault fault;
     int64_t index, length;
     skf__cuda_state *state;
 } skf__cuda_notes;

@@ -19,7 +19,7 @@ DEVICE bool takes_part(const Indexing &indexing, int64_t index)
 {
     if (index >= 0 && index < indexing.of.table.length)
         return index != indexing.of.skipped;
-    note_fault(indexing.notes, indexing.of.who, false, index, indexing.of.table.length);
+    note_fault(indexing.notes, indexing.of.who, SKF__CUDA_BAD_INDEX, index, indexing.of.table.length);
     return false;
 }
 

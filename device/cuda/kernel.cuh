@@ -154,14 +154,14 @@ DEVICE skf__random resolve_draw(const skf__cuda_draw &draw)
 }
 
 /* Threads that race here may leave any one of their bad indices. */
-DEVICE void note_fault(skf__cuda_notes *shared, const char *who, bool is_label, int64_t index, int64_t length)
+DEVICE void note_fault(skf__cuda_notes *shared, const char *who, skf__cuda_fault fault, int64_t index, int64_t length)
 {
     volatile skf__cuda_notes *notes = shared;
     notes->state->halted = 1;
     if (notes->faulted)
         return;
     notes->who = who;
-    notes->is_label = is_label;
+    notes->fault = fault;
     notes->index = index;
     notes->length = length;
     __threadfence_system();

@@ -7,7 +7,9 @@ enum { OPERANDS = 1 + SKF__MAP_INPUTS };
 template <typename T> struct Map {
     int32_t formula, rank;
     T p, q;
-    int64_t count; /* of packs */
+    int64_t count;        /* of packs */
+    const char *division; /* see skf__integer_division() */
+    skf__cuda_notes *notes;
     Divisor shape[SKF_MAX_RANK];
     struct {
         void *data; /* NULL for a constant, and for an input that the formula lacks */
@@ -54,6 +56,9 @@ template <typename T> static __global__ void plain_map_kernel(ARGUMENT Map<T> ma
             const auto &operand = map.operands[1 + k];
             in[k] = operand.data ? load_any<T>(operand.data, operand.dtype, offsets[1 + k]) : operand.constant;
         }
+        if constexpr (IS_INTEGER<T>)
+            if (skf__divides_by_zero(map.formula, in[0], in[1]))
+                note_fault(map.notes, map.division, SKF__CUDA_ZERO_DIVISOR, 0, 0);
         if (map.formula != SKF__FORMULA_COPY)
             in[0] = any_formula<T>(map.formula, in[0], in[1], in[2], map.p, map.q);
         store_any(map.operands[0].data, map.operands[0].dtype, offsets[0], in[0]);
@@ -116,7 +121,7 @@ template <typename T> static T parameter(double value)
 template <typename T> static Map<T> describe(const skf__map_args *args, int64_t first, int64_t length, int width)
 {
     const int32_t last = args->rank - 1;
-    Map<T> map = {args->formula, args->rank, parameter<T>(args->p), parameter<T>(args->q), 1, {}, {}};
+    Map<T> map = {args->formula, args->rank, parameter<T>(args->p), parameter<T>(args->q), 1, NULL, NULL, {}, {}};
     for (int32_t axis = 0; axis <= last; axis++) {
         map.shape[axis] = divisor(axis == last ? length / width : args->shape[axis]);
         map.count *= map.shape[axis].value;
@@ -125,7 +130,7 @@ template <typename T> static Map<T> describe(const skf__map_args *args, int64_t 
         const skf__operand &from = k ? args->in[k - 1] : args->out;
         auto &to = map.operands[k];
         if (!from.data) {
-            to.constant = IS_INTEGER<T> ? (T)skf__to_integer(from.constant) : (T)from.constant;
+            to.constant = IS_INTEGER<T> ? (T)from.constant.integer : (T)from.constant.real;
             continue;
         }
         to.data = (char *)from.data + first * from.strides[last] * (int64_t)skf__dtype_size(from.dtype);
@@ -153,7 +158,9 @@ static bool suits_packs(const skf__operand &operand, int32_t rank, bool may_repe
 
 template <typename T> static bool plain_map(skf__device *device, const skf__map_args *args, int64_t first)
 {
-    const Map<T> map = describe<T>(args, first, args->shape[args->rank - 1] - first, 1);
+    Map<T> map = describe<T>(args, first, args->shape[args->rank - 1] - first, 1);
+    map.division = skf__integer_division(args);
+    map.notes = skf__gpu_of(device)->notes;
     return map.count == 0 || launch_each(device, plain_map_kernel<T>, map.count, map);
 }
 
@@ -221,8 +228,8 @@ bool skf__cuda_epilogue(skf__device *device, void *data, skf_dtype dtype, int64_
         return (!bias && !activation) ||
                launch_each(device, INSTANCE(epilogue_kernel, dtype, wide), count / (wide ? WIDE : 1), e);
     }
-    const skf__operand all = {data, dtype, 0, {channels * inner, inner, 1}};
-    const skf__operand addend = {const_cast<void *>(bias), dtype, 0, {0, 1, 0}};
+    const skf__operand all = {data, dtype, {0}, {channels * inner, inner, 1}};
+    const skf__operand addend = {const_cast<void *>(bias), dtype, {0}, {0, 1, 0}};
     skf__map_args map = {SKF__FORMULA_ADD, skf__compute_dtype(dtype), 0, 0, 3, {outer, channels, inner}, all,
                          {all, addend}};
     if (bias && !skf__cuda_map(device, &map))

@@ -136,7 +136,7 @@ static __global__ void __launch_bounds__(LARGEST_BLOCK)
         if (line.member != 0)
             continue;
         if (!holds(line, label) && label != SKF_IGNORE)
-            note_fault(notes, who, true, label, line.length);
+            note_fault(notes, who, SKF__CUDA_BAD_LABEL, label, line.length);
         statistics[number] = spread.peak;
         statistics[teams.count + number] = spread.total;
         if (losses) {

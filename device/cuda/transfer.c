@@ -137,10 +137,12 @@ static bool report_notes(skf__device *device)
     if (!__atomic_exchange_n(&notes->faulted, 0, __ATOMIC_ACQUIRE))
         return true;
     skf__cuda_tried(cudaMemsetAsync(&notes->state->halted, 0, sizeof(int32_t), skf__gpu_of(device)->stream));
+    if (notes->fault == SKF__CUDA_ZERO_DIVISOR)
+        return skf__fail(SKF_EINVAL, notes->who, "an integer is divided by zero (found on %s)", device->name);
     return skf__fail(SKF_EINVAL, notes->who,
-                     notes->is_label ? "label %" PRId64 " is out of range for %" PRId64 " classes (found on %s)"
-                                     : "index %" PRId64 " is out of range for an axis of length %" PRId64
-                                       " (found on %s)",
+                     notes->fault == SKF__CUDA_BAD_LABEL
+                         ? "label %" PRId64 " is out of range for %" PRId64 " classes (found on %s)"
+                         : "index %" PRId64 " is out of range for an axis of length %" PRId64 " (found on %s)",
                      notes->index, notes->length, device->name);
 }
 

@@ -20,7 +20,7 @@ skf_tensor skf_eye_with(int64_t rows, int64_t columns, const skf_tensor_options 
 /** Options of skf_wrap(). */
 typedef struct {
     SKF__HEADER;
-    skf_dtype dtype;             /**< SKF_F32 */
+    skf_dtype dtype;             /**< SKF_F32, or in skf_wrap() what the pointer tells, as in skf_from() */
     const char *device;          /**< where the memory is: "cpu", whatever the thread's device */
     bool requires_grad;          /**< makes a leaf */
     skf_dims strides;            /**< in elements, not negative; row-major */
@@ -31,7 +31,10 @@ typedef struct {
  * for its dtype, and must outlive the tensor, its views and any graph that saved them. Backward cannot tell that the
  * caller has written to it. */
 skf_tensor skf_wrap_with(void *data, skf_dims shape, const skf_wrap_options *options);
-#define skf_wrap(...) SKF__CALL2(skf_wrap_with, skf_wrap_options, __VA_ARGS__, )
+#define skf_wrap(...) SKF__TYPED_CALL(skf__wrap_typed, skf_wrap_options, __VA_ARGS__, )
+/** @cond */
+skf_tensor skf__wrap_typed(void *data, int type, skf_dims shape, const skf_wrap_options *options);
+/** @endcond */
 
 SKF__END_DECLS
 

@@ -95,7 +95,7 @@ typedef struct {
     skf_tensor x, y, extra[6]; /**< the dataset's fields, or SKF_NONE for an absent one */
 } skf_batch;
 
-/** As `workers`: make each batch on the calling thread, when it is asked for. */
+/** As `workers`, like a 0 that is written out: make each batch on the calling thread, when it is asked for. */
 #define SKF_NO_WORKERS (-1)
 /** Options of skf_loader_new_with(). */
 typedef struct {

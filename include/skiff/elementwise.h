@@ -15,9 +15,9 @@ skf_tensor skf_sub(skf_tensor a, skf_tensor b);
 skf_tensor skf_mul(skf_tensor a, skf_tensor b);
 /** a / b: true division, so integers give f32. */
 skf_tensor skf_div(skf_tensor a, skf_tensor b);
-/** a / b rounded down. An integer divided by zero gives 0. */
+/** a / b rounded down. An integer divided by zero is SKF_EINVAL, reported as a bad index is. */
 skf_tensor skf_floor_divide(skf_tensor a, skf_tensor b);
-/** a - b * floor(a / b), with the sign of b. An integer divided by zero gives 0. */
+/** a - b * floor(a / b), with the sign of b. Zero as an integer divisor is an error, as above. */
 skf_tensor skf_remainder(skf_tensor a, skf_tensor b);
 /** a to the power b. */
 skf_tensor skf_pow(skf_tensor a, skf_tensor b);

@@ -24,7 +24,7 @@ skf_tensor skf_one_hot(skf_tensor labels, int64_t classes);
 /** Options of skf_embedding(). */
 typedef struct {
     SKF__HEADER;
-    bool has_padding;      /**< row `padding_index` gets no gradient; implied if that is not 0 */
+    bool has_padding;      /**< row `padding_index` gets no gradient; implied where that is written */
     int64_t padding_index; /**< may count from the end */
 } skf_embedding_options;
 /** The rows of `weight` [rows, width] that `indices` [...] name, as [..., width]. */

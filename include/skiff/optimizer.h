@@ -76,7 +76,7 @@ typedef struct {
 skf_optimizer *skf_muon_with(skf_module *m, double lr, const skf_muon_options *options);
 #define skf_muon(...) SKF__CALL2(skf_muon_with, skf_muon_options, __VA_ARGS__, )
 
-/** The members of a parameter group, and its settings. A setting left at zero is group 0's; SKF_ZERO is zero. */
+/** The members of a parameter group, and its settings. A setting that is left out is group 0's. */
 typedef struct {
     SKF__HEADER;
     const char *names;         /**< comma-separated dotted names of parameters or modules; `*` matches any text */

@@ -64,7 +64,7 @@ typedef struct {
     SKF__HEADER;
     skf_dims axes; /**< all */
     bool keepdim;  /**< reduced axes stay, with length 1 */
-    double p;      /**< 2; may be infinite or negative, and SKF_ZERO counts the nonzero elements */
+    double p;      /**< 2; may be infinite or negative, and 0 counts the nonzero elements */
 } skf_vector_norm_options;
 /** The vector norm sum(|x|^p)^(1/p). Where it is zero, so is its gradient. */
 skf_tensor skf_vector_norm_with(skf_tensor x, const skf_vector_norm_options *options);

@@ -7,6 +7,7 @@
 #define SKIFF_TENSOR_H
 
 #include "base.h"
+#include "pointers.h"
 
 SKF__BEGIN_DECLS
 
@@ -88,9 +89,11 @@ typedef struct {
     bool requires_grad; /**< in skf_to, true makes a new leaf of an untracked tensor and false changes nothing */
 } skf_tensor_options;
 
-/** Copies elements of the chosen dtype from host memory. */
+/** Copies elements of the chosen dtype from host memory. The macro skf_from() also converts: given a pointer to
+ * `float`, `double` or integers of 32 or 64 bits, or an array of such arrays, it takes their values. One that the dtype
+ * cannot hold is SKF_EDTYPE, and so is an integer that the default of f32 would round. */
 skf_tensor skf_from_with(const void *row_major, skf_dims shape, const skf_tensor_options *options);
-/** A tensor filled with one value. */
+/** A tensor filled with one value. A value that the dtype cannot hold is SKF_EDTYPE. */
 skf_tensor skf_full_with(skf_dims shape, double value, const skf_tensor_options *options);
 /** A tensor of zeros. */
 skf_tensor skf_zeros_with(skf_dims shape, const skf_tensor_options *options);
@@ -98,16 +101,18 @@ skf_tensor skf_zeros_with(skf_dims shape, const skf_tensor_options *options);
 skf_tensor skf_ones_with(skf_dims shape, const skf_tensor_options *options);
 /** t in another dtype or on another device; differentiable. With nothing to change, a new handle to t itself. */
 skf_tensor skf_to_with(skf_tensor t, const skf_tensor_options *options);
-#define skf_from(...) SKF__CALL2(skf_from_with, skf_tensor_options, __VA_ARGS__, )
+#define skf_from(...) SKF__TYPED_CALL(skf__from_typed, skf_tensor_options, __VA_ARGS__, )
 #define skf_full(...) SKF__CALL2(skf_full_with, skf_tensor_options, __VA_ARGS__, )
 #define skf_zeros(...) SKF__CALL1(skf_zeros_with, skf_tensor_options, __VA_ARGS__, )
 #define skf_ones(...) SKF__CALL1(skf_ones_with, skf_tensor_options, __VA_ARGS__, )
 #define skf_to(...) SKF__CALL1(skf_to_with, skf_tensor_options, __VA_ARGS__, )
 /** A tensor of one value with t's shape, dtype, device and memory order. */
 skf_tensor skf_full_like(skf_tensor t, double value);
-/** A number that takes the device and dtype of the operand it meets, but a fraction turns integers into f32. Alone it
- * is f32. */
+/** A number that takes the device and dtype of the operand it meets. Its C type decides what becomes of integers:
+ * `skf_scalar(2)` keeps them integer, and `skf_scalar(2.0)` makes them f32. Alone it is f32. */
 skf_tensor skf_scalar(double value);
+/** What skf_scalar() calls for an integer, which it keeps exact. */
+skf_tensor skf_scalar_integer(int64_t value);
 /** Restarts this thread's random stream, on every device. */
 void skf_seed(uint64_t seed);
 
@@ -125,11 +130,39 @@ const char *skf_device_of(skf_tensor t);
 skf_dims skf_strides(skf_tensor t);
 /** The value of a tensor with one element. Waits for the device. */
 double skf_item(skf_tensor t);
-/** Copies t to host memory in logical order and in t's dtype. `bytes` must be its exact size. */
+/** Copies t to host memory in logical order. `bytes` must be its exact size there. The values convert to the type of a
+ * pointer that tells one, as in skf_from(), and otherwise stay in t's dtype. */
 skf_status skf_read(skf_tensor t, void *row_major, size_t bytes);
 /** Prints shape, dtype, device and values to stdout. Long axes are abridged. */
 void skf_print(skf_tensor t);
 
+/** @cond */
+skf_tensor skf__from_typed(const void *row_major, int type, skf_dims shape, const skf_tensor_options *options);
+skf_status skf__read_typed(void *row_major, int type, skf_tensor t, size_t bytes);
+static inline skf_tensor skf__scalar_unsigned(uint64_t value)
+{
+    return value <= INT64_MAX ? skf_scalar_integer((int64_t)value) : skf_scalar((double)value);
+}
+
 SKF__END_DECLS
+
+#ifdef __cplusplus
+extern "C++" {
+#include <type_traits>
+template <typename T, typename = typename std::enable_if<std::is_integral<T>::value || std::is_enum<T>::value>::type>
+inline skf_tensor skf_scalar(T value)
+{
+    return value < T(1) ? skf_scalar_integer((int64_t)value) : skf__scalar_unsigned((uint64_t)value);
+}
+}
+#else
+/* clang-format off */
+#define skf_scalar(...) \
+    _Generic((__VA_ARGS__) + 0LL, long long: skf_scalar_integer, unsigned long long: skf__scalar_unsigned, \
+             default: skf_scalar)(__VA_ARGS__)
+/* clang-format on */
+#define skf_read(t, row_major, ...) SKF__TYPED(skf__read_typed, row_major, t, __VA_ARGS__)
+#endif
+/** @endcond */
 
 #endif

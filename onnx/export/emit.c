@@ -21,6 +21,13 @@ skf_onnx_value skf__operand(skf_onnx_graph *g, int32_t input)
 skf_onnx_value skf__operand_as(skf_onnx_graph *g, int32_t input, skf_dtype dtype)
 {
     const skf__tensor *t = input < g->call->input_count ? g->call->inputs[input] : NULL;
+    if (t && t->is_scalar && t->is_integer && dtype == SKF_I64) {
+        void *data;
+        const skf_onnx_value value = skf__emit_array(g, SKF__NO_AXES, dtype, &data);
+        if (data)
+            *(int64_t *)data = t->integer;
+        return value;
+    }
     if (t && t->is_scalar)
         return skf__emit_full(g, SKF__NO_AXES, dtype, t->scalar);
     return skf__emit_cast(g, skf__operand(g, input), dtype);

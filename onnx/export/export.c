@@ -119,8 +119,7 @@ static bool trace_at(skf_onnx_graph *g, skf__export *job, const skf_tensor *exam
     skf__set_mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST, false);
     for (size_t i = 0; i < job->input_count; i++) {
         if (!job->fixed[i]) {
-            const skf_tensor rows =
-                skf_remainder(skf__positions(SKF_DIMS(batch), inputs[i]), skf_scalar((double)given));
+            const skf_tensor rows = skf_remainder(skf__positions(SKF_DIMS(batch), inputs[i]), skf_scalar(given));
             inputs[i] = skf_index_select(inputs[i], 0, rows);
         }
     }

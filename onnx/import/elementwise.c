@@ -20,7 +20,7 @@ static skf_tensor variadic(const skf__onnx_node *node)
     skf_tensor result = X;
     for (size_t i = 1; i < node->proto->n_input; i++)
         result = node->op->binary(result, node->inputs[i]);
-    return skf__onnx_is(node, "Mean") ? skf_div(result, skf_scalar((double)node->proto->n_input)) : result;
+    return skf__onnx_is(node, "Mean") ? skf_div(result, skf_scalar(node->proto->n_input)) : result;
 }
 
 /* Integers round toward zero. */
@@ -42,7 +42,7 @@ static skf_tensor power(skf_tensor base, skf_tensor exponent)
 {
     const skf_dtype dtype = skf_dtype_of(base);
     if (skf__is_float(dtype) && !skf_requires_grad(exponent) && !is_traced(exponent) && skf_shape(exponent).rank == 0)
-        return skf_pow(base, skf_scalar(skf_item(exponent)));
+        return skf_pow(base, skf__number(skf_item(exponent)));
     const bool mixed = !skf__is_float(dtype) && skf__is_float(skf_dtype_of(exponent));
     return skf_to(skf_pow(mixed ? skf_to(base, .dtype = SKF_F64) : base, exponent), .dtype = dtype);
 }
@@ -167,8 +167,8 @@ static skf_tensor spread(const skf__onnx_node *node, skf_tensor t)
     const int64_t block = skf__onnx_int(node, "block_size", 0);
     if (block <= 0)
         return skf__onnx_along(t, axis, rank);
-    return skf_index_select(
-        t, axis, skf_floor_divide(skf__onnx_count(skf_size(X, axis), SKF_I64, t), skf_scalar((double)block)));
+    return skf_index_select(t, axis,
+                            skf_floor_divide(skf__onnx_count(skf_size(X, axis), SKF_I64, t), skf_scalar(block)));
 }
 
 static skf_tensor quantize(const skf__onnx_node *node)

@@ -26,7 +26,7 @@ static skf_tensor slice(const skf__onnx_node *node)
 
 static skf_tensor from_the_start(skf_tensor index, int64_t size)
 {
-    return skf_where(skf_lt(index, skf_scalar(0)), skf_add(index, skf_scalar((double)size)), index);
+    return skf_where(skf_lt(index, skf_scalar(0)), skf_add(index, skf_scalar(size)), index);
 }
 
 /* Input 1 with negative positions counted from the end of an axis. */
@@ -86,7 +86,7 @@ static skf_tensor rows_of_tuples(const skf__onnx_node *node, int64_t batch, int3
         const skf_tensor at = skf_flatten(from_the_start(skf_select(tuples, -1, i), size), 0, -1);
         /* Looking a position up refuses one that would spill into the next row. */
         const skf_tensor checked = skf_index_select(skf__onnx_count(size, SKF_I64, tuples), 0, at);
-        row = skf_add(skf_mul(row, skf_scalar((double)size)), skf_reshape(checked, grouped));
+        row = skf_add(skf_mul(row, skf_scalar(size)), skf_reshape(checked, grouped));
     }
     return skf_flatten(row, 0, -1);
 }
@@ -121,7 +121,7 @@ static skf_tensor scatter_tuples(const skf__onnx_node *node)
     if (skf_error() != SKF_OK)
         return SKF__POISON;
     /* The updates go below the matrix, and each row that has one is read from there. No row may be listed twice. */
-    const skf_tensor below = skf_add(skf__onnx_count(count, SKF_I64, rows), skf_scalar((double)height));
+    const skf_tensor below = skf_add(skf__onnx_count(count, SKF_I64, rows), skf_scalar(height));
     const skf_tensor sources = skf_index_add(skf__onnx_count(height, SKF_I64, rows), 0, rows, skf_sub(below, rows));
     return skf_reshape(skf_index_select(skf_cat((skf_tensor[]){matrix, updates}, 2, 0), 0, sources), skf_shape(X));
 }
@@ -131,15 +131,16 @@ enum { CONSTANT, REFLECT, EDGE, WRAP };
 /* By positions, since ONNX's borders may be longer than the axis. */
 static skf_tensor extend(skf_tensor x, int axis, int64_t before, int64_t after, int mode)
 {
-    const double size = (double)skf_size(x, axis);
-    skf_tensor at = skf_arange(-(double)before, size + (double)after, 1, .dtype = SKF_I64, .device = skf_device_of(x));
+    const int64_t size = skf_size(x, axis);
+    skf_tensor at =
+        skf_arange(-(double)before, (double)size + (double)after, 1, .dtype = SKF_I64, .device = skf_device_of(x));
     if (mode == WRAP) {
         at = skf_remainder(at, skf_scalar(size));
     } else if (mode == REFLECT && size > 1) {
         const skf_tensor last = skf_scalar(size - 1);
         at = skf_abs(skf_sub(skf_remainder(skf_add(at, last), skf_scalar(2 * (size - 1))), last));
     }
-    return skf_index_select(x, axis, skf_clamp(at, 0, size - 1));
+    return skf_index_select(x, axis, skf_clamp(at, 0, (double)size - 1));
 }
 
 static skf_tensor pad(const skf__onnx_node *node)

@@ -143,7 +143,7 @@ static skf_tensor run_direction(const skf__onnx_node *node, skf_tensor x, int64_
         skf_tensor shown = next.h;
         if (!skf_is_none(INPUT(LENGTHS))) {
             /* Past its end a sequence keeps its state, and shows zeros. */
-            const skf_tensor live = skf_unsqueeze(skf_gt(INPUT(LENGTHS), skf_scalar((double)time)), 1);
+            const skf_tensor live = skf_unsqueeze(skf_gt(INPUT(LENGTHS), skf_scalar(time)), 1);
             shown = skf_where(live, next.h, skf_scalar(0));
             next = (state){skf_where(live, next.h, s.h), skf_is_none(next.c) ? next.c : skf_where(live, next.c, s.c)};
         }

@@ -56,10 +56,9 @@ static skf_tensor arg_extreme(const skf__onnx_node *node)
 {
     skf_tensor (*const find)(skf_tensor, int) = skf__onnx_is(node, "ArgMax") ? skf_argmax : skf_argmin;
     const int32_t axis = axis_of(node, 0);
-    const skf_tensor y =
-        skf__onnx_int(node, "select_last_index", 0)
-            ? skf_sub(skf_scalar((double)skf_size(X, axis) - 1), find(skf_flip(X, SKF_DIMS(axis)), axis))
-            : find(X, axis);
+    const skf_tensor y = skf__onnx_int(node, "select_last_index", 0)
+                             ? skf_sub(skf_scalar(skf_size(X, axis) - 1), find(skf_flip(X, SKF_DIMS(axis)), axis))
+                             : find(X, axis);
     return skf__onnx_int(node, "keepdims", 1) ? skf_unsqueeze(y, axis) : y;
 }
 

@@ -47,7 +47,7 @@ static skf_tensor range(const skf__onnx_node *node)
     const skf_dtype dtype = skf_dtype_of(X);
     const skf_tensor steps =
         skf_arange(0, fmax(count, 0), 1, .dtype = skf__is_float(dtype) ? SKF_F64 : SKF_I64, .device = "cpu");
-    return skf_to(skf_add(skf_mul(steps, skf_scalar(step)), skf_scalar(start)), .dtype = dtype);
+    return skf_to(skf_add(skf_mul(steps, skf__number(step)), skf__number(start)), .dtype = dtype);
 }
 
 static skf_tensor reshape(const skf__onnx_node *node)

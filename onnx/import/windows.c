@@ -141,7 +141,7 @@ static skf_tensor whole_positions(const skf__onnx_node *node, const window *w, s
         skf_tensor rest = at;
         at = skf_full_like(at, 0);
         for (int32_t i = w->rank - 1; i >= 0; i--) {
-            const skf_tensor length = skf_scalar((double)w->input[i]);
+            const skf_tensor length = skf_scalar(w->input[i]);
             at = skf_add(skf_mul(at, length), skf_remainder(rest, length));
             rest = skf_floor_divide(rest, length);
         }
@@ -150,7 +150,7 @@ static skf_tensor whole_positions(const skf__onnx_node *node, const window *w, s
     for (int32_t i = 2; i < shape.rank; i++)
         planes.dim[i] = 1;
     const skf_tensor plane = skf_reshape(skf__onnx_count(shape.dim[0] * shape.dim[1], SKF_I64, at), planes);
-    return skf_add(at, skf_mul(plane, skf_scalar((double)skf__product(&shape, 2, shape.rank))));
+    return skf_add(at, skf_mul(plane, skf_scalar(skf__product(&shape, 2, shape.rank))));
 }
 
 static skf_tensor pool(const skf__onnx_node *node)

@@ -87,6 +87,17 @@ TEST_LOOP(a_bad_index_stops_the_optimizer_and_is_reported_once, 2)
     skf_optimizer_free(optimizer);
 }
 
+TEST(an_integer_divided_by_zero_is_reported_by_the_next_wait)
+{
+    REQUIRE_GPU();
+    skf_set_device("cuda");
+    const skf_tensor x = skf_arange(0, 3, 1, .dtype = SKF_I64);
+    skf_remainder(x, x);
+    skf_synchronize();
+    ASSERT_ERROR(SKF_EINVAL, "remainder: an integer is divided by zero");
+    ASSERT_VALUES(skf_floor_divide(skf_add(x, skf_scalar(INT64_MAX - 2)), skf_scalar(INT64_MAX)), 0, 0, 1);
+}
+
 TEST(running_out_of_memory_is_recoverable)
 {
     REQUIRE_GPU();
@@ -136,7 +147,8 @@ TEST(a_forked_child_gets_errors)
 }
 
 /* The emulated time of a first convolution. Its cuDNN's engines take 3, 2 and 1 ms; the second needs 2 MiB of
- * workspace, and the third uses tensor cores and is not deterministic. Timing runs each four times. */
+ * workspace, and the third uses tensor cores and is not deterministic. A fourth takes no time, but is
+ * Winograd's, and so is never tried. Timing runs each four times. */
 static int first_convolution_ms(void)
 {
     const pid_t child = fork();

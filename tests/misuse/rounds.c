@@ -66,7 +66,9 @@ attempt begin_attempt(const char *function)
 static bool names(const char *message, const char *function)
 {
     const char *name = function + strspn(function + 3, "_") + 3, *last = strrchr(name, '_');
-    const size_t stem = last && (!strcmp(last, "_with") || !strcmp(last, "_of")) ? (size_t)(last - name) : strlen(name);
+    const bool is_behind_a_macro = last && (!strcmp(last, "_with") || !strcmp(last, "_of") || !strcmp(last, "_typed") ||
+                                            !strcmp(last, "_integer"));
+    const size_t stem = is_behind_a_macro ? (size_t)(last - name) : strlen(name);
     for (const char *part = message; part; part = depth > 0 && strstr(part, ": ") ? strstr(part, ": ") + 2 : NULL) {
         if (strncmp(part, name, stem) != 0)
             continue;

@@ -15,6 +15,7 @@ MISUSE_CALL(ones_with, dims(now.shape), FLOATS)
 MISUSE_CALL(full_with, dims(now.shape), real(1), FLOATS)
 MISUSE_CALL(full_like, tensor(), real(1))
 MISUSE_CALL(scalar, real(1))
+MISUSE_CALL(scalar_integer, number(1))
 MISUSE_CALL(to_with, tensor(), PLACEMENT(SKF_F64))
 MISUSE_CALL(arange_with, real(0), real(5), real(1), FLOATS)
 MISUSE_CALL(linspace_with, real(0), real(5), number(3), FLOATS)
@@ -41,6 +42,10 @@ static skf_dims within_memory(skf_dims valid, double most)
 }
 
 MISUSE_CALL(from_with, OR_NULL((char *)memory + rarely(4)), within_memory(SKF_DIMS(2, 3), 1000), FLOATS)
+#define ELEMENT_TYPE PICK(int, 0, SKF_F32, SKF_F64, SKF_I32, SKF_I64, -SKF_I64, wild() ? 99 : 0)
+MISUSE_CALL(_from_typed, OR_NULL((char *)memory + rarely(4)), ELEMENT_TYPE, within_memory(SKF_DIMS(2, 3), 1000), FLOATS)
+MISUSE_CALL(_wrap_typed, OR_NULL((char *)memory + wild()), ELEMENT_TYPE, within_memory(SKF_DIMS(2, 3), 16),
+            OPTIONS(skf_wrap_options, .dtype = dtype(SKF_DEFAULT_DTYPE)))
 
 static void count_release(void *releases)
 {
@@ -74,6 +79,14 @@ MISUSE(read)
     const size_t bytes = (size_t)count_elements(now.shape) * skf__dtype_size(now.dtype);
     char *buffer = malloc(bytes + 1);
     TRY(read, tensor(), OR_NULL(buffer + flag()), up_to(bytes));
+    free(buffer);
+}
+
+MISUSE(_read_typed)
+{
+    const size_t bytes = (size_t)count_elements(now.shape) * sizeof(double);
+    char *buffer = malloc(bytes + 1);
+    TRY(_read_typed, OR_NULL(buffer + wild()), wild() ? ELEMENT_TYPE : SKF_F64, tensor(), up_to(bytes));
     free(buffer);
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     int64_t length, rows;
     bool transposes; /* it copies f32 that is dense across to f32 that is dense along */
     int64_t blocks[SKF_MAX_RANK];
+    bool *divided_by_zero; /* atomic; NULL unless the formula divides integers */
 } walk;
 
 typedef struct {
@@ -81,6 +82,9 @@ static void map_run(const walk *w, scratch *space, const int64_t *offsets, int64
             values[i] = SKF__SIMD(load)(run, args->compute, data, in->dtype, in->strides[w->along], count);
         }
     }
+    for (int64_t i = 0; w->divided_by_zero && i < count; i++)
+        if (skf__divides_by_zero(args->formula, ((const int64_t *)values[0])[i], ((const int64_t *)values[1])[i]))
+            __atomic_store_n(w->divided_by_zero, true, __ATOMIC_RELAXED);
     if (!copies) {
         void *result = skf__staging(space->runs[SKF__MAP_INPUTS], args->compute, out, args->out.dtype, stride);
         SKF__SIMD(formula)
@@ -105,7 +109,8 @@ static void map_blocks(const void *context, int64_t begin, int64_t end, int32_t 
     scratch space;
     for (int32_t i = 0; i < w->inputs; i++)
         if (!args->in[i].data)
-            spread(space.runs[i], args->compute, &args->in[i].constant, SKF_F64, w->length);
+            spread(space.runs[i], args->compute, &args->in[i].constant, args->compute == SKF_I64 ? SKF_I64 : SKF_F64,
+                   w->length);
     for (int64_t block = begin; block < end; block++) {
         int64_t offsets[SKF__MAP_INPUTS + 1] = {0}, count = 0, rows = 1, rest = block;
         for (int32_t axis = args->rank - 1; axis >= 0; axis--) {
@@ -144,7 +149,7 @@ static int32_t transposed_axis(const skf__map_args *args, int32_t inputs)
     return -1;
 }
 
-static __attribute__((noinline)) void map_strided(const skf__map_args *args, int32_t inputs)
+static __attribute__((noinline)) bool map_strided(const skf__map_args *args, int32_t inputs)
 {
     const int32_t last = args->rank - 1, transposed = transposed_axis(args, inputs);
     walk w = {.args = args, .inputs = inputs, .along = last, .across = transposed >= 0 ? transposed : last - 1};
@@ -162,24 +167,26 @@ static __attribute__((noinline)) void map_strided(const skf__map_args *args, int
         w.blocks[axis] = skf__ceil_div(args->shape[axis], axis == w.along ? w.length : axis == w.across ? w.rows : 1);
         blocks *= w.blocks[axis];
     }
+    const char *division = skf__integer_division(args);
+    bool divided_by_zero = false;
+    w.divided_by_zero = division ? &divided_by_zero : NULL;
     skf__parallel_for(blocks, w.length * w.rows, map_blocks, &w);
+    return !divided_by_zero || skf__fail(SKF_EINVAL, division, "an integer is divided by zero");
 }
 
 bool SKF__SIMD(map)(skf__device *device, const skf__map_args *args)
 {
     (void)device;
     const int32_t inputs = skf__formula_inputs(args->formula);
-    bool tiny =
-        args->rank == 1 && args->shape[0] <= 8 * RUN && args->out.dtype == args->compute && args->out.strides[0] == 1;
+    bool tiny = args->rank == 1 && args->shape[0] <= 8 * RUN && args->out.dtype == args->compute &&
+                args->out.strides[0] == 1 && !skf__integer_division(args);
     const void *values[SKF__MAP_INPUTS] = {NULL};
     for (int32_t i = 0; i < inputs; i++) {
         values[i] = args->in[i].data;
         tiny = tiny && values[i] && args->in[i].dtype == args->compute && args->in[i].strides[0] == 1;
     }
-    if (!tiny) {
-        map_strided(args, inputs);
-        return true;
-    }
+    if (!tiny)
+        return map_strided(args, inputs);
     const int64_t count = args->shape[0];
     void *out = args->out.data;
     SKF__SIMD(formula)(args->formula, args->compute, out, values[0], values[1], values[2], args->p, args->q, count);

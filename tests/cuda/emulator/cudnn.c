@@ -6,15 +6,16 @@
 #include <cudnn.h>
 #include <stdlib.h>
 
-enum { MAX_ATTRIBUTES = 8, MAX_VALUES = 5, ENGINES = 3, ENGINE_KNOB = 7 };
+enum { MAX_ATTRIBUTES = 8, MAX_VALUES = 5, ENGINES = 4, ENGINE_KNOB = 7 };
 enum { X, W, Y, BIAS, TENSORS };
 
 static const struct {
     int64_t workspace_bytes, note_count;
     cudnnBackendNumericalNote_t notes[2];
 } engines[ENGINES] = {{0, 0, {0}},
-                      {2 << 20, 1, {CUDNN_NUMERICAL_NOTE_WINOGRAD}},
-                      {512, 2, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}}};
+                      {2 << 20, 0, {0}},
+                      {512, 2, {CUDNN_NUMERICAL_NOTE_TENSOR_CORE, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC}},
+                      {0, 1, {CUDNN_NUMERICAL_NOTE_WINOGRAD}}};
 
 /* Every shape has three spatial axes here. */
 typedef struct {
@@ -342,7 +343,7 @@ static void convolve(const void *state)
     free(sums);
     if (engines[c->engine].workspace_bytes)
         ((char *)c->workspace)[engines[c->engine].workspace_bytes - 1] = -1;
-    emulate_delay((double)(ENGINES - c->engine + (c->data[BIAS] && per_group < c->shapes[X][1])));
+    emulate_delay((double)(ENGINES - 1 - c->engine + (c->data[BIAS] && per_group < c->shapes[X][1])));
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
