@@ -7,22 +7,21 @@ import argparse
 import json
 import os
 import platform
-import signal
 import statistics
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
 
-WORKLOADS = ("chain", "mlp", "convnet", "resnet18", "resnet50", "mobilenet_v2", "gpt2", "groupnet")
 WITHOUT_IMAGES = ("chain", "mlp", "gpt2")  # for which channels_last is eager
 TORCH_MODES = ("eager", "channels_last", "compile", "compile_graphs")
 OUR_MODES = ("skiff", "replay")
 DEFAULT_MODES = {"cpu": "skiff,channels_last,compile", "cuda": "skiff,replay,channels_last,compile,compile_graphs"}
+MEMORY = {"cpu": "peak_rss_mib", "cuda": "peak_mib"}
 SETTLE_SECONDS = 0.05  # for the threads of the side that ran last to stop spinning
 
 
@@ -113,7 +112,7 @@ def measure(args: argparse.Namespace, workload: str) -> Row:
         mode: side.row | {"windows_ms": side.windows, "step_ms": statistics.median(side.windows or [0]) or None}
         for mode, side in sides.items()
     }
-    return summarize(workload, rows, "peak_mib" if args.device == "cuda" else "peak_rss_mib")
+    return summarize(workload, rows, MEMORY[args.device])
 
 
 def summarize(workload: str, rows: dict[str, Row], memory: str) -> Row:
@@ -170,6 +169,7 @@ def table(report: Row) -> str:
 
 def rivals_table(report: Row) -> str:
     """Plain calls and replay, each against PyTorch uncompiled and against its faster compiled mode."""
+    memory = MEMORY[report["device"]]
     rivals = {"uncompiled": ("channels_last", "eager"), "compiled": ("compile", "compile_graphs")}
     lines = [["workload", *(f"{ours} / {name}" for name in rivals for ours in OUR_MODES), "memory / uncompiled"]]
     for result in report["results"]:
@@ -179,15 +179,17 @@ def rivals_table(report: Row) -> str:
         for rows in (plain, compiled):
             best = min((row["step_ms"] for row in rows), default=0)
             line += [f"{best / timed[ours]['step_ms']:.2f}x" if best and ours in timed else "" for ours in OUR_MODES]
-        theirs = plain[0]["peak_mib"] if plain and "skiff" in timed else 0
-        lines.append([*line, f"{timed['skiff']['peak_mib'] / theirs:.2f}" if theirs else ""])
+        theirs = plain[0][memory] if plain and "skiff" in timed else 0
+        lines.append([*line, f"{timed['skiff'][memory] / theirs:.2f}" if theirs else ""])
     return markdown(lines)
 
 
 def describe_machine(args: argparse.Namespace) -> Row:
     if args.device == "cuda":
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        return {"machine": subprocess.check_output(query, text=True).splitlines()[0]}
+        with suppress(OSError, subprocess.CalledProcessError):
+            return {"machine": subprocess.check_output(query, text=True).splitlines()[0]}
+        return {"machine": "a GPU"}
     info = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.split(":", 1)[1].strip() for line in info if line.startswith("model name")]
     peak = json.loads(subprocess.check_output([args.bench, "--fma-peak", "--seconds", "0.5"]))
@@ -197,14 +199,13 @@ def describe_machine(args: argparse.Namespace) -> Row:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)}; all")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="of those that `bench --list` names; all")
     parser.add_argument("--device", default="cpu", choices=DEFAULT_MODES)
     parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
     parser.add_argument("--modes", help=f"to time, comma-separated, of {', '.join(OUR_MODES + TORCH_MODES)}")
     parser.add_argument("--batch", type=int, default=0, help="in place of each workload's own")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--window", type=float, default=0.5, help="seconds of each window, which has one step or more")
-    parser.add_argument("--budget", type=float, default=0, help="seconds after which to report what is measured")
     parser.add_argument("--no-memory", action="store_true", help="start no eager process just for its peak memory")
     parser.add_argument("--warm-only", action="store_true", help="fill torch.compile's cache, and time nothing")
     parser.add_argument("--append", action="store_true", help="keep the other workloads that --json already holds")
@@ -212,12 +213,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, default=Path("build/compare.json"), help="where to write every figure")
     parser.add_argument("--cache", type=Path, default=Path("build/torch-cache"), help="torch.compile's folder")
     args = parser.parse_args()
-    args.workloads = args.workloads or WORKLOADS
+    if not args.bench.is_file():
+        parser.error(f"{args.bench} is not built")
+    args.known = subprocess.check_output([args.bench, "--list"], text=True).split()
+    args.workloads = args.workloads or args.known
     args.modes = (args.modes or DEFAULT_MODES[args.device]).split(",")
-    for name in {*args.workloads} - {*WORKLOADS} | {*args.modes} - {*OUR_MODES, *TORCH_MODES}:
+    for name in {*args.workloads} - {*args.known} | {*args.modes} - {*OUR_MODES, *TORCH_MODES}:
         parser.error(f"{name} is not a known workload or mode")
-    if args.rounds < 1 or args.window <= 0 or args.batch < 0 or not 0 <= args.budget < 1e8:
-        parser.error("--rounds and --window must be positive, and --batch and --budget must not be negative")
+    if args.rounds < 1 or args.window <= 0 or args.batch < 0:
+        parser.error("--rounds and --window must be positive, and --batch must not be negative")
     return args
 
 
@@ -231,25 +235,15 @@ def fill_cache(args: argparse.Namespace) -> None:
                 print(f"{side.name}: first step in {side.row['first_step_s']:.0f} s", file=sys.stderr)
 
 
-def out_of_time(*_: object) -> None:
-    raise TimeoutError
-
-
 def measure_all(args: argparse.Namespace, report: Row, results: dict[str, Row]) -> None:
-    signal.signal(signal.SIGALRM, out_of_time)
-    deadline = time.perf_counter() + args.budget
-    for place, workload in enumerate(args.workloads):
+    for workload in args.workloads:
         started = time.perf_counter()
-        try:
-            signal.setitimer(signal.ITIMER_REAL, max(deadline - started, 1e-3) if args.budget else 0)
-            results[workload] = measure(args, workload)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-        except TimeoutError:
-            print(f"Not measured within {args.budget:g} s: {', '.join(args.workloads[place:])}\n")
-            return
-        report["results"] = [results[name] for name in WORKLOADS if name in results]
+        results[workload] = measure(args, workload)
+        report["results"] = [results[name] for name in args.known if name in results]
         args.json.write_text(json.dumps(report, indent=1) + "\n")
-        print(f"{workload}: measured in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+        rows = results[workload]["modes"].items()
+        times = ", ".join(f"{mode} {milliseconds(row['step_ms'])} ms" for mode, row in rows if row["step_ms"])
+        print(f"{workload}: {times}; measured in {time.perf_counter() - started:.0f} s", file=sys.stderr)
 
 
 def main() -> None:
@@ -266,12 +260,10 @@ def main() -> None:
             sys.exit(f"compare: {args.json} is of another device, dtype or machine")
         results = {result["workload"]: result for result in earlier["results"]}
     measure_all(args, report, results)
-    if "results" not in report:
-        sys.exit("compare: nothing was measured")
 
     peak = f", FMA peak {report['fma_peak_gflops']:.0f} GFLOP/s" if "fma_peak_gflops" in report else ""
     print(f"{report['machine']}, {args.dtype}{peak}\n\n{table(report)}")
-    if args.device == "cuda":
+    if "replay" in args.modes or args.device == "cuda":
         print(f"\n{rivals_table(report)}")
     if start_seconds := results.get("convnet", {}).get("modes", {}).get("skiff", {}).get("start_s"):
         print(f"\nFrom process start to the end of the first convnet step: {start_seconds:.3f} s")

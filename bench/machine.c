@@ -1,10 +1,10 @@
-/* The clock, resident memory, and the processor's peak rate of arithmetic. */
+/* The clock, resident memory, the switch of a GPU's profiler, and the processor's peak rate of arithmetic. */
 #include "machine.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +36,18 @@ void reset_peak_resident(void)
         fputs("5", control);
         fclose(control);
     }
+}
+
+void switch_gpu_profiler(bool on)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!driver)
+        return;
+    int (*call)(void) = NULL;
+    *(void **)&call = dlsym(driver, on ? "cuProfilerStart" : "cuProfilerStop");
+    if (call)
+        call();
+    dlclose(driver);
 }
 
 int usable_threads(void)

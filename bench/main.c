@@ -4,22 +4,32 @@
 #include "workloads.h"
 
 static const char about[] =
-    "Times a training step of each WORKLOAD named: chain, mlp, convnet, resnet18, resnet50, mobilenet_v2, gpt2 or\n"
-    "groupnet. The figure is the median of five timed windows, with the device synchronized at each window's edges.";
+    "Times a training step of each WORKLOAD; --list names them. The figure is the median of five timed windows, with\n"
+    "the device synchronized at each window's edges. It fails if the first loss or the last is not finite.";
 
 typedef struct {
     const char *device, *dtype;
     double seconds;
-    int64_t batch;
-    bool serve, replay;
+    int64_t losses;
+    bool serve, replay, profile;
+    job_settings job;
 } settings;
 
-/* The mean seconds of a step. */
-static double window(const job *j, int64_t steps)
+typedef struct {
+    job job;
+    double first_seconds, first_loss, last_loss;
+} session;
+
+/* The mean seconds of a step. Only the last step's loss is read, so a GPU's queue stays full. */
+static double window(session *run, int64_t steps)
 {
     const double start = now();
-    for (int64_t i = 0; i < steps && skf_error() == SKF_OK; i++)
-        job_step(j);
+    for (int64_t i = 1; i <= steps && skf_error() == SKF_OK; i++) {
+        SKF_SCOPED;
+        const skf_tensor loss = job_step(&run->job);
+        if (i == steps)
+            run->last_loss = skf_item(loss);
+    }
     skf_synchronize();
     return (now() - start) / (double)steps;
 }
@@ -30,47 +40,89 @@ static int compare_doubles(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static double median_step(const job *j, bool cuda, double seconds)
+static double median_step(session *run, const settings *s)
 {
     double windows[5];
-    window(j, cuda ? 3 : 1);
-    const int64_t steps = (int64_t)fmin(fmax(1, seconds / 5 / window(j, 1)), 1e12);
+    window(run, s->job.cuda ? 3 : 1);
+    const int64_t steps = (int64_t)fmin(fmax(1, s->seconds / 5 / window(run, 1)), 1e12);
     for (int i = 0; i < 5; i++)
-        windows[i] = window(j, steps);
+        windows[i] = window(run, steps);
     qsort(windows, 5, sizeof *windows, compare_doubles);
     return windows[2];
 }
 
-static void report(const job *j, const settings *s, bool cuda, double first, double step)
+static double profiled_step(session *run)
 {
-    if (skf_error() != SKF_OK)
-        return;
-    printf("{\"workload\": \"%s\", \"device\": \"%s\", \"dtype\": \"%s\", \"mode\": \"%s\", \"batch\": %" PRId64
-           ", \"step_ms\": %.4f, \"first_step_s\": %.3f, ",
-           j->workload->name, s->device, s->dtype, s->replay ? "replay" : "skiff", j->batch, step * 1e3, first);
-    if (cuda)
-        printf("\"peak_mib\": %" PRId64 ", ", skf_counter(SKF_PEAK_BYTES) >> 20);
-    printf("\"peak_rss_mib\": %ld, \"skiff\": \"%s\"}\n", peak_resident_mib(), skf_version());
-    fflush(stdout);
+    window(run, 2);
+    skf_profile_begin();
+    switch_gpu_profiler(true);
+    const double seconds = window(run, 1);
+    switch_gpu_profiler(false);
+    skf_profile_end();
+    return seconds;
 }
 
-static void run(const workload *chosen, const settings *s)
+static bool is_sound(const session *run)
+{
+    if (skf_error() != SKF_OK)
+        return false;
+    if (isfinite(run->first_loss) && isfinite(run->last_loss))
+        return true;
+    fprintf(stderr, "bench: %s has a loss that is not finite: the first is %g, and the last is %g\n",
+            run->job.workload->name, run->first_loss, run->last_loss);
+    return false;
+}
+
+static bool report(const session *run, const settings *s, double step)
+{
+    if (!is_sound(run))
+        return false;
+    const job *j = &run->job;
+    printf("{\"workload\": \"%s\", \"device\": \"%s\", \"dtype\": \"%s\", \"mode\": \"%s\", \"batch\": %" PRId64
+           ", \"step_ms\": %.4f, \"first_step_s\": %.3f, \"first_loss\": %.6g, \"last_loss\": %.6g, ",
+           j->workload->name, s->device, s->dtype, s->replay ? "replay" : "skiff", j->batch, step * 1e3,
+           run->first_seconds, run->first_loss, run->last_loss);
+    if (s->job.cuda)
+        printf("\"peak_mib\": %" PRId64 ", ", skf_counter(SKF_PEAK_BYTES) >> 20);
+    if (s->replay)
+        printf("\"replays\": %" PRId64 ", ", skf_replay_count(j->replay));
+    printf("\"peak_rss_mib\": %ld, \"skiff\": \"%s\"}\n", peak_resident_mib(), skf_version());
+    fflush(stdout);
+    return true;
+}
+
+static bool report_each_step(session *run, const settings *s)
+{
+    bool ok = report(run, s, run->first_seconds);
+    for (int64_t i = 1; ok && i < s->losses; i++)
+        ok = report(run, s, window(run, 1));
+    return ok;
+}
+
+static bool report_windows(session *run, const settings *s)
+{
+    if (s->replay)
+        window(run, 3);     /* the rest of the warm-up, and the recording */
+    skf_reset_peak_bytes(); /* the first step's tuning takes workspace that no later one does */
+    bool ok = report(run, s, s->serve ? run->first_seconds : s->profile ? profiled_step(run) : median_step(run, s));
+    for (char line[32]; ok && s->serve && fgets(line, sizeof line, stdin);) {
+        const int64_t steps = strtoll(line, NULL, 10);
+        ok = report(run, s, window(run, steps > 0 ? steps : 1));
+    }
+    return ok;
+}
+
+static bool measure(const workload *chosen, const settings *s)
 {
     SKF_SCOPED;
-    const bool cuda = strcmp(s->device, "cuda") == 0;
-    job j = job_new(chosen, cuda, strcmp(s->dtype, "bf16") == 0, s->batch);
+    session run = {.job = job_new(chosen, &s->job)};
     if (s->replay)
-        job_use_replay(&j);
-    const double first = window(&j, 1);
-    if (s->replay)
-        window(&j, 3);      /* the rest of the warm-up, and the recording */
-    skf_reset_peak_bytes(); /* the first step's tuning takes workspace that no later one does */
-    report(&j, s, cuda, first, s->serve ? first : median_step(&j, cuda, s->seconds));
-    for (char line[32]; s->serve && skf_error() == SKF_OK && fgets(line, sizeof line, stdin);) {
-        const int64_t steps = strtoll(line, NULL, 10);
-        report(&j, s, cuda, first, window(&j, steps > 0 ? steps : 1));
-    }
-    job_free(&j);
+        job_use_replay(&run.job);
+    run.first_seconds = window(&run, 1);
+    run.first_loss = run.last_loss;
+    const bool ok = is_sound(&run) && (s->losses ? report_each_step(&run, s) : report_windows(&run, s));
+    job_free(&run.job);
+    return ok;
 }
 
 static const workload *find_workload(const char *name)
@@ -84,31 +136,41 @@ static const workload *find_workload(const char *name)
 int main(int argc, char **argv)
 {
     settings s = {"cpu", "f32", .seconds = 2};
-    bool peak = false;
+    bool peak = false, list = false;
     int count = 0;
     const argument arguments[] = {
         {"--device", "where to run", .text = &s.device, .choices = "cpu|cuda"},
         {"--dtype", "bf16 runs under autocast", .text = &s.dtype, .choices = "f32|bf16"},
         {"--seconds", "time to spend measuring each workload", .number = &s.seconds},
-        {"--batch", "samples in a step, in place of the workload's own number", .count = &s.batch},
+        {"--batch", "samples in a step, in place of the workload's own number", .count = &s.job.batch},
+        {"--lr", "the learning rate, in place of the workload's own", .number = &s.job.lr},
         {"--replay", "record the step as a CUDA graph, and replay it", .flag = &s.replay},
         {"--serve", "report the first step, then a window for each step count on standard input", .flag = &s.serve},
+        {"--losses", "report each of N steps, on data that gives the same losses on any device", .count = &s.losses},
+        {"--profile", "profile one warm step, also for a profiler that waits to be started", .flag = &s.profile},
+        {"--list", "name the workloads", .flag = &list},
         {"--fma-peak", "measure the processor's peak rate of f32 multiply-adds", .flag = &peak},
         {0}};
     parse_arguments_and_rest(argc, argv, about, arguments, &count);
-    if (!count && !peak)
+    if (!count && !peak && !list)
         reject_argument("bench", "WORKLOAD", "is missing", "");
     for (int i = 1; i <= count; i++)
         find_workload(argv[i]);
+    s.job.cuda = strcmp(s.device, "cuda") == 0;
+    s.job.bf16 = strcmp(s.dtype, "bf16") == 0;
+    s.job.comparable = s.losses > 0;
 
+    for (const workload *w = workloads; list && w->name; w++)
+        puts(w->name);
     if (peak)
         printf("{\"threads\": %d, \"fma_peak_gflops\": %.1f}\n", usable_threads(),
                fma_peak(usable_threads(), s.seconds));
     skf_set_device(s.device);
+    bool ok = true;
     for (int i = 1; i <= count && skf_error() == SKF_OK; i++) {
-        run(find_workload(argv[i]), &s);
+        ok &= measure(find_workload(argv[i]), &s);
         skf_empty_cache();
         reset_peak_resident();
     }
-    return skf_error() != SKF_OK;
+    return !ok || skf_error() != SKF_OK;
 }

@@ -1,6 +1,8 @@
 /* The workloads, written with plain public calls. bench/torch_models.py holds their PyTorch twins. */
 #include "workloads.h"
 
+#include <string.h>
+
 static skf_module *mlp(void)
 {
     return skf_nn_sequential(skf_nn_linear(64, 64), skf_nn_tanh(), skf_nn_linear(64, 64), skf_nn_tanh(),
@@ -62,10 +64,40 @@ const workload workloads[] = {
     {0},
 };
 
-job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch)
+/* The most samples that divide the GPU's batch and hold no more values than the CPU's own batch, or else one. */
+static int64_t comparable_samples(const workload *chosen, int64_t batch)
 {
-    skf_dims shape = cuda ? chosen->cuda_input : chosen->cpu_input;
-    job j = {chosen, bf16, .batch = shape.dim[0] = batch ? batch : shape.dim[0]};
+    int64_t values = 1;
+    for (int i = 0; i < chosen->cpu_input.rank; i++)
+        values *= chosen->cpu_input.dim[i];
+    for (int i = 1; i < chosen->cuda_input.rank; i++)
+        values /= chosen->cuda_input.dim[i];
+    int64_t samples = values > 1 ? values : 1;
+    while (batch % samples != 0)
+        samples--;
+    return samples;
+}
+
+static void stop_dropout(skf_module *m)
+{
+    if (skf_error() == SKF_OK && strcmp(skf_module_kind(m), "dropout") == 0)
+        skf_module_train(m, false);
+    for (int64_t i = 0; i < skf_module_child_count(m); i++)
+        stop_dropout(skf_module_child_at(m, i));
+}
+
+static skf_tensor repeated(skf_tensor samples, int64_t times)
+{
+    skf_dims repeats = skf_shape(samples);
+    for (int i = 0; i < repeats.rank; i++)
+        repeats.dim[i] = i == 0 ? times : 1;
+    return skf_tile(samples, repeats);
+}
+
+job job_new(const workload *chosen, const job_settings *settings)
+{
+    skf_dims shape = settings->cuda || settings->comparable ? chosen->cuda_input : chosen->cpu_input;
+    job j = {chosen, settings->bf16, .batch = settings->batch ? settings->batch : shape.dim[0]};
     skf_seed(0);
     if (!chosen->model) {
         shape = SKF_DIMS(j.batch * shape.dim[1]);
@@ -74,21 +106,31 @@ job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch)
         j.x = skf_randn(shape, .requires_grad = true);
         return j;
     }
+    const int64_t samples = shape.dim[0] = settings->comparable ? comparable_samples(chosen, j.batch) : j.batch;
     j.model = chosen->model();
     if (chosen->tokens) {
         j.x = skf_randint(shape, 0, chosen->classes);
-        j.y = skf_randint(SKF_DIMS(j.batch * shape.dim[1]), 0, chosen->classes);
-        j.optimizer = skf_adamw(j.model, 1e-4, .weight_decay = 0.01);
+        j.y = skf_randint(SKF_DIMS(samples * shape.dim[1]), 0, chosen->classes);
+        j.optimizer = skf_adamw(j.model, settings->lr > 0 ? settings->lr : 1e-4, .weight_decay = 0.01);
     } else {
         j.x = skf_randn(shape);
-        j.y = skf_randint(SKF_DIMS(j.batch), 0, chosen->classes);
-        j.optimizer = skf_sgd(j.model, 0.01, .momentum = 0.9);
+        j.y = skf_randint(SKF_DIMS(samples), 0, chosen->classes);
+        j.optimizer = skf_sgd(j.model, settings->lr > 0 ? settings->lr : 0.01, .momentum = 0.9);
+    }
+    if (samples == j.batch)
+        return j;
+    stop_dropout(j.model);
+    if (settings->cuda) {
+        j.x = repeated(j.x, j.batch / samples);
+        j.y = repeated(j.y, j.batch / samples);
+    } else {
+        j.batch = samples;
     }
     return j;
 }
 
 /* 3,000 ops on 16 floats, forward and backward: the cost of the framework alone. */
-static void chain_step(const job *j)
+static skf_tensor chain_step(const job *j)
 {
     skf_clear_grad(j->weight);
     skf_clear_grad(j->bias);
@@ -96,7 +138,9 @@ static void chain_step(const job *j)
     skf_tensor x = j->x;
     for (int i = 0; i < 1000; i++)
         x = skf_tanh(skf_add(skf_mul(x, j->weight), j->bias));
-    skf_backward(skf_sum(x));
+    const skf_tensor loss = skf_sum(x);
+    skf_backward(loss);
+    return loss;
 }
 
 static skf_tensor loss_of(const job *j)
@@ -108,23 +152,22 @@ static skf_tensor loss_of(const job *j)
     return skf_escape(skf_cross_entropy(j->workload->tokens ? skf_flatten(logits, 0, 1) : logits, j->y));
 }
 
-static void plain_step(const job *j)
+static skf_tensor plain_step(const job *j)
 {
-    SKF_SCOPED;
-    if (!j->workload->model) {
-        chain_step(j);
-        return;
-    }
+    if (!j->workload->model)
+        return chain_step(j);
     skf_optimizer_zero_grad(j->optimizer);
-    skf_backward(loss_of(j));
+    const skf_tensor loss = loss_of(j);
+    skf_backward(loss);
     skf_optimizer_step(j->optimizer);
+    return loss;
 }
 
 /* The batch stays where it is on the device, as it does for the peers, so the step has no inputs to copy. */
 static void recorded_step(const skf_tensor *inputs, skf_tensor *outputs, void *user)
 {
-    (void)inputs, (void)outputs;
-    plain_step(user);
+    (void)inputs;
+    outputs[0] = plain_step(user);
 }
 
 void job_use_replay(job *j)
@@ -132,12 +175,13 @@ void job_use_replay(job *j)
     j->replay = skf_replay_new(recorded_step, j);
 }
 
-void job_step(const job *j)
+skf_tensor job_step(const job *j)
 {
-    if (j->replay)
-        skf_replay_run(j->replay, NULL, 0, NULL, 0);
-    else
-        plain_step(j);
+    if (!j->replay)
+        return plain_step(j);
+    skf_tensor loss;
+    skf_replay_run(j->replay, NULL, 0, &loss, 1);
+    return loss;
 }
 
 void job_free(job *j)

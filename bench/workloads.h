@@ -16,6 +16,15 @@ typedef struct {
 extern const workload workloads[];
 
 typedef struct {
+    bool cuda, bf16;
+    int64_t batch; /* 0 for the workload's own */
+    double lr;     /* 0 for the workload's own */
+    /* Makes the losses the same on every device. Samples have the GPU's shape, and the CPU takes a few of them. The GPU
+     * repeats those to fill its batch, which changes no mean and no gradient. Dropout would, so then it is off. */
+    bool comparable;
+} job_settings;
+
+typedef struct {
     const workload *workload;
     bool bf16;
     int64_t batch;
@@ -26,12 +35,13 @@ typedef struct {
     skf_replay *replay;      /* or NULL */
 } job;
 
-/* The job's tensors belong to the caller's scope. A `batch` of 0 is the workload's own. */
-job job_new(const workload *chosen, bool cuda, bool bf16, int64_t batch);
+/* The job's tensors belong to the caller's scope. */
+job job_new(const workload *chosen, const job_settings *settings);
 /* From now on the job must stay at its address. */
 void job_use_replay(job *j);
-/* Zero-grad, forward, loss, backward and update. */
-void job_step(const job *j);
+/* Zero-grad, forward, loss, backward and update. Returns the loss; it and the step's other tensors belong to the
+ * caller's scope. */
+skf_tensor job_step(const job *j);
 void job_free(job *j);
 
 #endif

@@ -1,4 +1,6 @@
-/* The main program of each test folder: runs the registered tests under Check, and counts them. */
+/* The main program of each test folder: runs the registered tests under Check, and counts them.
+ * `--list` prints each test's suite, name and number of loops instead, and `--index N` runs only that turn of a loop.
+ */
 #include "tests/test.h"
 
 #include <ftw.h>
@@ -8,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_TESTS = 2048, MOST_PATHS = 256, PATH_BYTES = 512, TIMEOUT_SECONDS = 600 };
+enum { MOST_TESTS = 2048, MOST_PATHS = 256, PATH_BYTES = 512, SUITE_BYTES = 64, TIMEOUT_SECONDS = 600 };
 
 static struct {
     const char *name, *file;
@@ -81,24 +83,41 @@ static void run_test(int index)
                   index, (long long)(skf_counter(SKF_LIVE_TENSORS) - live));
 }
 
-/* A suite for each file, named by its stem, and a case for each test. */
-static SRunner *make_runner(void)
+static void name_suite(char name[SUITE_BYTES], const char *file)
 {
-    static char stems[MOST_TESTS][64];
+    const char *base = strrchr(file, '/') + 1;
+    snprintf(name, SUITE_BYTES, "%.*s", (int)strcspn(base, "."), base);
+}
+
+static void list_tests(void)
+{
+    for (size_t i = 0; i < test_count; i++) {
+        char suite[SUITE_BYTES];
+        name_suite(suite, tests[i].file);
+        printf("%s %s %d\n", suite, tests[i].name, tests[i].count);
+    }
+}
+
+/* A suite for each file, named by its stem, and a case for each test. A negative index stands for all. */
+static SRunner *make_runner(int index)
+{
+    static char stems[MOST_TESTS][SUITE_BYTES];
     SRunner *runner = srunner_create(NULL);
     Suite *suite = NULL;
     int first = 0;
     for (size_t i = 0; i < test_count; i++) {
         if (i == 0 || strcmp(tests[i].file, tests[i - 1].file) != 0) {
-            const char *base = strrchr(tests[i].file, '/') + 1;
-            snprintf(stems[i], sizeof stems[i], "%.*s", (int)strcspn(base, "."), base);
+            name_suite(stems[i], tests[i].file);
             suite = suite_create(stems[i]);
             srunner_add_suite(runner, suite);
         }
         TCase *one = tcase_create(tests[i].name);
         tcase_set_timeout(one, TIMEOUT_SECONDS);
         tests[i].check = (TTest){tests[i].name, run_test, tests[i].file, tests[i].line};
-        tcase_add_loop_test(one, &tests[i].check, first, first + tests[i].count);
+        if (index < 0)
+            tcase_add_loop_test(one, &tests[i].check, first, first + tests[i].count);
+        else if (index < tests[i].count)
+            tcase_add_loop_test(one, &tests[i].check, first + index, first + index + 1);
         first += tests[i].count;
         suite_add_tcase(suite, one);
     }
@@ -113,14 +132,18 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 int main(int argc, char **argv)
 {
-    (void)argc;
+    if (argc == 2 && strcmp(argv[1], "--list") == 0) {
+        list_tests();
+        return EXIT_SUCCESS;
+    }
+    const int index = argc == 3 && strcmp(argv[1], "--index") == 0 ? (int)strtol(argv[2], NULL, 10) : -1;
     snprintf(root, sizeof root, "%s/skiff-test-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     skipped = mmap(NULL, (1 + MOST_TESTS) * sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (!mkdtemp(root) || skipped == MAP_FAILED) {
         perror("tests");
         return EXIT_FAILURE;
     }
-    SRunner *runner = make_runner();
+    SRunner *runner = make_runner(index);
     srunner_run_all(runner, CK_SILENT);
     const int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);
     TestResult **failures = srunner_failures(runner);

@@ -148,6 +148,7 @@ static void multiply(const void *state)
     const void *bias;
     memcpy(&bias, &options[CUBLASLT_MATMUL_DESC_BIAS_POINTER], sizeof bias);
     memset(p->workspace, 0xff, WORKSPACE_BYTES);
+    const double scale = emulated_quirk("wrong_products") ? 3 : 1;
     const int64_t count = (int64_t)out->values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT] * out->rows * out->columns;
     for (int64_t i = 0; i < count; i++) {
         const int64_t row = i % out->rows, column = i / out->rows % out->columns, batch = i / out->rows / out->columns;
@@ -155,6 +156,7 @@ static void multiply(const void *state)
         for (int64_t k = 0; k < (flip_a ? a->rows : a->columns); k++)
             sum += skf__load_double(p->data[0], a->dtype, offset_in(a, batch, row, k, flip_a)) *
                    skf__load_double(p->data[1], b->dtype, offset_in(b, batch, k, column, flip_b));
+        sum *= scale;
         if (epilogue & CUBLASLT_EPILOGUE_RELU)
             sum = sum < 0 || (isnan(sum) && emulated_quirk("relu_loses_nan")) ? 0 : sum;
         if (epilogue & CUBLASLT_EPILOGUE_GELU)
