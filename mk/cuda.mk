@@ -37,14 +37,8 @@ cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, as deps
 $(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
 $(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/plans.o
 
-.PHONY: gpu-check gpu-compare check-cudnn cuda-notice
+.PHONY: check-cudnn cuda-notice
 check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
-gpu-check: ## on a GPU: the tests, compute-sanitizer, the demo and the comparison; PREBUILT=1 builds nothing first
-gpu-check: $(if $(PREBUILT),,all $(addprefix $(BUILD)/tests/,cuda ops))
-	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check
-gpu-compare: ## on a GPU: the whole comparison with PyTorch and torch.compile, however long it takes
-gpu-compare: $(if $(PREBUILT),,all)
-	@BUILD=$(BUILD) PYTHON=$(PYTHON) tools/gpu-check compare
 
 ifneq ($(HAVE_CUDA),1)
 TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/*/*.c))
@@ -76,7 +70,13 @@ CUDA_ATTENTION := $(BUILD)/obj/device/cuda/cudnn_attention$(if $(CUDNN_FRONTEND)
 CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED)
 $(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
 
-$(BUILD)/obj/%.cu.o: %.cu
+# The kernels are compiled again when the list of architectures changes.
+ARCHS_RECORD := $(BUILD)/obj/cuda-archs
+.PHONY: archs-changed
+$(ARCHS_RECORD): $(if $(shell [ "$$(cat $(ARCHS_RECORD) 2>/dev/null)" = '$(CUDA_ARCHS)' ] || echo 1),archs-changed)
+	@mkdir -p $(@D) && echo '$(CUDA_ARCHS)' >$@
+
+$(BUILD)/obj/%.cu.o: %.cu $(ARCHS_RECORD)
 	$(call say,NVCC,$<)
 	@mkdir -p $(@D)
 	$(Q)$(NVCC) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
