@@ -39,6 +39,7 @@ typedef struct skf__cache {
     int64_t used_blocks;
     block *held;    /* of an open private pool: see skf__private_pool_open() */
     bool abandoned; /* a private pool that lasts only until its blocks are freed */
+    bool exact;     /* each block is a segment of just the size asked for, so that a memory checker sees its ends */
 } cache;
 
 static __thread cache *open_pool __attribute__((tls_model("initial-exec")));
@@ -104,6 +105,8 @@ static block *new_segment(cache *c, size_t bytes, bool small)
     if (c == device->cache && c->reserved > 2 * c->most_used + SLACK)
         release_idle_segments(device->cache);
     size_t size = small ? SMALL_SEGMENT : bytes < LARGE_SEGMENT ? LARGE_SEGMENT : round_up(bytes, SMALL_SEGMENT);
+    if (c->exact)
+        size = bytes;
     block *b = skf__try_malloc(sizeof *b);
     char *data = b ? device->backend->reserve(device, size) : NULL;
     if (b && !data) {
@@ -143,7 +146,7 @@ static cache *new_cache(skf__device *device)
 {
     cache *c = skf__try_malloc(sizeof *c);
     if (c)
-        *c = (cache){.device = device};
+        *c = (cache){.device = device, .exact = !device->is_host && skf__switch("SKIFF_EXACT_ALLOCATIONS", false)};
     return c;
 }
 
@@ -159,9 +162,11 @@ static block *take_block(skf__device *device, size_t bytes)
     if (!device->cache && !(device->cache = new_cache(device)))
         return NULL;
     cache *c = open_pool && open_pool->device == device ? open_pool : device->cache;
+    if (!c->exact)
+        bytes = round_up(bytes + GUARD_BYTES, GRAIN);
     const bool small = bytes < SMALL_BLOCK;
     block *b = best_fit(c, bytes, small);
-    if (!b)
+    if (!b || (c->exact && b->bytes != bytes))
         b = new_segment(c, bytes, small);
     if (!b)
         return NULL;
@@ -191,7 +196,7 @@ bool skf__trim_cache(skf__device *device)
 skf__memory skf__allocate(skf__device *device, size_t bytes)
 {
     skf__lock(SKF__LOCK_CACHES);
-    block *b = bytes < PTRDIFF_MAX ? take_block(device, round_up(bytes + GUARD_BYTES + !bytes, GRAIN)) : NULL;
+    block *b = bytes < PTRDIFF_MAX ? take_block(device, bytes + !bytes) : NULL;
     const size_t used = device->cache ? device->cache->used : 0;
     skf__unlock(SKF__LOCK_CACHES);
     if (!b) {
@@ -248,6 +253,8 @@ void skf__deallocate(skf__memory *memory)
     add_free(c, b);
     if (c->abandoned)
         drain(c);
+    else if (c->exact && c == c->device->cache) /* a private pool's graph still uses what it has freed */
+        release_idle_segments(c);
     skf__unlock(SKF__LOCK_CACHES);
 }
 
