@@ -4,10 +4,10 @@
 #include "autograd/segment.h"
 #include "autograd/watch.h"
 #include "autograd/wide_grad.h"
+#include "core/free_list.h"
 #include "core/handle.h"
-#include "core/pool.h"
 #include "device/data.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 
 typedef struct skf__engine {
     const skf__backward_request *request;

@@ -2,7 +2,7 @@
 #ifndef SKF_AUTOGRAD_ENGINE_H
 #define SKF_AUTOGRAD_ENGINE_H
 
-#include "autograd/plan.h"
+#include "autograd/graph_task.h"
 
 /* The ops that the engine needs from the folder above it. */
 typedef struct {

@@ -2,8 +2,8 @@
 #include "autograd/node.h"
 
 #include "autograd/segment.h"
+#include "core/free_list.h"
 #include "core/handle.h"
-#include "core/pool.h"
 #include "device/data.h"
 
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
-#include "core/profile.h"
+#include "core/observe/profile.h"
 #include "device/data.h"
 #include "skiff/custom.h"
 

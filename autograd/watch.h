@@ -3,7 +3,7 @@
 #define SKF_AUTOGRAD_WATCH_H
 
 #include "autograd/node.h"
-#include "core/watch.h"
+#include "core/observe/op_log.h"
 
 /* `grads` has one entry for each of the node's outputs, and `sent` one for each input. Entries may be NULL. */
 void skf__rule_watch_begin(skf__watch *watch, const skf__node *node, skf__tensor *const *grads);

@@ -2,7 +2,7 @@
 #include "autograd/wide_grad.h"
 
 #include "device/data.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 
 #define WHO "backward"
 

@@ -5,9 +5,9 @@
 #include "core/handle.h"
 
 #include "core/blame.h"
-#include "core/growth.h"
+#include "core/free_list.h"
 #include "core/lock.h"
-#include "core/pool.h"
+#include "core/observe/scope_growth.h"
 
 enum { CHUNK_SLOTS = 4096, MAX_CHUNKS = 65536, BATCH = 256, MOST_FREE_SLOTS = 16384 };
 /* An owner is one of these, or the id of the thread whose scope holds the handle. */

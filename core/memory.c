@@ -1,7 +1,7 @@
 /* The replaceable host allocator. */
 #include "core/memory.h"
 
-#include "core/pool.h"
+#include "core/free_list.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -56,7 +56,7 @@ typedef struct skf__op {
     bool reads_low;       /* the kernel can read f16 or bf16 and write f32, so autocast widens outputs, not inputs */
     bool takes_scalars;   /* the kernel reads skf_scalar() inputs by value; otherwise they become real tensors */
     bool times_order;     /* SKF__LAYOUT_HEAVY: a convolution, whose better order may have to be timed */
-    bool is_custom;       /* made of a caller's functions: ops/custom.h */
+    bool is_custom;       /* made of a caller's functions: ops/dispatch/custom.h */
     uint32_t needs[SKF__MAX_SAVED_INPUTS]; /* what the gradient of each input needs saved */
 
     /* Checks the inputs, completes the attrs and describes the outputs. It reads no data. */

@@ -1,8 +1,8 @@
 /* Making and freeing buffers and storages. */
 #include "core/storage.h"
 
-#include "core/footprint.h"
-#include "core/pool.h"
+#include "core/free_list.h"
+#include "core/guards.h"
 
 int32_t skf__read_watchers;
 

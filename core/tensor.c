@@ -1,7 +1,7 @@
 /* Making and freeing tensor objects, and questions about their strides. */
 #include "core/tensor.h"
 
-#include "core/pool.h"
+#include "core/free_list.h"
 
 skf__graph_slots skf__graph;
 static int64_t live_tensors;

@@ -4,7 +4,7 @@
 #define SKF_CORE_TENSOR_H
 
 #include "core/dtype.h"
-#include "core/footprint.h"
+#include "core/guards.h"
 #include "core/shape.h"
 #include "core/storage.h"
 

@@ -1,9 +1,9 @@
 /* The life of a thread's state, and the calls that set its modes. */
 #include "core/thread.h"
 
+#include "core/free_list.h"
 #include "core/handle.h"
-#include "core/pool.h"
-#include "core/profile.h"
+#include "core/observe/profile.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -92,7 +92,7 @@ typedef struct skf__thread {
         int64_t bytes, wait; /* taken since the last look at the scopes, and what the next look waits for */
         int64_t graph_bytes; /* taken while the ends of graphs have kept piling up */
         int64_t ends;        /* their number at the last look */
-    } growth;                /* core/growth.c */
+    } growth;                /* core/observe/scope_growth.c */
     /* The outermost scopes. Opening one cannot fail, so a lack of memory never lets a mode escape from its scope. */
     skf__frame frames[SKF__BUILT_IN_FRAMES];
     char message[SKF__MESSAGE_BYTES];

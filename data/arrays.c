@@ -2,14 +2,14 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
-#include "core/trace.h"
+#include "core/observe/trace.h"
 #include "data/dataset.h"
 #include "device/data.h"
 #include "formats/cifar.h"
+#include "formats/files/input_file.h"
+#include "formats/files/text_file.h"
 #include "formats/idx.h"
-#include "formats/input_file.h"
 #include "formats/npy.h"
-#include "formats/text_file.h"
 
 #include <limits.h>
 #include <stdio.h>

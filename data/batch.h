@@ -4,8 +4,8 @@
 
 #include "core/thread.h"
 #include "data/dataset.h"
+#include "data/image/maps.h"
 #include "data/loader.h"
-#include "data/maps.h"
 
 /* What a loader's batches have in common. Workers only read it, but for `skipped`. */
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include "core/blame.h"
 #include "core/memory.h"
-#include "data/chance.h"
+#include "data/keyed_random.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #define SKF_DATA_DATASET_H
 
 #include "core/tensor.h"
-#include "data/transforms.h"
+#include "data/image/transforms.h"
 
 enum { SKF__FIELDS = 8, SKF__MAX_SPLITS = 16, SKF__MAX_CLASSES = 1 << 20 };
 

@@ -7,7 +7,7 @@
 #include "core/random.h"
 #include "data/queue.h"
 #include "data/seeds.h"
-#include "device/cpu/cpu.h"
+#include "device/cpu/runtime/cpu.h"
 #include "device/data.h"
 
 enum { USUAL_PREFETCH = 3, MOST_USUAL_WORKERS = 32, MAX_WORKERS = 1024, MAX_PREFETCH = 1024, SMALL_SAMPLE = 4096 };

@@ -2,7 +2,7 @@
 #include "data/queue.h"
 
 #include "core/memory.h"
-#include "core/profile.h"
+#include "core/observe/profile.h"
 
 #include <signal.h>
 #include <stdio.h>

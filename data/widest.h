@@ -2,7 +2,7 @@
 #ifndef SKF_DATA_WIDEST_H
 #define SKF_DATA_WIDEST_H
 
-#include "device/cpu/cpu.h"
+#include "device/cpu/runtime/cpu.h"
 
 #ifdef __x86_64__
 #define SKF__FOR_AVX2 __attribute__((target("avx2"), flatten))

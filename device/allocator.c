@@ -2,9 +2,9 @@
  * Its records are kept apart from the memory, which the host may not be able to read. */
 #include "device/allocator.h"
 
-#include "core/growth.h"
+#include "core/free_list.h"
 #include "core/lock.h"
-#include "core/pool.h"
+#include "core/observe/scope_growth.h"
 #include "device/device.h"
 
 #ifdef __SANITIZE_ADDRESS__

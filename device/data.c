@@ -1,7 +1,7 @@
 /* Making, copying and writing tensor data. */
 #include "device/data.h"
 
-#include "core/pool.h"
+#include "core/free_list.h"
 #include "device/allocator.h"
 #include "device/kernels/map.h"
 #include "device/queue.h"

@@ -50,8 +50,9 @@ bool skf__write_host(const skf__tensor *target, const void *row_major);
 /* Copies t out in logical order and its own dtype. Waits for the device. */
 bool skf__read_host(const skf__tensor *t, void *row_major);
 
-/* Runs one formula (device/formulas.h) over inputs that broadcast to `out`. They may have any dtypes and strides, and
- * may be skf_scalar()s. It computes in skf__compute_dtype(dtype). `parameters` is NULL or the formula's p and q. */
+/* Runs one formula (device/kernels/formulas.h) over inputs that broadcast to `out`. They may have any dtypes and
+ * strides, and may be skf_scalar()s. It computes in skf__compute_dtype(dtype). `parameters` is NULL or the formula's p
+ * and q. */
 bool skf__map(int32_t formula, skf_dtype dtype, const skf__tensor *out, const skf__tensor *const *inputs,
               const double *parameters);
 

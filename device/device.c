@@ -1,11 +1,11 @@
 /* Device names, the thread's device, and its counters. */
 #include "device/device.h"
 
-#include "core/pool.h"
+#include "core/free_list.h"
 #include "core/tensor.h"
 #include "core/world.h"
 #include "device/allocator.h"
-#include "device/cpu/cpu.h"
+#include "device/cpu/runtime/cpu.h"
 #include "device/plugin.h"
 
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #ifndef SKF_DEVICE_DEVICE_H
 #define SKF_DEVICE_DEVICE_H
 
-#include "core/profile.h"
+#include "core/observe/profile.h"
 #include "device/backend.h"
 
 skf__device *skf__cpu(void);

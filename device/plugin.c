@@ -2,7 +2,7 @@
 #include "device/plugin.h"
 
 #include "core/memory.h"
-#include "core/profile.h"
+#include "core/observe/profile.h"
 
 #include <dlfcn.h>
 #include <limits.h>

@@ -7,7 +7,7 @@
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 #include "dist/replica.h"
 #include "dist/transfer.h"
 

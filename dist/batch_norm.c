@@ -5,7 +5,7 @@
  * through the op that finds the statistics, whose backward rule supplies the missing term. */
 #include "core/blame.h"
 #include "dist/world.h"
-#include "ops/norm.h"
+#include "ops/nn/norm.h"
 
 #define WHO "sync_batch_norm"
 

@@ -2,8 +2,8 @@
 #include "dist/collectives.h"
 
 #include "core/blame.h"
-#include "device/formulas.h"
-#include "ops/dispatch.h"
+#include "device/kernels/formulas.h"
+#include "ops/dispatch/dispatch.h"
 
 static bool check_target(const skf__tensor *t, const char *who)
 {

@@ -5,7 +5,7 @@
 #include "core/shape.h"
 #include "core/world.h"
 #include "data/seeds.h"
-#include "device/cpu/cpu.h"
+#include "device/cpu/runtime/cpu.h"
 
 #include <omp.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
-#include "core/trace.h"
+#include "core/observe/trace.h"
 #include "device/data.h"
 #include "formats/dlpack_one.h"
 #include "formats/elements.h"

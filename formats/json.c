@@ -4,7 +4,7 @@
  * its tree takes fifteen times the memory of a safetensors header. */
 #include "formats/json.h"
 
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 
 #include <string.h>
 

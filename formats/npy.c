@@ -3,10 +3,10 @@
 
 #include "core/blame.h"
 #include "core/handle.h"
-#include "core/trace.h"
+#include "core/observe/trace.h"
 #include "device/data.h"
-#include "formats/atomic_file.h"
-#include "formats/input_file.h"
+#include "formats/files/atomic_file.h"
+#include "formats/files/input_file.h"
 #include "skiff/files.h"
 
 #include <stdio.h>

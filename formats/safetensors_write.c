@@ -1,8 +1,8 @@
 /* Writing a safetensors file. */
 #include "core/memory.h"
-#include "formats/atomic_file.h"
+#include "formats/files/atomic_file.h"
+#include "formats/files/text_file.h"
 #include "formats/safetensors.h"
-#include "formats/text_file.h"
 
 #include <jansson.h>
 

@@ -1,11 +1,11 @@
 /* Starts and ends a profile, and writes it as a Chrome trace and as a table. */
 #include "core/blame.h"
 #include "core/memory.h"
-#include "core/recording.h"
+#include "core/observe/recording.h"
 #include "core/shape.h"
 #include "device/backend.h"
 #include "device/queue.h"
-#include "formats/text_file.h"
+#include "formats/files/text_file.h"
 #include "skiff/debug.h"
 
 #include <inttypes.h>

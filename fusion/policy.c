@@ -1,8 +1,8 @@
 /* Decides which ops wait, and which of their inputs may go on waiting. */
 #include "fusion/policy.h"
 
-#include "fusion/chain.h"
 #include "fusion/recipe.h"
+#include "quantize/chain.h"
 
 /* Whether an input lies in memory as the output will, so that a kernel can walk both flat. */
 static bool lines_up(const skf__call *call, int32_t input)

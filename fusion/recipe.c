@@ -1,7 +1,7 @@
 /* Making, running and freeing recipes. */
 #include "fusion/recipe.h"
 
-#include "core/pool.h"
+#include "core/free_list.h"
 #include "device/data.h"
 #include "fusion/patterns.h"
 

@@ -1,6 +1,6 @@
-# Live comparisons with other frameworks. Each conformance/check_NAME.py is a script; CHECKS="NAME ..." picks some.
+# Live comparisons with other frameworks. Each tests/conformance/check_NAME.py is a script; CHECKS="NAME ..." picks some.
 
-CHECKS ?= $(patsubst conformance/check_%.py,%,$(sort $(wildcard conformance/check_*.py)))
+CHECKS ?= $(patsubst tests/conformance/check_%.py,%,$(sort $(wildcard tests/conformance/check_*.py)))
 RUN_PEER = SKIFF_LIB=$(abspath $(SHARED)) $(PYTHON)
 
 .PHONY: conformance
@@ -9,7 +9,7 @@ conformance: all $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the oth
 
 # The scripts run side by side, so their idle threads must sleep.
 conformance-%:
-	$(Q)OMP_WAIT_POLICY=passive $(RUN_PEER) conformance/check_$*.py
+	$(Q)OMP_WAIT_POLICY=passive $(RUN_PEER) tests/conformance/check_$*.py
 
 # check_finetune.py runs these.
 conformance: $(BUILD)/bin/finetune $(BUILD)/bin/classify

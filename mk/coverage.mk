@@ -13,7 +13,7 @@ endif
 coverage: ## run the tests, and fail if they reach under 90% of the library's lines; needs gcovr
 	$(Q)mkdir -p $(COVERED)/report && find $(COVERED) -name '*.gcda' -delete
 	$(Q)OMP_NUM_THREADS=1 $(MAKE) test BUILD=$(COVERED) COVERAGE=1 CUDA=0 CFLAGS='-O1 --coverage' LDFLAGS=--coverage
-	$(Q)gcovr -j $(shell nproc) --root . $(FOLDERS:%=--filter %/) --exclude device/cuda/ --print-summary \
+	$(Q)gcovr -j $(shell nproc) --root . $(LAYERS:%=--filter %/) --exclude device/cuda/ --print-summary \
 		--fail-under-line $(COVERAGE_FLOOR) --txt $(COVERED)/report/lines.txt \
 		--html-details $(COVERED)/report/index.html $(COVERED)/obj
 	@echo 'see $(COVERED)/report/index.html'

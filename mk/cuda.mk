@@ -34,14 +34,14 @@ cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, as deps
 		--target $(BUILD)/cudnn-frontend $(FRONTEND_WHEEL)
 
 # The caches of plans are plain C, so they are tested and fuzzed with or without a toolkit.
-$(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/plans.o
-$(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/plans.o
+$(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/runtime/plans.o
+$(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/runtime/plans.o
 
 .PHONY: check-cudnn cuda-notice
 check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
 
 ifneq ($(HAVE_CUDA),1)
-TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*.c tests/cuda/*/*.c))
+TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*/*.c tests/cuda/*/*.c))
 check-cudnn:
 	@echo 'skipped check-cudnn: the CUDA backend is not built'
 ifneq ($(CUDA),0)
@@ -63,10 +63,10 @@ NVCC_FLAGS := -O2 $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),cod
 	-gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS)) \
 	$(addprefix -Xcompiler ,$(CUDA_HOST_FLAGS)) $(if $(WERROR),-Werror all-warnings)
 
-CUDA_KERNELS := $(wildcard device/cuda/*.cu)
-CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*.c))
+CUDA_KERNELS := $(wildcard device/cuda/*/*.cu)
+CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*/*.c))
 CUDA_SHARED := $(BUILD)/obj/core/dtype.o
-CUDA_ATTENTION := $(BUILD)/obj/device/cuda/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
+CUDA_ATTENTION := $(BUILD)/obj/device/cuda/product/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
 CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED)
 $(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
 
@@ -82,12 +82,12 @@ $(BUILD)/obj/%.cu.o: %.cu $(ARCHS_RECORD)
 	$(Q)$(NVCC) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(NVCC_FLAGS) $(NVCCFLAGS) -MMD -MP -c $< -o $@
 
 # The frontend is large, and runs mostly when a plan is built, so it is not optimized.
-$(BUILD)/obj/device/cuda/cudnn_attention.o: FRONTEND_FLAGS := -isystem $(CUDNN_FRONTEND) -DSKF__HAVE_CUDNN_FRONTEND \
+$(BUILD)/obj/device/cuda/product/cudnn_attention.o: FRONTEND_FLAGS := -isystem $(CUDNN_FRONTEND) -DSKF__HAVE_CUDNN_FRONTEND \
 	-DCUDNN_FRONTEND_SKIP_JSON_LIB
 # Only one of these two objects exists at a time. make would not miss the other when the headers come or go.
 .PHONY: frontend-changed
 $(CUDA_ATTENTION): $(if $(wildcard $(CUDA_ATTENTION)),,frontend-changed)
-$(addprefix $(BUILD)/obj/device/cuda/cudnn_attention,.o .absent.o): device/cuda/cudnn_attention.cpp
+$(addprefix $(BUILD)/obj/device/cuda/product/cudnn_attention,.o .absent.o): device/cuda/product/cudnn_attention.cpp
 	$(call say,CXX,"$<$(if $(CUDNN_FRONTEND),, (no flash attention: see make deps))")
 	@mkdir -p $(@D) && rm -f $(@D)/cudnn_attention.o $(@D)/cudnn_attention.absent.o
 	$(Q)$(CXX) $(CUDA_CXXFLAGS) $(CUDA_INCLUDES) $(CUDA_HOST_FLAGS) $(FRONTEND_FLAGS) -MMD -MP -c $< -o $@
@@ -120,7 +120,7 @@ $(BUILD)/tests/cuda: | $(EMULATOR)
 DEVICELESS := $(BUILD)/tests/deviceless/cudnn
 DEVICELESS_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/cuda/deviceless/*.c))
 $(DEVICELESS_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
-$(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj/device/cuda/%.o,cudnn_conv conv_graph plans)
+$(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj/device/cuda/%.o,conv/cudnn_conv conv/conv_graph runtime/plans)
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
 	$(Q)$(CXX) $(SANITIZER) $(LDFLAGS) $^ -o $@ $(CUDA_PATHS) -lcudnn -lcudart $(if $(CUDNN_FRONTEND),-lnvrtc) \

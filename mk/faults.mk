@@ -4,7 +4,7 @@
 FAULTY_CALLS := skf__allocate skf__buffer_allocate skf__handle skf__borrowed_handle \
 	open close write pread fsync linkat rename mkdir
 $(BUILD)/tests/faults: private override LDFLAGS += $(FAULTY_CALLS:%=-Wl,--wrap=%)
-$(BUILD)/tests/faults: $(BUILD)/obj/device/cuda/plans.o $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/samples/*.c))
+$(BUILD)/tests/faults: $(BUILD)/obj/device/cuda/runtime/plans.o $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/samples/*.c))
 $(BUILD)/tests/threads: $(BUILD)/obj/tests/faults/trainee.o
 
 # ThreadSanitizer cannot see libgomp's synchronization, so kernels run on one thread each, and keep their usual objects.

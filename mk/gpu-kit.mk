@@ -16,7 +16,7 @@ check-gpu-kit:
 else
 # The names that SKIFF_CUDA_DISABLE takes, and the first library that each source file opens by name.
 kit_paths = $(shell echo 'SKF__CUDA_PATHS(TEXT)' | $(CC) -E -P -D'TEXT(name,text)=text' $(LIBRARY_CFLAGS) $(CUDA_INCLUDES) \
-	-imacros device/cuda/gpu.h - | tail -n 1 | tr -d '"')
+	-imacros device/cuda/runtime/gpu.h - | tail -n 1 | tr -d '"')
 kit_opened = $(shell grep -m 1 -ohE '"lib[a-z_-]+\.so\.[0-9]+"' $(SOURCES) | tr -d '"')
 
 gpu-kit: $(SHARED) $(CUDA_LIBRARY) $(EMULATOR) $(BUILD)/bin/bench $(BUILD)/bin/fashion_mnist tests

@@ -10,13 +10,13 @@ OPTIONAL_LIBRARIES := libskiff-cuda.so libskiff-dist.so
 # The loader does not search other prefixes, so programs that link through pkg-config remember the folder.
 comma := ,
 PC_RPATH := $(if $(filter /usr,$(PREFIX)),, -Wl$(comma)-rpath$(comma)$${libdir})
-# $(call fill_in,TEMPLATE,FOLDER) installs packaging/TEMPLATE.in. pkg-config wants the spaces in a path escaped.
+# $(call fill_in,TEMPLATE,FOLDER) installs tools/packaging/TEMPLATE.in. pkg-config wants the spaces in a path escaped.
 escaped = $(subst $() ,\\ ,$(1))
 fill_in = sed -e 's|@PREFIX@|$(call escaped,$(PREFIX))|' -e 's|@VERSION@|$(VERSION)|' -e 's|@SOVERSION@|$(SOVERSION)|' \
 	-e 's|@LIBDIR@|$(call escaped,$(subst ^$(PREFIX)/,$${prefix}/,^$(LIBDIR)))|' \
 	-e 's|@INCLUDEDIR@|$(call escaped,$(subst ^$(PREFIX)/,$${prefix}/,^$(INCLUDEDIR)))|' -e 's|dir=^|dir=|' \
 	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
-	-e 's|@RPATH@|$(PC_RPATH)|' -e 's|@LIBS@|$(strip $(LIBRARY_LIBS))|' packaging/$(1).in \
+	-e 's|@RPATH@|$(PC_RPATH)|' -e 's|@LIBS@|$(strip $(LIBRARY_LIBS))|' tools/packaging/$(1).in \
 	| install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/$(2)/$(1)'
 REFRESH_LOADER = $(if $(DESTDIR),:,[ "$$(id -u)" != 0 ] || ldconfig 2>/dev/null || :)
 
@@ -52,7 +52,7 @@ package: all ## build a Debian package under build/
 	$(Q)rm -rf $(BUILD)/package
 	$(Q)$(MAKE) install DESTDIR=$(BUILD)/package PREFIX=/usr INCLUDEDIR=/usr/include DOCDIR=/usr/share/doc/skiff \
 		LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH)
-	$(Q)packaging/make-deb $(BUILD)/package $(VERSION) $(BUILD)/skiff_$(VERSION)_$$(dpkg --print-architecture).deb
+	$(Q)tools/packaging/make-deb $(BUILD)/package $(VERSION) $(BUILD)/skiff_$(VERSION)_$$(dpkg --print-architecture).deb
 
 check-install: all ## install and package into a temporary folder, and train from there in C, C++ and Python
 	@MAKE='$(MAKE)' tests/install/check $(BUILD) $(ARGS)

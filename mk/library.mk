@@ -15,7 +15,7 @@ OPENBLAS_DIR ?= $(or $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openbla
 %/blas.o %/blas.c.passed: LIBRARY_CFLAGS += -DSKF__OPENBLAS_DIR='"$(OPENBLAS_DIR)"'
 LIBRARY_LIBS := -ldnnl $(shell pkg-config --libs $(PACKAGES)) -fopenmp -ldl -lpthread
 
-# Files in device/cpu/simd/ are compiled once for each instruction set.
+# Files named *.simd.c are compiled once for each instruction set.
 ISAS := baseline
 ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
 ISAS += avx2 avx512
@@ -31,9 +31,10 @@ SANITIZED_ISAS ?= $(HOST_ISA)
 $(foreach isa,$(filter-out $(SANITIZED_ISAS),$(ISAS)),$(eval ISA_FLAGS_$(isa) += -O0 -fno-sanitize=all))
 endif
 
-FOLDERS := core device device/cpu autograd amp layout fusion ops formats nn data train dist onnx onnx/export onnx/import
-SOURCES := $(wildcard $(FOLDERS:%=%/*.c))
-SIMD_SOURCES := $(wildcard device/cpu/simd/*.c)
+LAYERS := core device autograd amp layout fusion ops formats nn data train quantize onnx dist
+FOLDERS := $(filter-out device/cuda% dist/plugin,$(sort $(shell find $(LAYERS) -type d)))
+SIMD_SOURCES := $(wildcard $(FOLDERS:%=%/*.simd.c))
+SOURCES := $(filter-out $(SIMD_SOURCES),$(wildcard $(FOLDERS:%=%/*.c)))
 PROTOS := $(wildcard $(FOLDERS:%=%/*.proto)) onnx/onnx.proto
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(SIMD_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
 OBJECTS += $(PROTOS:%.proto=$(BUILD)/obj/%.pb-c.o)

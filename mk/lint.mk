@@ -1,7 +1,6 @@
 # Formatting and static checks. `make tidy` remembers the files that passed, until they or a header change.
 
-CODE_FOLDERS := $(wildcard include core device autograd amp layout fusion ops formats nn data train onnx dist examples \
-	bench tests tools conformance)
+CODE_FOLDERS := include $(LAYERS) examples bench tests tools
 C_FILES = $(shell find $(CODE_FOLDERS) -name '*.[ch]' -o -name '*.inc' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 # Files that need an optional toolkit's headers add its flags to TIDY_FLAGS, or leave this list when it is missing.
 TIDY_FILES = $(filter-out $(TIDY_SKIPPED),$(filter %.c,$(C_FILES)))
@@ -17,14 +16,14 @@ lint: ## check formatting and the order of includes
 tidy: generated ## run clang-tidy
 	$(Q)$(MAKE) $(TIDY_FILES:%=$(BUILD)/tidy/%.passed)
 
-TIDY_HEADERS := $(wildcard include/skiff/*.h $(FOLDERS:%=%/*.h) device/kernels/*.h device/cpu/simd/*.h device/cpu/simd/*.inc)
+TIDY_HEADERS := $(wildcard include/skiff/*.h $(FOLDERS:%=%/*.h) $(FOLDERS:%=%/*.inc))
 $(BUILD)/tidy/%.passed: % .clang-tidy $(TIDY_HEADERS)
 	@mkdir -p $(@D)
 	$(Q)clang-tidy --quiet $< -- $(LIBRARY_CFLAGS) $(TIDY_FLAGS) >$@ 2>&1 || { cat $@; exit 1; }
 
-lint-python: $(VENV_READY) ## run ruff on all Python, and mypy on all but tests
+lint-python: $(VENV_READY) ## run ruff on all Python, and mypy on the tools and the comparisons
 	$(Q)$(PYTHON) -m ruff check -q --no-cache .
 	$(Q)$(PYTHON) -m ruff format -q --no-cache --check .
-	$(Q)for folder in $$(find $(filter-out tests,$(CODE_FOLDERS)) -name '*.py' -printf '%h\n' | sort -u); do \
+	$(Q)for folder in $$(find $(filter-out tests,$(CODE_FOLDERS)) tests/conformance -name '*.py' -printf '%h\n' | sort -u); do \
 		$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy/$$folder $$folder/*.py || exit 1; \
 	done

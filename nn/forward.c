@@ -1,8 +1,8 @@
 /* Running modules. Nothing here writes to a module, so threads can share one. */
 #include "autograd/segment.h"
 #include "core/names.h"
-#include "core/profile.h"
-#include "nn/build.h"
+#include "core/observe/profile.h"
+#include "nn/layers/build.h"
 
 static __thread skf__module_observer *observer __attribute__((tls_model("initial-exec")));
 

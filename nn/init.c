@@ -1,6 +1,6 @@
 /* Initializers. */
 #include "core/memory.h"
-#include "nn/build.h"
+#include "nn/layers/build.h"
 
 #include <math.h>
 

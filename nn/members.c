@@ -1,9 +1,9 @@
 /* Adding, finding and tying a module's parameters and buffers. */
 #include "autograd/leaf.h"
 #include "core/memory.h"
-#include "core/trace.h"
+#include "core/observe/trace.h"
 #include "device/data.h"
-#include "nn/build.h"
+#include "nn/layers/build.h"
 
 /* Adds a member with the tensor and the kind of `like`. */
 static skf_tensor enrol(skf_module *m, const char *name, skf__member like)

@@ -1,6 +1,6 @@
 /* Trees of modules: making, joining, searching and freeing them. Their bounded depth makes recursion safe. */
 #include "core/memory.h"
-#include "nn/build.h"
+#include "nn/layers/build.h"
 
 #include <inttypes.h>
 #include <stdio.h>

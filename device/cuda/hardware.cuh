@@ -2,7 +2,7 @@
 #ifndef SKF_DEVICE_CUDA_HARDWARE_CUH
 #define SKF_DEVICE_CUDA_HARDWARE_CUH
 
-#include "device/cuda/gpu.h"
+#include "device/cuda/runtime/gpu.h"
 
 template <typename... Parameters>
 static cudaError_t queue_kernel(cudaStream_t stream, void (*kernel)(Parameters...), unsigned blocks, unsigned threads,

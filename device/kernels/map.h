@@ -3,7 +3,7 @@
 #define SKF_DEVICE_KERNELS_MAP_H
 
 #include "device/backend.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 
 enum { SKF__MAP_INPUTS = 3 };
 

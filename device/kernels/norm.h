@@ -4,7 +4,7 @@
 #define SKF_DEVICE_KERNELS_NORM_H
 
 #include "device/backend.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 
 #include <float.h>
 #include <math.h>

@@ -3,7 +3,7 @@
 #ifndef SKF_DEVICE_KERNELS_SOFTMAX_H
 #define SKF_DEVICE_KERNELS_SOFTMAX_H
 
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 #include "device/kernels/lines.h"
 #include "skiff/loss.h"
 

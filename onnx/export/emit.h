@@ -3,7 +3,7 @@
 #define SKF_ONNX_EXPORT_EMIT_H
 
 #include "onnx/export/graph.h"
-#include "ops/axes.h"
+#include "ops/reduce/axes.h"
 
 #define SKF__NO_AXES ((skf_dims){.rank = 0})
 

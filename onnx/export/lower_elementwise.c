@@ -1,7 +1,7 @@
 /* Lowerings of the elementwise ops, and of those that draw random numbers. */
 #include "onnx/export/table.h"
-#include "ops/elementwise.h"
-#include "ops/generate.h"
+#include "ops/create/generate.h"
+#include "ops/elementwise/elementwise.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Lowerings of the norms. */
 #include "onnx/export/table.h"
-#include "ops/norm.h"
+#include "ops/nn/norm.h"
 
 static const skf__norm_attrs *attrs_of(const skf_onnx_graph *g)
 {

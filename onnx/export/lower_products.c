@@ -2,9 +2,9 @@
 #include "device/kernels/attention.h"
 #include "onnx/export/table.h"
 #include "onnx/export/window.h"
-#include "ops/attention.h"
-#include "ops/conv.h"
-#include "ops/quantize.h"
+#include "ops/nn/attention.h"
+#include "ops/nn/conv.h"
+#include "quantize/fake.h"
 
 #include <math.h>
 

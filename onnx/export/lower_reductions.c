@@ -1,7 +1,7 @@
 /* Lowerings of reductions, of the ops that work along one axis, and of cross-entropy. */
 #include "onnx/export/table.h"
-#include "ops/loss.h"
-#include "ops/reduce.h"
+#include "ops/nn/loss.h"
+#include "ops/reduce/reduce.h"
 
 static skf_onnx_value reduce_by(skf_onnx_graph *g, const char *type, skf_onnx_value x)
 {

@@ -1,8 +1,8 @@
 /* Lowerings of pools and upsampling. What a target's own node cannot express exactly is gathered axis by axis. */
 #include "onnx/export/table.h"
 #include "onnx/export/window.h"
-#include "ops/pool.h"
-#include "ops/shape.h"
+#include "ops/nn/pool.h"
+#include "ops/shape/shape.h"
 
 #include <math.h>
 

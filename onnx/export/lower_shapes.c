@@ -1,8 +1,8 @@
 /* Lowerings of the ops that move elements about: views, joins, pads and indexing. */
 #include "onnx/export/table.h"
-#include "ops/index.h"
-#include "ops/shape.h"
-#include "ops/view.h"
+#include "ops/index/index.h"
+#include "ops/shape/shape.h"
+#include "ops/shape/view.h"
 
 static skf_onnx_value source(skf_onnx_graph *g)
 {

@@ -3,7 +3,7 @@
 #include "core/memory.h"
 #include "core/thread.h"
 #include "onnx/export/table.h"
-#include "ops/custom.h"
+#include "ops/dispatch/custom.h"
 
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
 #define SKF_ONNX_EXPORT_WINDOW_H
 
 #include "onnx/export/emit.h"
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 static inline skf__window_axis *skf__spatial_axis(skf__window *window, int32_t i)
 {

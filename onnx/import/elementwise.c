@@ -1,5 +1,5 @@
 /* ONNX's elementwise operators, casts and quantization. */
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 #include "core/thread.h"
 #include "onnx/import/node.h"
 

@@ -1,6 +1,6 @@
 /* ONNX's Gemm and norms. */
 #include "onnx/import/node.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 static skf_tensor scaled(skf_tensor x, double factor)
 {

@@ -1,6 +1,6 @@
 /* ONNX's Resize, and Upsample, its older form: each axis in turn is a weighted sum of cells picked by position. */
 #include "onnx/import/node.h"
-#include "ops/elementwise.h"
+#include "ops/elementwise/elementwise.h"
 
 #include <math.h>
 

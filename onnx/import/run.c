@@ -3,7 +3,7 @@
 #include "core/memory.h"
 #include "nn/module.h"
 #include "onnx/import/graph.h"
-#include "ops/convert.h"
+#include "ops/elementwise/convert.h"
 
 #define WHO "onnx_run"
 

@@ -1,7 +1,7 @@
 /* ONNX's operators that make, describe and rearrange tensors. Shapes and ranges are made on the host. */
 #include "core/memory.h"
 #include "onnx/import/node.h"
-#include "ops/view.h"
+#include "ops/shape/view.h"
 
 #include <inttypes.h>
 #include <math.h>

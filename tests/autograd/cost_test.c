@@ -1,5 +1,5 @@
 /* Work and memory grow no faster than the job, where values share buffers and where graphs have long histories. */
-#include "autograd/plan.h"
+#include "autograd/graph_task.h"
 #include "core/handle.h"
 #include "tests/test.h"
 

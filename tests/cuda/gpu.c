@@ -1,7 +1,7 @@
 /* Finding a GPU or the emulator, which lies beside the test program, and watching what runs there. */
 #include "tests/cuda/gpu.h"
 
-#include "core/profile.h"
+#include "core/observe/profile.h"
 #include "device/device.h"
 #include "device/queue.h"
 

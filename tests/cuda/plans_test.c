@@ -1,5 +1,5 @@
 /* Plan keys, and the caches of plans in memory and on disk. */
-#include "device/cuda/plans.h"
+#include "device/cuda/runtime/plans.h"
 #include "tests/test.h"
 
 #include <fcntl.h>

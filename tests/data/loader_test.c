@@ -1,7 +1,7 @@
 /* The loader's order, position, ranks, loans and errors. */
 #include "core/error.h"
 #include "data/loader.h"
-#include "device/cpu/cpu.h"
+#include "device/cpu/runtime/cpu.h"
 #include "tests/data/batches.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The profiler's trace and table. */
 #include "tests/debug/text.h"
 
-#include "core/profile.h"
+#include "core/observe/profile.h"
 #include "device/backend.h"
 #include "device/queue.h"
 

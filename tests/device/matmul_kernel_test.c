@@ -1,8 +1,8 @@
 /* The CPU's matrix product kernel, and its oneDNN form, against a plain loop in f64. */
 #include "core/shape.h"
-#include "device/cpu/onednn.h"
+#include "device/cpu/runtime/onednn.h"
 #include "device/device.h"
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 #include "tests/test.h"
 
 #include <omp.h>

@@ -1,8 +1,8 @@
 /* Replaces malloc for the whole process, and wraps the library's own allocators at link time. */
 #include "tests/faults/heap.h"
 
+#include "core/free_list.h"
 #include "core/handle.h"
-#include "core/pool.h"
 #include "device/allocator.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* Files past a limit, and small files that claim a great deal, are refused quickly and in little memory. */
-#include "device/cuda/plans.h"
+#include "device/cuda/runtime/plans.h"
 #include "formats/safetensors.h"
 #include "tests/faults/heap.h"
 #include "tests/sample_files.h"

@@ -1,5 +1,5 @@
 /* Every op and its backward rule, and every kernel with a workspace, while memory runs out. */
-#include "device/cpu/conv.h"
+#include "device/cpu/conv/geometry.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"
 #include "tests/samples/sample.h"

@@ -1,10 +1,10 @@
 /* Every writer, with each allocation and each call on a file failing in turn: the old files stay whole, or the new
  * ones are, and nothing else is left in the folder. */
-#include "formats/atomic_file.h"
+#include "formats/files/atomic_file.h"
+#include "formats/hub/download.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"
 #include "tests/sample_files.h"
-#include "train/download.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Chains after int8 products: they change no bit, run as one kernel, and leave every tensor readable. */
-#include "device/cpu/conv.h"
+#include "device/cpu/conv/geometry.h"
 #include "tests/scarce.h"
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Fuzzes the reader of the CUDA backend's saved plans. */
-#include "device/cuda/plans.h"
+#include "device/cuda/runtime/plans.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

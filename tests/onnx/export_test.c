@@ -1,6 +1,6 @@
 /* Export: what is in the file, what is refused, and what is left as it was. Conformance checks run the graphs. */
 #include "onnx/export/table.h"
-#include "ops/table.h"
+#include "ops/dispatch/table.h"
 #include "tests/onnx/exported.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Reductions, running sums and top-k. */
 #include "tests/ops/inputs.h"
 
-#include "ops/dispatch.h"
+#include "ops/dispatch/dispatch.h"
 
 typedef enum { SUM, MAX, MIN } fold;
 

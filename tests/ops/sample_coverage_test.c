@@ -1,6 +1,6 @@
 /* Every op has a sample, and every sample runs the op that it names. */
 #include "core/thread.h"
-#include "ops/table.h"
+#include "ops/dispatch/table.h"
 #include "tests/samples/trial.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The sweeps: their inputs, what counts as right, and the few exemptions. */
 #include "tests/samples/sweep.h"
 
-#include "ops/table.h"
+#include "ops/dispatch/table.h"
 #include "tests/samples/trial.h"
 
 #include <float.h>

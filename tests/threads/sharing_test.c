@@ -1,5 +1,5 @@
 /* Threads that train their own models, or share one for inference, get the bits of a serial run. */
-#include "device/cpu/conv.h"
+#include "device/cpu/conv/geometry.h"
 #include "tests/faults/trainee.h"
 #include "tests/sample_files.h"
 #include "tests/threads/team.h"

@@ -1,6 +1,6 @@
 /* Published weights, from folders, caches and a small hub on the loopback interface. */
+#include "formats/files/folders.h"
 #include "tests/train/training.h"
-#include "train/files.h"
 
 #include <arpa/inet.h>
 #include <glob.h>

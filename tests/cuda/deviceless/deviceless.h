@@ -2,7 +2,7 @@
 #ifndef SKF_TESTS_CUDA_DEVICELESS_H
 #define SKF_TESTS_CUDA_DEVICELESS_H
 
-#include "device/cuda/flash.h"
+#include "device/cuda/product/flash.h"
 
 /* The GPU that later plans are for: 90 for sm_90. NULL if cuDNN does not take its description. */
 skf__device *describe_gpu(int32_t architecture);

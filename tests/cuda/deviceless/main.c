@@ -1,5 +1,5 @@
 /* Asks the real cuDNN whether it has engines for the backend's graphs. With an argument, it compiles them too. */
-#include "device/formulas.h"
+#include "device/kernels/formulas.h"
 #include "tests/cuda/deviceless/deviceless.h"
 
 #include <stdio.h>

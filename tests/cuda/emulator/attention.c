@@ -1,7 +1,7 @@
-/* Takes the place of device/cuda/cudnn_attention.cpp: attention from its definition, within cuDNN's limits.
+/* Takes the place of device/cuda/product/cudnn_attention.cpp: attention from its definition, within cuDNN's limits.
  * Where cuDNN promises nothing, as for a row of -infinity, it is unforgiving. Where cuDNN is known to go wrong on
  * sm_90, so does this. */
-#include "device/cuda/flash.h"
+#include "device/cuda/product/flash.h"
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cudnn.h>

@@ -5,7 +5,7 @@
 #ifndef SKF_TESTS_CUDA_EMULATOR_H
 #define SKF_TESTS_CUDA_EMULATOR_H
 
-#include "device/cuda/gpu.h"
+#include "device/cuda/runtime/gpu.h"
 
 #ifdef __cplusplus
 extern "C" {

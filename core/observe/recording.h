@@ -1,0 +1,75 @@
+/* A profile as it is recorded, for the code that starts one and writes it out. */
+#ifndef SKF_CORE_OBSERVE_RECORDING_H
+#define SKF_CORE_OBSERVE_RECORDING_H
+
+#include "core/names.h"
+#include "core/observe/profile.h"
+
+/* Times are in nanoseconds from the start of the profile. */
+typedef struct {
+    const char *kind, *name, *detail;
+    int64_t start, duration;
+    const skf__device *device;
+    int64_t live_bytes; /* on the device, at the end */
+    uint32_t thread;
+    bool on_queue; /* timed by the device, and shown on its track */
+} skf__event;
+
+/* The sums over all spans of one kind and name. */
+typedef struct skf__row {
+    struct skf__row *next, *next_of_name;
+    const char *kind, *name;
+    int64_t calls, total, self, queued;
+} skf__row;
+
+/* The timing marks of a device's queue. `mark` gives NULL for a device that has none. */
+typedef struct {
+    void *(*mark)(skf__device *device);
+    double (*seconds_between)(skf__device *device, void *from, void *to);
+    void (*free_mark)(skf__device *device, void *mark);
+} skf__marks;
+
+enum { SKF__CHUNK_EVENTS = 4096, SKF__PENDING_MARKS = 4096, SKF__TIMED_DEVICES = 64, SKF__NAMED_THREADS = 1024 };
+
+typedef struct skf__event_chunk {
+    struct skf__event_chunk *next;
+    size_t count;
+    skf__event events[SKF__CHUNK_EVENTS];
+} skf__event_chunk;
+
+typedef struct {
+    skf__event_chunk *first, *last;
+    int64_t event_count, max_events, dropped;
+    int64_t origin, duration;
+    skf__row *rows;
+    size_t row_count;
+    skf__names row_names, details;
+    struct {
+        uint32_t id;
+        const char *name;
+    } threads[SKF__NAMED_THREADS];
+    size_t thread_count;
+
+    const skf__marks *marks;
+    /* A ring of spans whose time on a device has not been read yet, since reading it waits for the device. */
+    struct skf__pending {
+        skf__event event;
+        skf__row *row;
+        skf__device *device;
+        void *from, *to;
+    } pending[SKF__PENDING_MARKS];
+    size_t pending_first, pending_count;
+    /* A mark of each device, and its time. */
+    struct skf__anchor {
+        skf__device *device;
+        void *mark;
+        int64_t time;
+    } anchors[SKF__TIMED_DEVICES];
+} skf__recording;
+
+bool skf__start_recording(int64_t max_events, const skf__marks *marks, const char *who);
+/* The finished recording, to be freed, or NULL if none is running. */
+skf__recording *skf__stop_recording(void);
+void skf__recording_free(skf__recording *recording);
+
+#endif

@@ -1,0 +1,9 @@
+/* Puts one instruction set's kernels into the backend's table. */
+#include "device/cpu/arch/simd.h"
+
+void SKF__SIMD(add_kernels)(skf__backend *table)
+{
+#define ADD_KERNEL(name) table->name = SKF__SIMD(name);
+    SKF__KERNELS(ADD_KERNEL)
+#undef ADD_KERNEL
+}

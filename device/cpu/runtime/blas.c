@@ -1,0 +1,136 @@
+/* Products by OpenBLAS, which is loaded on first use. As it loads, it maps a buffer for each thread, and tries for ever
+ * if it cannot: linking it would hang any program under a tight limit on address space before main(). */
+#include "device/cpu/runtime/blas.h"
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/shape.h"
+#include "device/cpu/runtime/cpu.h"
+
+#include <cblas.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <omp.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#define LIBRARY "libopenblas.so.0"
+#define BLAS_FUNCTIONS(X) X(cblas_sgemm) X(cblas_dgemm) X(cblas_sgemv) X(cblas_dgemv) X(openblas_get_corename)
+
+static struct {
+#define DECLARE(name) __typeof__(name) *name;
+    BLAS_FUNCTIONS(DECLARE)
+#undef DECLARE
+    bool ready; /* atomic */
+} blas;
+
+/* Whether the address space has room for the library, a buffer for each of its threads, and one for the caller. */
+static bool has_room(void)
+{
+    const char *asked = getenv("OMP_NUM_THREADS");
+    const int64_t given = asked ? strtol(asked, NULL, 10) : 0, processors = omp_get_num_procs();
+    const size_t bytes = (size_t)((given > 0 ? skf__min(given, processors) : processors) + 2) << 27;
+    void *room = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return room != MAP_FAILED && munmap(room, bytes) == 0;
+}
+
+/* A build that the program already has comes first, so that there are never two. */
+static void find_functions(void)
+{
+    void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    library = library ? library : dlopen(SKF__OPENBLAS_DIR "/" LIBRARY, RTLD_LAZY);
+    library = library ? library : dlopen(LIBRARY, RTLD_LAZY);
+    bool found = library != NULL;
+#define FIND(name) found = found && (*(void **)&blas.name = dlsym(library, #name)) != NULL;
+    BLAS_FUNCTIONS(FIND)
+#undef FIND
+    __atomic_store_n(&blas.ready, found, __ATOMIC_RELEASE);
+}
+
+static skf_status load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (__atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE))
+        return SKF_OK;
+    if (!has_room())
+        return SKF_ENOMEM;
+    pthread_once(&once, find_functions);
+    return __atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE) ? SKF_OK : SKF_EUNSUPPORTED;
+}
+
+bool skf__blas_is_tuned(void)
+{
+    if (load() != SKF_OK)
+        return false;
+    const char *core = blas.openblas_get_corename();
+    if (skf__cpu_isa() == SKF__ISA_AVX512)
+        return !strcmp(core, "SkylakeX") || !strcmp(core, "Cooperlake") || !strcmp(core, "SapphireRapids");
+    return skf__cpu_isa() == SKF__ISA_AVX2 && (!strcmp(core, "Haswell") || !strcmp(core, "Zen"));
+}
+
+typedef struct {
+    enum CBLAS_TRANSPOSE transpose;
+    int64_t leading;
+} blas_layout;
+
+static blas_layout layout_of(skf__strided m, int64_t rows, int64_t columns)
+{
+    if ((m.column == 1 || columns == 1) && (m.row >= columns || rows == 1))
+        return (blas_layout){CblasNoTrans, rows == 1 ? columns : m.row};
+    return (blas_layout){CblasTrans, columns == 1 ? rows : m.column};
+}
+
+static skf__strided transposed(skf__strided m)
+{
+    return (skf__strided){m.data, m.column, m.row};
+}
+
+/* BLAS's matrix-vector product reads its matrix once, where its matrix product would pack it. */
+static void times_vector(skf_dtype dtype, int32_t rows, int32_t depth, skf__strided a, skf__strided x, skf__strided y,
+                         bool accumulate)
+{
+    const blas_layout layout = layout_of(a, rows, depth);
+    const int32_t lines = layout.transpose == CblasTrans ? depth : rows, length = rows + (depth - lines);
+    const int32_t x_step = depth == 1 ? 1 : (int32_t)x.row, y_step = rows == 1 ? 1 : (int32_t)y.row;
+    /* Some releases scale the old values by zero, which leaves NaN as it is. */
+    for (int64_t i = 0; !accumulate && i < rows; i++)
+        skf__store_double(y.data, dtype, i * y_step, 0);
+    if (dtype == SKF_F32)
+        blas.cblas_sgemv(CblasRowMajor, layout.transpose, lines, length, 1, a.data, (int32_t)layout.leading, x.data,
+                         x_step, 1, y.data, y_step);
+    else
+        blas.cblas_dgemv(CblasRowMajor, layout.transpose, lines, length, 1, a.data, (int32_t)layout.leading, x.data,
+                         x_step, 1, y.data, y_step);
+}
+
+bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t depth, skf__strided a, skf__strided b,
+                       skf__strided c, bool accumulate)
+{
+    if ((rows | columns | depth | a.row | a.column | b.row | b.column | c.row | c.column) > INT_MAX)
+        return skf__fail(SKF_ELIMIT, "matmul", "an %s matrix has a length or a stride of more than %d elements",
+                         skf__dtype_name(dtype), INT_MAX);
+    const blas_layout out = layout_of(c, rows, columns);
+    if (columns > 1 && (rows == 1 || out.transpose == CblasTrans))
+        return skf__blas_product(dtype, columns, rows, depth, transposed(b), transposed(a), transposed(c), accumulate);
+    skf__cpu_threads();
+    const skf_status status = load();
+    if (status != SKF_OK)
+        return skf__fail(status, "matmul", "%s",
+                         status == SKF_ENOMEM
+                             ? "OpenBLAS needs 128 MiB of address space for each thread; raise `ulimit -v`, or lower "
+                               "OMP_NUM_THREADS"
+                             : "this product needs " LIBRARY ", which was not found; install OpenBLAS's OpenMP build");
+    const int32_t m = (int32_t)rows, n = (int32_t)columns, k = (int32_t)depth;
+    const blas_layout left = layout_of(a, rows, depth), right = layout_of(b, depth, columns);
+    if (columns == 1)
+        times_vector(dtype, m, k, a, b, c, accumulate);
+    else if (dtype == SKF_F32)
+        blas.cblas_sgemm(CblasRowMajor, left.transpose, right.transpose, m, n, k, 1, a.data, (int32_t)left.leading,
+                         b.data, (int32_t)right.leading, accumulate ? 1 : 0, c.data, (int32_t)out.leading);
+    else
+        blas.cblas_dgemm(CblasRowMajor, left.transpose, right.transpose, m, n, k, 1, a.data, (int32_t)left.leading,
+                         b.data, (int32_t)right.leading, accumulate ? 1 : 0, c.data, (int32_t)out.leading);
+    return true;
+}

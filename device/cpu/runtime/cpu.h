@@ -1,0 +1,23 @@
+/* What the CPU backend's kernels share: the instruction set in use, and the size of a thread team. */
+#ifndef SKF_DEVICE_CPU_RUNTIME_CPU_H
+#define SKF_DEVICE_CPU_RUNTIME_CPU_H
+
+#include "device/backend.h"
+
+/* AVX2 includes FMA and F16C; AVX-512 is F, BW, DQ and VL. */
+typedef enum { SKF__ISA_BASELINE, SKF__ISA_AVX2, SKF__ISA_AVX512 } skf__isa;
+/* The best that the processor has, capped by SKIFF_ISA. */
+skf__isa skf__cpu_isa(void);
+const skf__backend *skf__cpu_backend(void);
+
+/* The threads that kernels may use, by affinity, cgroup quota and OMP_NUM_THREADS; 1 in a forked child. Call it before
+ * any library that uses OpenMP, since it also sets the calling thread's limit. */
+int32_t skf__cpu_threads(void);
+
+/* Runs body(context, begin, end, thread) over 0..count-1, cut into one range for each of up to skf__cpu_threads()
+ * threads. `cost` is the work of one item, counted in elements touched. Small jobs wake no thread. A body raises no
+ * error and allocates nothing. */
+typedef void (*skf__range_body)(const void *context, int64_t begin, int64_t end, int32_t thread);
+void skf__parallel_for(int64_t count, int64_t cost, skf__range_body body, const void *context);
+
+#endif

@@ -1,0 +1,304 @@
+/* Runs oneDNN's primitives, of which each thread keeps a bounded cache. */
+#include "device/cpu/runtime/onednn_cache.h"
+
+#include "core/memory.h"
+#include "core/observe/profile.h"
+#include "core/shape.h"
+#include "device/cpu/runtime/cpu.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+enum { CACHE_SETS = 128, CACHE_WAYS = 4 };
+
+struct skf__onednn_entry {
+    key key;
+    uint64_t used;              /* when; 0 for a free entry */
+    dnnl_primitive_t primitive; /* NULL if oneDNN has no fast kernel */
+    dnnl_primitive_t reorder;
+    dnnl_memory_t memory[ROLES];
+    size_t scratch_bytes, packed_bytes;
+};
+
+typedef struct {
+    dnnl_stream_t stream;
+    dnnl_primitive_attr_t attr;
+    uint64_t clock;
+    entry entries[CACHE_SETS][CACHE_WAYS];
+} cache;
+
+const int32_t skf__onednn_forward_names[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS,
+                                             DNNL_ARG_SCRATCHPAD};
+
+static dnnl_engine_t engine;
+static pthread_key_t cache_key;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+static void clear_entry(entry *e)
+{
+    if (e->primitive)
+        dnnl_primitive_destroy(e->primitive);
+    if (e->reorder)
+        dnnl_primitive_destroy(e->reorder);
+    for (int32_t role = 0; role < ROLES; role++)
+        if (e->memory[role])
+            dnnl_memory_destroy(e->memory[role]);
+    memset(e, 0, sizeof *e);
+}
+
+static void free_cache(void *pointer)
+{
+    cache *c = pointer;
+    for (int32_t set = 0; set < CACHE_SETS; set++)
+        for (int32_t way = 0; way < CACHE_WAYS; way++)
+            clear_entry(&c->entries[set][way]);
+    if (c->stream)
+        dnnl_stream_destroy(c->stream);
+    if (c->attr)
+        dnnl_primitive_attr_destroy(c->attr);
+    skf__free(c);
+}
+
+static void start(void)
+{
+#ifdef __x86_64__
+    if (skf__cpu_isa() != SKF__ISA_AVX512)
+        dnnl_set_max_cpu_isa(skf__cpu_isa() == SKF__ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
+#endif
+    if (pthread_key_create(&cache_key, free_cache) != 0 || dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success)
+        engine = NULL;
+}
+
+bool skf__onednn_has_vnni(void)
+{
+    pthread_once(&once, start);
+#ifdef __x86_64__
+    const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    return (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni ||
+           (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni;
+#else
+    return false;
+#endif
+}
+
+static cache *thread_cache(const char *who)
+{
+    pthread_once(&once, start);
+    cache *c = engine ? pthread_getspecific(cache_key) : NULL;
+    if (c)
+        return c;
+    c = skf__calloc(1, sizeof *c);
+    if (!c)
+        return NULL;
+    if (engine && dnnl_stream_create(&c->stream, engine, dnnl_stream_default_flags) == dnnl_success &&
+        dnnl_primitive_attr_create(&c->attr) == dnnl_success &&
+        dnnl_primitive_attr_set_scratchpad_mode(c->attr, dnnl_scratchpad_mode_user) == dnnl_success &&
+        pthread_setspecific(cache_key, c) == 0)
+        return c;
+    free_cache(c);
+    skf__raise(SKF_ENOMEM, who, "oneDNN could not start");
+    return NULL;
+}
+
+/* The entry with this key, or else a free one, for which the least recently used of its set may have made room. */
+static entry *find_entry(cache *c, const key *k)
+{
+    uint64_t hash = 0;
+    for (int32_t i = 0; i < KEY_WORDS; i++)
+        hash = (hash ^ (hash >> 29) ^ (uint64_t)k->word[i]) * 0x9E3779B97F4A7C15U;
+    entry *set = c->entries[(hash >> 32) % CACHE_SETS], *oldest = set;
+    for (entry *e = set; e < set + CACHE_WAYS; e++) {
+        if (e->used && memcmp(&e->key, k, sizeof *k) == 0)
+            return e;
+        oldest = e->used < oldest->used ? e : oldest;
+    }
+    clear_entry(oldest);
+    return oldest;
+}
+
+dnnl_status_t skf__onednn_build(entry *e, const_dnnl_primitive_desc_t description, const layout_view layouts[BIAS + 1],
+                                bool writes_weights)
+{
+    if (kernel_name_has(description, "ref"))
+        return dnnl_unimplemented;
+    for (int32_t role = 0; role <= BIAS; role++)
+        if (layouts[role])
+            TRY(dnnl_memory_create(&e->memory[role], layouts[role], engine, DNNL_MEMORY_NONE));
+    const layout_view scratch = dnnl_primitive_desc_query_md(description, dnnl_query_scratchpad_md, 0);
+    e->scratch_bytes = dnnl_memory_desc_get_size(scratch);
+    if (e->scratch_bytes)
+        TRY(dnnl_memory_create(&e->memory[SCRATCH], scratch, engine, DNNL_MEMORY_NONE));
+    const layout_view plain = layouts[WEIGHTS];
+    const layout_view packed = dnnl_primitive_desc_query_md(
+        description, writes_weights ? dnnl_query_diff_weights_md : dnnl_query_weights_md, 0);
+    if (!dnnl_memory_desc_equal(plain, packed)) {
+        DESCRIPTION(reorder);
+        e->packed_bytes = dnnl_memory_desc_get_size(packed);
+        TRY(dnnl_memory_create(&e->memory[PACKED], packed, engine, DNNL_MEMORY_NONE));
+        TRY(dnnl_reorder_primitive_desc_create(&reorder, writes_weights ? packed : plain, engine,
+                                               writes_weights ? plain : packed, engine, NULL));
+        TRY(dnnl_primitive_create(&e->reorder, reorder));
+    }
+    return dnnl_primitive_create(&e->primitive, description);
+}
+
+bool skf__onednn_check(int32_t status, const char *who)
+{
+    return status == dnnl_success || skf__fail(status == dnnl_out_of_memory ? SKF_ENOMEM : SKF_EDEVICE, who,
+                                               "oneDNN failed with status %d", status);
+}
+
+/* The request's entry, which has no primitive if oneDNN declines it. NULL after an error. */
+static const entry *look_up(cache *c, request *r)
+{
+    r->key.word[KEY_WORDS - 1] = skf__cpu_threads();
+    entry *e = find_entry(c, &r->key);
+    if (!e->used) {
+        const dnnl_status_t status = r->describe(e, engine, c->attr, r->args);
+        if (status != dnnl_success)
+            clear_entry(e);
+        if (status == dnnl_out_of_memory && !skf__onednn_check(status, r->who))
+            return NULL;
+        e->key = r->key;
+    }
+    e->used = ++c->clock;
+    return e;
+}
+
+static dnnl_status_t reorder(const entry *e, dnnl_stream_t stream, int32_t from, int32_t to)
+{
+    const dnnl_exec_arg_t ends[] = {{DNNL_ARG_FROM, e->memory[from]}, {DNNL_ARG_TO, e->memory[to]}};
+    TRY(dnnl_primitive_execute(e->reorder, stream, 2, ends));
+    return dnnl_stream_wait(stream);
+}
+
+/* `memory` has the operands by their roles, with the weights as the primitive takes them. */
+static dnnl_status_t multiply(const entry *e, dnnl_stream_t stream, const dnnl_memory_t *memory, const int32_t *names)
+{
+    dnnl_exec_arg_t operands[SCRATCH + 1];
+    int32_t count = 0;
+    for (int32_t role = 0; role <= SCRATCH; role++)
+        if (memory[role])
+            operands[count++] = (dnnl_exec_arg_t){names[role], memory[role]};
+    TRY(dnnl_primitive_execute(e->primitive, stream, count, operands));
+    return dnnl_stream_wait(stream);
+}
+
+static dnnl_memory_t operand_of(const entry *e, int32_t role)
+{
+    return e->memory[role == WEIGHTS && e->reorder ? PACKED : role];
+}
+
+static dnnl_status_t execute(const entry *e, dnnl_stream_t stream, const request *r)
+{
+    dnnl_memory_t memory[ROLES];
+    for (int32_t role = 0; role < ROLES; role++) {
+        memory[role] = operand_of(e, role);
+        if (e->memory[role])
+            TRY(dnnl_memory_set_data_handle(e->memory[role], r->data[role]));
+    }
+    const bool writes_weights = r->names[WEIGHTS] == DNNL_ARG_DIFF_WEIGHTS;
+    if (e->reorder && !writes_weights)
+        TRY(reorder(e, stream, WEIGHTS, PACKED));
+    TRY(multiply(e, stream, memory, r->names));
+    return e->reorder && writes_weights ? reorder(e, stream, PACKED, WEIGHTS) : dnnl_success;
+}
+
+skf__onednn_result skf__onednn_run(skf__device *device, request *r)
+{
+    cache *c = thread_cache(r->who);
+    const entry *e = c ? look_up(c, r) : NULL;
+    if (!e || !e->primitive)
+        return e ? SKF__ONEDNN_DECLINED : SKF__ONEDNN_FAILED;
+    skf__note_kernel("onednn");
+    const size_t packed_at = (e->scratch_bytes / 256 + 1) * 256;
+    SKF__WORKSPACE skf__memory memory = skf__allocate(device, packed_at + e->packed_bytes);
+    if (!memory.data)
+        return SKF__ONEDNN_FAILED;
+    r->data[SCRATCH] = memory.data;
+    r->data[PACKED] = (char *)memory.data + packed_at;
+    return skf__onednn_check(execute(e, c->stream, r), r->who) ? SKF__ONEDNN_DONE : SKF__ONEDNN_FAILED;
+}
+
+/* A kept packing's form is a memory object without data, for its layout. */
+static void forget_form(void *form)
+{
+    dnnl_memory_destroy(form);
+}
+
+static layout_view layout_of(const_dnnl_memory_t memory)
+{
+    layout_view layout = NULL;
+    dnnl_memory_get_memory_desc(memory, &layout);
+    return layout;
+}
+
+static dnnl_status_t pack(const entry *e, dnnl_stream_t stream, void *weights, skf__packing *packing)
+{
+    dnnl_memory_t form;
+    TRY(dnnl_memory_create(&form, layout_of(e->memory[PACKED]), engine, DNNL_MEMORY_NONE));
+    packing->form = form;
+    packing->forget = forget_form;
+    TRY(dnnl_memory_set_data_handle(e->memory[WEIGHTS], weights));
+    TRY(dnnl_memory_set_data_handle(e->memory[PACKED], packing->memory.data));
+    return reorder(e, stream, WEIGHTS, PACKED);
+}
+
+/* Points the product at its weights in the form that its kernel takes. */
+static bool find_packed(skf__device *device, dnnl_stream_t stream, skf__kept_weights *kept,
+                        skf__onednn_product *product)
+{
+    const entry *e = product->entry;
+    const skf__packing *found;
+    for (int32_t slot = 0; (found = skf__kept_at(kept, slot)); slot++)
+        if (found->forget == forget_form &&
+            dnnl_memory_desc_equal(layout_of(found->form), layout_of(e->memory[PACKED])))
+            break;
+    if (!found) {
+        found = product->unkept = skf__packing_new(device, e->packed_bytes);
+        if (!found || !skf__onednn_check(pack(e, stream, product->weights, product->unkept), "int8"))
+            return false;
+        if (skf__keep_packing(kept, product->unkept))
+            product->unkept = NULL;
+    }
+    product->weights = found->memory.data;
+    return true;
+}
+
+skf__onednn_result skf__onednn_prepare(skf__device *device, request *r, skf__kept_weights *kept, bool alone,
+                                       skf__onednn_product *product)
+{
+    cache *c = thread_cache(r->who);
+    skf__cpu_threads();
+    const int team = omp_get_max_threads();
+    omp_set_num_threads(alone ? 1 : team);
+    const entry *e = c ? look_up(c, r) : NULL;
+    omp_set_num_threads(team);
+    if (!e || !e->primitive)
+        return e ? SKF__ONEDNN_DECLINED : SKF__ONEDNN_FAILED;
+    *product = (skf__onednn_product){e, r->data[WEIGHTS], NULL, e->scratch_bytes, alone};
+    return !e->reorder || find_packed(device, c->stream, kept, product) ? SKF__ONEDNN_DONE : SKF__ONEDNN_FAILED;
+}
+
+/* The entry's own memory objects belong to its thread, so each run has others. */
+int32_t skf__onednn_int8_run(const skf__onednn_product *product, const void *read, float *sums, void *scratch)
+{
+    void *const data[] = {[SOURCE] = (void *)read, [WEIGHTS] = product->weights, [TARGET] = sums, [SCRATCH] = scratch};
+    dnnl_memory_t memory[SCRATCH + 1] = {NULL};
+    dnnl_stream_t stream = NULL;
+    const int team = omp_get_max_threads();
+    omp_set_num_threads(product->alone ? 1 : team);
+    dnnl_status_t status = dnnl_stream_create(&stream, engine, dnnl_stream_default_flags);
+    for (int32_t role = 0; role <= SCRATCH && status == dnnl_success; role++)
+        if (operand_of(product->entry, role))
+            status = dnnl_memory_create(&memory[role], layout_of(operand_of(product->entry, role)), engine, data[role]);
+    if (status == dnnl_success)
+        status = multiply(product->entry, stream, memory, skf__onednn_forward_names);
+    omp_set_num_threads(team);
+    for (int32_t role = 0; role <= SCRATCH; role++)
+        if (memory[role])
+            dnnl_memory_destroy(memory[role]);
+    if (stream)
+        dnnl_stream_destroy(stream);
+    return status;
+}

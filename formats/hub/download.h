@@ -1,0 +1,10 @@
+/* Fetching a file over HTTP. */
+#ifndef SKF_FORMATS_HUB_DOWNLOAD_H
+#define SKF_FORMATS_HUB_DOWNLOAD_H
+
+#include "skiff/base.h"
+
+/* Replaces `path` atomically with the whole of `url`. `token`, if not NULL, goes to the first host alone. */
+bool skf__download(const char *url, const char *token, const char *path, const char *who);
+
+#endif

@@ -1,0 +1,125 @@
+/* PNG by libpng, with every colour type and depth turned into 8-bit RGB. */
+#include "core/memory.h"
+#include "formats/image/image.h"
+
+#include <png.h>
+#include <string.h>
+
+enum { BEST_DEFLATE_RATIO = 1032, MAX_SIDE = 1 << 20 };
+
+typedef struct {
+    skf__image_reader *reader;
+    size_t position;
+    bool starved; /* libpng carries on without a chunk that it has no memory for */
+} source;
+
+typedef enum { READ_HEADER, CHECK_ROWS, KEEP_ROWS } task;
+
+static void on_error(png_structp codec, png_const_charp text)
+{
+    const skf__image_reader *reader = png_get_error_ptr(codec);
+    skf__raise(SKF_EFORMAT, reader->who, "%s is a damaged PNG: %s", reader->path, text);
+    png_longjmp(codec, 1);
+}
+
+static void on_warning(png_structp codec, png_const_charp text)
+{
+    (void)codec, (void)text;
+}
+
+static png_voidp allocate(png_structp codec, png_alloc_size_t bytes)
+{
+    void *block = skf__malloc(bytes);
+    ((source *)png_get_mem_ptr(codec))->starved |= !block;
+    return block;
+}
+
+static void release(png_structp codec, png_voidp block)
+{
+    (void)codec;
+    skf__free(block);
+}
+
+static void read_bytes(png_structp codec, png_bytep data, size_t bytes)
+{
+    source *from = png_get_io_ptr(codec);
+    if (bytes > from->reader->file_size - from->position)
+        png_error(codec, "it is truncated");
+    memcpy(data, (const uint8_t *)from->reader->file.data + from->position, bytes);
+    from->position += bytes;
+}
+
+static bool accept_header(png_structp codec, png_infop info, skf__image_reader *reader)
+{
+    const int64_t width = png_get_image_width(codec, info), height = png_get_image_height(codec, info);
+    if (width > MAX_SIDE || height > MAX_SIDE)
+        return skf__fail(SKF_ELIMIT, reader->who, "%s claims %lld x %lld pixels, and the limit for a side is %d",
+                         reader->path, (long long)width, (long long)height, MAX_SIDE);
+    png_bytep exif = NULL;
+    png_uint_32 exif_size = 0;
+    png_get_eXIf_1(codec, info, &exif_size, &exif);
+    return skf__image_accept(reader, width, height,
+                             (int64_t)png_get_rowbytes(codec, info) * height / BEST_DEFLATE_RATIO, exif, exif_size);
+}
+
+static bool decode_all(png_structp codec, png_infop info, skf__image_reader *reader, skf__box *box)
+{
+    png_set_expand(codec);
+    png_set_scale_16(codec);
+    png_set_gray_to_rgb(codec);
+    png_set_strip_alpha(codec);
+    const int passes = png_set_interlace_handling(codec);
+    png_read_update_info(codec, info);
+    *box = (skf__box){0, 0, (int32_t)png_get_image_width(codec, info), (int32_t)png_get_image_height(codec, info)};
+    const size_t row_bytes = png_get_rowbytes(codec, info);
+    uint8_t *pixels = skf__scratch_get(&reader->pixels, row_bytes * (size_t)box->height);
+    for (int pass = 0; pixels && pass < passes; pass++)
+        for (size_t y = 0; y < (size_t)box->height; y++)
+            png_read_row(codec, pixels + y * row_bytes, NULL);
+    return pixels != NULL;
+}
+
+static bool check_rows(png_structp codec, png_infop info)
+{
+    const int64_t rows = png_set_interlace_handling(codec) * (int64_t)png_get_image_height(codec, info);
+    for (int64_t row = 0; row < rows; row++)
+        png_read_row(codec, NULL, NULL);
+    return true;
+}
+
+static bool run(png_structp codec, png_infop info, source *from, task what, skf__box *box)
+{
+    if (setjmp(png_jmpbuf(codec)))
+        return false;
+    png_set_read_fn(codec, from, read_bytes);
+    png_set_user_limits(codec, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    /* Text and colour profiles are compressed, and would be unpacked for nothing. */
+    png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    png_read_info(codec, info);
+    if (what == READ_HEADER)
+        return accept_header(codec, info, from->reader);
+    return what == CHECK_ROWS ? check_rows(codec, info) : decode_all(codec, info, from->reader, box);
+}
+
+static bool read_png(skf__image_reader *reader, task what, skf__box *box)
+{
+    source from = {.reader = reader};
+    png_structp codec =
+        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, &from, allocate, release);
+    png_infop info = png_create_info_struct(codec);
+    const bool ok = info ? run(codec, info, &from, what, box)
+                         : skf__fail(SKF_ENOMEM, reader->who, "out of memory for decoding %s", reader->path);
+    png_destroy_read_struct(&codec, &info, NULL);
+    return ok && !from.starved;
+}
+
+bool skf__png_decode(skf__image_reader *reader, skf__box *box)
+{
+    return read_png(reader, box ? KEEP_ROWS : READ_HEADER, box);
+}
+
+bool skf__png_check(skf__image_reader *reader)
+{
+    return read_png(reader, CHECK_ROWS, NULL);
+}

@@ -1,0 +1,79 @@
+/* The linear and embedding layers. */
+#include "nn/layers/build.h"
+#include "quantize/quantizer.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+typedef struct {
+    skf_tensor weight, bias;
+} linear;
+
+static skf_tensor linear_forward(skf_module *self, skf_tensor x)
+{
+    const linear *layer = self->state;
+    return skf_linear(x, layer->weight, layer->bias);
+}
+
+bool skf__describe_linear_layer(const skf_module *m, skf__product_layer *layer)
+{
+    const linear *own = m->forward == linear_forward ? m->state : NULL;
+    if (own)
+        *layer = (skf__product_layer){.weight = own->weight, .bias = own->bias};
+    return own != NULL;
+}
+
+skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_options *options)
+{
+    const char *who = "nn_linear";
+    SKF__BLAME(who);
+    options = SKF__READ_OPTIONS(options, who);
+    if (!options || !skf__check_count(in, who, "in") || !skf__check_count(out, who, "out"))
+        return NULL;
+    skf_module *m = skf__layer("linear", linear_forward, NULL, sizeof(linear));
+    if (!m)
+        return NULL;
+    linear *layer = m->state;
+    const double bound = 1 / sqrt((double)in);
+    layer->weight = skf__add_uniform(m, "weight", SKF_DIMS(out, in), bound);
+    if (!options->no_bias)
+        layer->bias = skf__add_uniform(m, "bias", SKF_DIMS(out), bound);
+    return skf__finish(m);
+}
+
+static skf_tensor embedding_forward(skf_module *self, skf_tensor indices)
+{
+    return skf_embedding_with(indices, self->members[0].handle, self->state);
+}
+
+skf_module *skf__embedding(skf_tensor initial, const skf_embedding_options *options)
+{
+    skf_module *m = skf__layer("embedding", embedding_forward, options, options ? sizeof *options : 0);
+    skf__add_initialized(m, "weight", initial, skf__row_major());
+    return skf__finish(m);
+}
+
+static skf_tensor initial_rows(int64_t rows, int64_t width, const skf_embedding_options *options)
+{
+    const skf_scope scope = skf_scope_begin();
+    const skf_tensor weight = skf_randn(SKF_DIMS(rows, width));
+    const bool ok = !options->has_padding || skf_fill_(skf_select(weight, 0, options->padding_index), 0) == SKF_OK;
+    return skf__scope_return(scope, ok ? weight : SKF__POISON);
+}
+
+skf_module *skf_nn_embedding_with(int64_t rows, int64_t width, const skf_embedding_options *options)
+{
+    const char *who = "nn_embedding";
+    SKF__BLAME(who);
+    skf_embedding_options copy;
+    if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, who) || !skf__check_count(rows, who, "rows") ||
+        !skf__check_count(width, who, "width"))
+        return NULL;
+    copy.has_padding = copy.has_padding || copy.padding_index != 0;
+    copy.padding_index = skf__integer_or_default(copy.padding_index, 0);
+    if (copy.padding_index < -rows || copy.padding_index >= rows) {
+        skf__raise(SKF_EINVAL, who, "padding_index %" PRId64 " is outside %" PRId64 " rows", copy.padding_index, rows);
+        return NULL;
+    }
+    return skf__embedding(initial_rows(rows, width, &copy), &copy);
+}

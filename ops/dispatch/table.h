@@ -1,0 +1,46 @@
+/* The table of all ops, for autocast's lists and for tests that must cover every one. */
+#ifndef SKF_OPS_DISPATCH_TABLE_H
+#define SKF_OPS_DISPATCH_TABLE_H
+
+#include "core/op.h"
+
+/* Each op file ends with `const skf__op *const skf__ops_FAMILY[] = {..., NULL};` and has a line here. */
+#define SKF__OP_FAMILIES(X) \
+    X(activation)           \
+    X(arithmetic)           \
+    X(attention)            \
+    X(channel_norm)         \
+    X(class_loss)           \
+    X(compare)              \
+    X(conv)                 \
+    X(convert)              \
+    X(generate)             \
+    X(in_place)             \
+    X(index)                \
+    X(join)                 \
+    X(layer_norm)           \
+    X(line)                 \
+    X(loss)                 \
+    X(maths)                \
+    X(matmul)               \
+    X(pad)                  \
+    X(pattern)              \
+    X(pool)                 \
+    X(quantize)             \
+    X(random)               \
+    X(reduce)               \
+    X(reshape)              \
+    X(statistics)           \
+    X(upsample)             \
+    X(view)
+
+#define SKF__DECLARE_FAMILY(family) extern const skf__op *const skf__ops_##family[];
+SKF__OP_FAMILIES(SKF__DECLARE_FAMILY)
+#undef SKF__DECLARE_FAMILY
+
+/* The op at this position, or NULL past the end. */
+const skf__op *skf__op_at(size_t index);
+/* The op with this name, of `length` bytes, or NULL. */
+const skf__op *skf__find_op(const char *name, size_t length);
+
+#endif

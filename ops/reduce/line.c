@@ -1,0 +1,235 @@
+/* The ops that map each line along one axis to another line: softmax, running sums and top-k. */
+#include "device/kernels/softmax.h"
+#include "ops/dispatch/table.h"
+#include "ops/index/index.h"
+#include "ops/reduce/reduce.h"
+
+static const skf__op op_log_softmax, op_softmax_backward, op_log_softmax_backward, op_cumsum;
+
+static bool infer_same_shape(skf__call *call, skf_dtype dtype)
+{
+    skf__axis_attrs *attrs = call->attrs;
+    const skf_dims *shape = &call->inputs[0]->shape;
+    return skf__resolve_axis(attrs->axis, shape->rank, call->op->name, &attrs->axis) &&
+           skf__set_output_in_order(call, shape, dtype);
+}
+
+static skf__lines lines_of(const skf__call *call, int32_t axis)
+{
+    return skf__lines_along(&call->inputs[0]->shape, call->specs[0].order, axis);
+}
+
+static bool infer_softmax(skf__call *call)
+{
+    return skf__check_float(call, 0, "the input") && infer_same_shape(call, call->inputs[0]->dtype);
+}
+
+static bool softmax_kernel(skf__call *call)
+{
+    const skf__axis_attrs *attrs = call->attrs;
+    const skf__tensor *y = call->outputs[0];
+    SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
+    if (!x)
+        return false;
+    const skf__softmax_args args = {.lines = lines_of(call, attrs->axis),
+                                    .log = call->op == &op_log_softmax,
+                                    .dtype = x->dtype,
+                                    .y_dtype = y->dtype,
+                                    .x = skf__data(x),
+                                    .y = skf__data(y)};
+    return SKF__RUN(call->device, softmax, &args);
+}
+
+/* The inputs are softmax's output and its gradient. */
+typedef struct {
+    int32_t axis;
+    skf_dtype dtype; /* of softmax's input */
+} softmax_backward_attrs;
+
+static bool infer_softmax_backward(skf__call *call)
+{
+    return skf__set_output_in_order(call, &call->inputs[0]->shape,
+                                    ((const softmax_backward_attrs *)call->attrs)->dtype);
+}
+
+static bool softmax_backward_kernel(skf__call *call)
+{
+    const softmax_backward_attrs *attrs = call->attrs;
+    SKF__OWNED skf__tensor *y = skf__in_order(call->inputs[0], call->specs[0].order);
+    SKF__OWNED skf__tensor *grad = skf__in_order(call->inputs[1], call->specs[0].order);
+    if (!y || !grad)
+        return false;
+    const skf__softmax_backward_args args = {.lines = lines_of(call, attrs->axis),
+                                             .log = call->op == &op_log_softmax_backward,
+                                             .dtype = attrs->dtype,
+                                             .y_dtype = y->dtype,
+                                             .grad_dtype = grad->dtype,
+                                             .y = skf__data(y),
+                                             .grad = skf__data(grad),
+                                             .x_grad = skf__data(call->outputs[0])};
+    return SKF__RUN(call->device, softmax_backward, &args);
+}
+
+static void softmax_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    const int32_t axis = ((const skf__axis_attrs *)skf__attrs(pass))->axis;
+    const bool is_log = pass->node->op == &op_log_softmax;
+    const skf_tensor y = skf__saved_output(pass, 0);
+    if (!pass->create_graph) {
+        /* The kernel rounds to the input's dtype, unless that is a parameter's that has been converted since. */
+        const skf_dtype own = pass->node->ports[0].dtype, wanted = skf__input_port(pass, 0)->dtype;
+        softmax_backward_attrs attrs = {axis, skf__compute_dtype(wanted) == own ? wanted : own};
+        input_grads[0] = SKF__APPLY(is_log ? &op_log_softmax_backward : &op_softmax_backward, &attrs, y, grad);
+        return;
+    }
+    const skf_tensor wide_y = skf__widened(y), wide_grad = skf__widened(grad);
+    const skf_tensor sum =
+        skf_sum(is_log ? wide_grad : skf_mul(wide_grad, wide_y), .axes = SKF_DIMS(axis), .keepdim = true);
+    input_grads[0] =
+        is_log ? skf_sub(wide_grad, skf_mul(skf_exp(wide_y), sum)) : skf_mul(wide_y, skf_sub(wide_grad, sum));
+}
+
+#define SOFTMAX(op)                                                                          \
+    static const skf__op op_##op = {.name = #op,                                             \
+                                    .attrs_size = sizeof(skf__axis_attrs),                   \
+                                    .amp = SKF__AMP_BLOCK,                                   \
+                                    .reads_low = true,                                       \
+                                    .needs = {SKF__OUT(0)},                                  \
+                                    .infer = infer_softmax,                                  \
+                                    .kernel = softmax_kernel,                                \
+                                    .backward = softmax_backward};                           \
+    static const skf__op op_##op##_backward = {.name = #op "_backward",                      \
+                                               .attrs_size = sizeof(softmax_backward_attrs), \
+                                               .amp = SKF__AMP_NONE,                         \
+                                               .infer = infer_softmax_backward,              \
+                                               .kernel = softmax_backward_kernel}
+
+SOFTMAX(softmax);
+SOFTMAX(log_softmax);
+
+skf_tensor skf_softmax(skf_tensor x, int axis)
+{
+    return SKF__APPLY(&op_softmax, &(skf__axis_attrs){.axis = axis}, x);
+}
+
+skf_tensor skf_log_softmax(skf_tensor x, int axis)
+{
+    const skf__tensor *t = skf__resolve(x, op_log_softmax.name);
+    if (!t)
+        return SKF__POISON;
+    skf__axis_attrs attrs = {.axis = axis};
+    if (!skf__is_low(t->dtype) || !t->requires_grad || !skf__mode(SKF__MODE_GRAD) || skf__mode(SKF__MODE_AUTOCAST))
+        return SKF__APPLY(&op_log_softmax, &attrs, x);
+    /* The gradient takes exp of the saved output, which 16 bits would put off by several percent. Autocast widens it
+     * by itself. */
+    SKF__BLAME(op_log_softmax.name);
+    SKF_SCOPED;
+    return skf_escape(skf__cast(SKF__APPLY(&op_log_softmax, &attrs, skf__widened(x)), t->dtype));
+}
+
+static bool infer_cumsum(skf__call *call)
+{
+    const skf_dtype dtype = call->inputs[0]->dtype;
+    return infer_same_shape(call, skf__is_float(dtype) ? dtype : SKF_I64);
+}
+
+static bool cumsum_kernel(skf__call *call)
+{
+    const skf__axis_attrs *attrs = call->attrs;
+    const skf__tensor *out = call->outputs[0];
+    SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
+    if (!x)
+        return false;
+    const skf__scan_args args = {.lines = lines_of(call, attrs->axis),
+                                 .x = skf__data(x),
+                                 .out = skf__data(out),
+                                 .dtype = x->dtype,
+                                 .out_dtype = out->dtype,
+                                 .reverse = attrs->reverse};
+    return SKF__RUN(call->device, scan, &args);
+}
+
+static void cumsum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    const skf__axis_attrs *forward = skf__attrs(pass);
+    skf__axis_attrs attrs = {forward->axis, !forward->reverse};
+    input_grads[0] = SKF__APPLY(&op_cumsum, &attrs, grad);
+}
+
+static const skf__op op_cumsum = {
+    .name = "cumsum",
+    .attrs_size = sizeof(skf__axis_attrs),
+    .amp = SKF__AMP_BLOCK,
+    .reads_low = true,
+    .infer = infer_cumsum,
+    .kernel = cumsum_kernel,
+    .backward = cumsum_backward,
+};
+
+skf_tensor skf_cumsum(skf_tensor x, int axis)
+{
+    return SKF__APPLY(&op_cumsum, &(skf__axis_attrs){.axis = axis}, x);
+}
+
+static bool infer_topk(skf__call *call)
+{
+    skf__topk_attrs *attrs = call->attrs;
+    const skf__tensor *x = call->inputs[0];
+    if (!skf__resolve_axis(attrs->axis, x->shape.rank, call->op->name, &attrs->axis))
+        return false;
+    if (attrs->k < (x->shape.rank == 0) || attrs->k > skf__length(&x->shape, attrs->axis))
+        return skf__fail(SKF_EINVAL, call->op->name, "cannot take %lld elements along axis %d of input %s",
+                         (long long)attrs->k, attrs->axis, SKF__DIMS_TEXT(&x->shape));
+    skf_dims shape = x->shape;
+    shape.dim[attrs->axis] = shape.rank > 0 ? attrs->k : 0;
+    return skf__set_output_in_order(call, &shape, x->dtype) && skf__set_output(call, 1, &shape, SKF_I64) &&
+           skf__set_order(call, 1, call->specs[0].order);
+}
+
+static bool topk_kernel(skf__call *call)
+{
+    const skf__topk_attrs *attrs = call->attrs;
+    SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
+    if (!x)
+        return false;
+    const skf__topk_args args = {.lines = lines_of(call, attrs->axis),
+                                 .k = attrs->k,
+                                 .smallest = attrs->smallest,
+                                 .dtype = x->dtype,
+                                 .x = skf__data(x),
+                                 .values = skf__data(call->outputs[0]),
+                                 .indices = skf__data(call->outputs[1])};
+    return SKF__RUN(call->device, topk, &args);
+}
+
+static void topk_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    const skf__index_attrs attrs = {.axis = ((const skf__topk_attrs *)skf__attrs(pass))->axis, .per_element = true};
+    input_grads[0] = skf__gather_backward(grad, skf__saved_output(pass, 1), skf__input_port(pass, 0), &attrs);
+}
+
+static const skf__op op_topk = {
+    .name = "topk",
+    .attrs_size = sizeof(skf__topk_attrs),
+    .needs = {SKF__OUT(1)},
+    .infer = infer_topk,
+    .kernel = topk_kernel,
+    .backward = topk_backward,
+};
+
+skf_tensor skf_topk_with(skf_tensor x, int64_t k, int axis, const skf_topk_options *options)
+{
+    if (!(options = SKF__READ_OPTIONS(options, op_topk.name)))
+        return SKF__POISON;
+    skf__topk_attrs attrs = {axis, k, options->smallest};
+    skf_tensor outputs[2];
+    const bool ok = skf__dispatch(&op_topk, &x, 1, &attrs, outputs, 2);
+    if (options->indices)
+        *options->indices = outputs[1];
+    else if (ok)
+        skf_drop(outputs[1]);
+    return outputs[0];
+}
+
+const skf__op *const skf__ops_line[] = {
+    &op_softmax, &op_log_softmax, &op_softmax_backward, &op_log_softmax_backward, &op_cumsum, &op_topk, NULL};
