@@ -1,4 +1,4 @@
-/* Runs the nodes of a plan, latest first, as their gradients become whole. */
+/* Runs the nodes of a task, latest first, as their gradients become whole. */
 #include "autograd/engine.h"
 
 #include "autograd/segment.h"
@@ -11,7 +11,7 @@
 
 typedef struct skf__engine {
     const skf__backward_request *request;
-    skf__plan plan;
+    skf__graph_task task;
     skf__tensor **sums; /* for each port, the gradient so far */
     uint32_t *ready;    /* a heap of visits by their nodes' serials */
     size_t ready_count;
@@ -29,7 +29,7 @@ const skf__accumulation_observer *skf__observer_of_accumulation;
 /* Later nodes run first, but a leaf takes its gradient as soon as that is whole. */
 static bool runs_before(const engine *e, uint32_t a, uint32_t b)
 {
-    const skf__node *first = e->plan.visits[a].node, *second = e->plan.visits[b].node;
+    const skf__node *first = e->task.visits[a].node, *second = e->task.visits[b].node;
     return second->op && (!first->op || first->serial > second->serial);
 }
 
@@ -224,7 +224,7 @@ static bool run_hooks(const engine *e, const skf__port *port, skf__tensor **sum)
     return true;
 }
 
-/* `kept` is the plan's entry for the port. */
+/* `kept` is the task's entry for the port. */
 static bool keep(const engine *e, skf__port *port, uint32_t kept, skf__tensor *grad)
 {
     const skf__backward_request *request = e->request;
@@ -240,8 +240,8 @@ static bool repeat_results(const engine *e)
     const skf__backward_request *request = e->request;
     for (size_t i = 0; request->inputs && i < request->input_count; i++) {
         const skf__edge input = request->inputs[i];
-        const skf__visit *visit = &e->plan.visits[skf__plan_find(&e->plan, input.node)];
-        const skf__tensor *first = request->results[e->plan.kept[visit->first_port + (uint32_t)input.slot] - 1];
+        const skf__visit *visit = &e->task.visits[skf__graph_task_find(&e->task, input.node)];
+        const skf__tensor *first = request->results[e->task.kept[visit->first_port + (uint32_t)input.slot] - 1];
         if (first && !request->results[i] &&
             !(request->results[i] = kept_copy(e, first, &input.node->ports[input.slot])))
             return false;
@@ -251,7 +251,7 @@ static bool repeat_results(const engine *e)
 
 static const skf__visit *target_of(const engine *e, const skf__visit *visit, int32_t input)
 {
-    return &e->plan.visits[e->plan.targets[visit->first_edge + (uint32_t)input]];
+    return &e->task.visits[e->task.targets[visit->first_edge + (uint32_t)input]];
 }
 
 static skf__tensor **sum_at(const engine *e, const skf__visit *visit, int32_t input)
@@ -311,13 +311,13 @@ static bool run_rule(engine *e, const skf__visit *visit)
 static bool run_rule_slowly(engine *e, const skf__visit *visit)
 {
     skf__node *node = visit->node;
-    if (node->hollow && !node->spent && !skf__segment_fill(node))
+    if (node->needs_recompute && !node->spent && !skf__segment_fill(node))
         return false;
     skf__watch watch;
     skf__rule_watch_begin(&watch, node, &e->sums[visit->first_port]);
     const bool ok = skf__rule_watch_end(&watch, node, e->sent, run_rule(e, visit), e->request->who);
     if (node->segment)
-        skf__segment_hollow(node);
+        skf__segment_drop_saved(node);
     return ok;
 }
 
@@ -336,7 +336,7 @@ static bool run_visit(engine *e, const skf__visit *visit)
             !run_hooks(e, &node->ports[slot], &e->sums[port]) ||
             (watched && skf__mode(SKF__MODE_CHECK_FINITE) &&
              !skf__check_arrival(node, e->sums[port], e->request->who)) ||
-            (e->plan.kept[port] && !keep(e, &node->ports[slot], e->plan.kept[port], e->sums[port])))
+            (e->task.kept[port] && !keep(e, &node->ports[slot], e->task.kept[port], e->sums[port])))
             return false;
         if (!visit->runs) {
             skf__release(e->sums[port]);
@@ -346,7 +346,7 @@ static bool run_visit(engine *e, const skf__visit *visit)
     if (!visit->runs)
         return true;
     for (int32_t i = 0; i < node->input_count; i++) {
-        e->wanted[i] = skf__plan_wants(&e->plan, visit, i);
+        e->wanted[i] = skf__graph_task_wants(&e->task, visit, i);
         e->sent[i] = NULL;
     }
     bool ok = !reached || (watched || node->segment ? run_rule_slowly : run_rule)(e, visit);
@@ -355,23 +355,23 @@ static bool run_visit(engine *e, const skf__visit *visit)
     for (int32_t i = 0; i < node->input_count; i++) {
         if (!e->wanted[i])
             continue;
-        const uint32_t target = e->plan.targets[visit->first_edge + (uint32_t)i];
+        const uint32_t target = e->task.targets[visit->first_edge + (uint32_t)i];
         if (!ok)
             skf__release(e->sent[i]);
         else if (e->sent[i])
-            ok = deliver(e, sum_at(e, visit, i), e->sent[i], &e->plan.visits[target]);
-        if (--e->plan.visits[target].waiting == 0)
+            ok = deliver(e, sum_at(e, visit, i), e->sent[i], &e->task.visits[target]);
+        if (--e->task.visits[target].waiting == 0)
             push_ready(e, target);
     }
     return ok;
 }
 
-static bool run_plan(engine *e)
+static bool run_task(engine *e)
 {
     const skf__backward_request *request = e->request;
     for (size_t i = 0; i < request->root_count; i++) {
         const skf__edge root = request->roots[i];
-        const skf__visit *visit = &e->plan.visits[skf__plan_find(&e->plan, root.node)];
+        const skf__visit *visit = &e->task.visits[skf__graph_task_find(&e->task, root.node)];
         skf__tensor **sum = &e->sums[visit->first_port + (uint32_t)root.slot];
         if (*sum && skf__is_low((*sum)->dtype) && !cast(e, sum, SKF_F32)) /* an output that is listed again */
             return false;
@@ -380,14 +380,14 @@ static bool run_plan(engine *e)
             return false;
     }
     for (size_t i = 0; i < request->root_count; i++) {
-        const uint32_t root = skf__plan_find(&e->plan, request->roots[i].node);
-        if (e->plan.visits[root].waiting == 0) {
-            e->plan.visits[root].waiting = SKF__NO_VISIT; /* queued once, even if it is listed twice */
+        const uint32_t root = skf__graph_task_find(&e->task, request->roots[i].node);
+        if (e->task.visits[root].waiting == 0) {
+            e->task.visits[root].waiting = SKF__NO_VISIT; /* queued once, even if it is listed twice */
             push_ready(e, root);
         }
     }
     while (e->ready_count > 0) {
-        skf__visit *visit = &e->plan.visits[pop_ready(e)];
+        skf__visit *visit = &e->task.visits[pop_ready(e)];
         if (!run_visit(e, visit))
             return false;
         visit->done = !visit->node->op;
@@ -401,19 +401,19 @@ static bool run_plan(engine *e)
 static bool check_and_run(engine *e)
 {
     size_t widest = 1;
-    for (size_t i = 0; i < e->plan.count; i++) {
-        const skf__node *node = e->plan.visits[i].node;
+    for (size_t i = 0; i < e->task.count; i++) {
+        const skf__node *node = e->task.visits[i].node;
         widest = (size_t)skf__max((int64_t)widest, skf__max(node->input_count, node->output_count));
-        if (node->spent && e->plan.visits[i].runs)
+        if (node->spent && e->task.visits[i].runs)
             return skf__fail(SKF_EGRAD, e->request->who,
                              "an earlier backward pass has freed what %s saved; give that pass .retain_graph = true "
                              "to go through the graph a second time",
                              node->op->name);
     }
-    const size_t ports = e->plan.port_count;
+    const size_t ports = e->task.port_count;
     const size_t bytes = (ports + widest) * sizeof(skf__tensor *) + 2 * widest * sizeof(skf_tensor) +
-                         e->plan.count * sizeof(uint32_t) + widest * sizeof(bool);
-    e->sums = skf__pool_take(bytes);
+                         e->task.count * sizeof(uint32_t) + widest * sizeof(bool);
+    e->sums = skf__free_list_take(bytes);
     if (!e->sums)
         return false;
     memset(e->sums, 0, ports * sizeof(skf__tensor *));
@@ -421,14 +421,14 @@ static bool check_and_run(engine *e)
     e->grads = (skf_tensor *)(e->sent + widest);
     e->input_grads = e->grads + widest;
     e->ready = (uint32_t *)(e->input_grads + widest);
-    e->wanted = (bool *)(e->ready + e->plan.count);
+    e->wanted = (bool *)(e->ready + e->task.count);
     e->observer = e->request->inputs ? NULL : __atomic_load_n(&skf__observer_of_accumulation, __ATOMIC_ACQUIRE);
-    bool ok = (!e->observer || e->observer->begin(&e->plan, e->request->create_graph, &e->observed)) && run_plan(e);
+    bool ok = (!e->observer || e->observer->begin(&e->task, e->request->create_graph, &e->observed)) && run_task(e);
     if (e->observer && e->observed)
         ok = e->observer->end(e->observed, ok);
     for (size_t i = 0; i < ports; i++)
         skf__release(e->sums[i]);
-    skf__pool_give(e->sums, bytes);
+    skf__free_list_give(e->sums, bytes);
     return ok;
 }
 
@@ -447,12 +447,12 @@ bool skf__run_backward(const skf__backward_request *request)
         skf__ref(&request->roots[i].node->refs);
     engine e = {.request = request};
     const bool ok =
-        skf__plan_make(&e.plan, request->roots, request->root_count, request->inputs, request->input_count) &&
+        skf__graph_task_make(&e.task, request->roots, request->root_count, request->inputs, request->input_count) &&
         check_and_run(&e);
-    for (size_t i = 0; !ok && !request->inputs && i < e.plan.count; i++)
-        if (!e.plan.visits[i].node->op)
-            e.plan.visits[i].node->ports[0].tainted = true;
-    skf__plan_free(&e.plan);
+    for (size_t i = 0; !ok && !request->inputs && i < e.task.count; i++)
+        if (!e.task.visits[i].node->op)
+            e.task.visits[i].node->ports[0].tainted = true;
+    skf__graph_task_free(&e.task);
     for (size_t i = 0; i < request->root_count; i++)
         skf__node_release(request->roots[i].node);
     return ok;

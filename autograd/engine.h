@@ -29,7 +29,7 @@ bool skf__run_backward(const skf__backward_request *request);
 /* Follows the passes that accumulate into leaves. dist/ sets it. */
 typedef struct {
     /* The next two are called only if this sets `state`, and `end` then even if it fails. */
-    bool (*begin)(const skf__plan *plan, bool create_graph, void **state);
+    bool (*begin)(const skf__graph_task *task, bool create_graph, void **state);
     bool (*leaf_done)(void *state);
     bool (*end)(void *state, bool ok);
     /* After any such pass that failed, even before it began. */

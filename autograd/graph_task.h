@@ -25,23 +25,23 @@ typedef struct {
     size_t port_count, port_capacity;
     uint32_t *index; /* open addressing, by node */
     size_t index_size;
-} skf__plan;
+} skf__graph_task;
 
 /* Finds the nodes under `roots`, and which must run to reach `inputs`, or every accumulator if `inputs` is NULL.
  * It leaves out what is older than every input, so its cost does not grow with their history. */
-bool skf__plan_make(skf__plan *plan, const skf__edge *roots, size_t root_count, const skf__edge *inputs,
-                    size_t input_count);
-void skf__plan_free(skf__plan *plan);
-uint32_t skf__plan_find(const skf__plan *plan, const skf__node *node);
+bool skf__graph_task_make(skf__graph_task *task, const skf__edge *roots, size_t root_count, const skf__edge *inputs,
+                          size_t input_count);
+void skf__graph_task_free(skf__graph_task *task);
+uint32_t skf__graph_task_find(const skf__graph_task *task, const skf__node *node);
 
 /* Whether the gradient along one edge of a visit is of any use. */
-static inline bool skf__plan_wants(const skf__plan *plan, const skf__visit *visit, int32_t input)
+static inline bool skf__graph_task_wants(const skf__graph_task *task, const skf__visit *visit, int32_t input)
 {
-    const uint32_t target = plan->targets[visit->first_edge + (uint32_t)input];
+    const uint32_t target = task->targets[visit->first_edge + (uint32_t)input];
     if (target == SKF__NO_VISIT)
         return false;
-    const skf__visit *to = &plan->visits[target];
-    return to->runs || plan->kept[to->first_port + (uint32_t)visit->node->edges[input].slot];
+    const skf__visit *to = &task->visits[target];
+    return to->runs || task->kept[to->first_port + (uint32_t)visit->node->edges[input].slot];
 }
 
 #endif

@@ -34,14 +34,14 @@ static skf__node *node_new(const skf__op *op, int32_t inputs, int32_t outputs, u
     const size_t saved = (size_t)count_bits(saved_mask);
     const size_t bytes = sizeof(skf__node) + (size_t)inputs * sizeof(skf__edge) + (size_t)outputs * sizeof(skf__port) +
                          saved * sizeof(skf__wrapper) + (op ? op->attrs_size : 0);
-    skf__node *node = skf__pool_take(bytes);
+    skf__node *node = skf__free_list_take(bytes);
     if (!node)
         return NULL;
     node->refs = 1;
     node->input_count = inputs;
     node->output_count = outputs;
     node->saved_mask = saved_mask;
-    node->spent = node->hollow = false;
+    node->spent = node->needs_recompute = false;
     node->module = op ? skf__self()->modes.module : NULL;
     node->segment = NULL;
     node->bytes = bytes;
@@ -195,7 +195,7 @@ static void node_destroy(skf__node *node)
             skf__free(hook);
         }
     }
-    skf__pool_give(node, node->bytes);
+    skf__free_list_give(node, node->bytes);
 }
 
 void skf__node_release(skf__node *node)

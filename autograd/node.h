@@ -45,9 +45,9 @@ typedef struct {
 struct skf__node {
     int32_t refs;
     int32_t input_count, output_count;
-    uint32_t saved_mask; /* SKF__IN and SKF__OUT bits; `saved` has one wrapper for each, in order */
-    bool spent;          /* a backward pass has freed what it saved */
-    bool hollow;         /* its segment has to run again before its rule can */
+    uint32_t saved_mask;  /* SKF__IN and SKF__OUT bits; `saved` has one wrapper for each, in order */
+    bool spent;           /* a backward pass has freed what it saved */
+    bool needs_recompute; /* its segment has to run again before its rule can */
     size_t bytes;
     uint64_t serial;   /* greater than that of any node under it, and of any that its thread made before */
     const skf__op *op; /* NULL for a leaf */

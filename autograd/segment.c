@@ -164,13 +164,13 @@ skf_tensor skf__segment_constant(skf_tensor t)
     return ok ? value : SKF__POISON;
 }
 
-void skf__segment_hollow(skf__node *node)
+void skf__segment_drop_saved(skf__node *node)
 {
     for (int32_t i = __builtin_popcount(node->saved_mask); i-- > 0;) {
         skf__release(node->saved[i].value);
         node->saved[i].value = NULL;
     }
-    node->hollow = true;
+    node->needs_recompute = true;
 }
 
 bool skf__segment_recorded(size_t step, skf__node *node)
@@ -178,7 +178,7 @@ bool skf__segment_recorded(size_t step, skf__node *node)
     segment *s = skf__self()->modes.segment;
     if (!skf__mode(SKF__MODE_RERUN)) {
         if (node->saved_mask) {
-            skf__segment_hollow(node);
+            skf__segment_drop_saved(node);
             skf__ref(&s->refs);
             node->segment = s;
             node->step = step;
@@ -187,7 +187,7 @@ bool skf__segment_recorded(size_t step, skf__node *node)
         return true;
     }
     skf__node *original = s->steps[step].node;
-    if (!original || !original->hollow)
+    if (!original || !original->needs_recompute)
         return true;
     if (original->saved_mask != node->saved_mask)
         return diverged(s, step, node->op->name);
@@ -196,7 +196,7 @@ bool skf__segment_recorded(size_t step, skf__node *node)
         if (node->saved[i].value)
             skf__retain(node->saved[i].value);
     }
-    original->hollow = false;
+    original->needs_recompute = false;
     return true;
 }
 
@@ -258,7 +258,7 @@ bool skf__segment_fill(skf__node *node)
     self->quiet = true; /* so that the one message can say where it comes from */
     run_again(s, handles);
     skf__free(handles);
-    if (node->hollow)
+    if (node->needs_recompute)
         diverged(s, node->step, "not recorded");
     self->quiet = quiet;
     const skf_status status = self->error;
@@ -266,7 +266,7 @@ bool skf__segment_fill(skf__node *node)
         return true;
     for (size_t i = 0; i < s->step_count; i++)
         if (s->steps[i].node)
-            skf__segment_hollow(s->steps[i].node);
+            skf__segment_drop_saved(s->steps[i].node);
     self->error = SKF_OK;
     return skf__fail(status, "backward", "running a checkpointed function again: %s", self->message);
 }

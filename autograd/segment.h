@@ -1,4 +1,4 @@
-/* Activation checkpointing. A segment is one call of a function whose nodes are recorded as usual but are hollow: they
+/* Activation checkpointing. A segment is one call of a function whose nodes are recorded as usual, except that they
  * hold no saved tensors until the function has run a second time.
  *
  * Each op is a step. The first run takes a snapshot of every operand that comes from outside the function, and the
@@ -19,10 +19,10 @@ skf_tensor skf__segment_constant(skf_tensor t);
 /* Adds something besides ops that the two runs must agree on. */
 void skf__segment_expect(uint64_t value);
 
-/* Gives a hollow node its saved tensors, and with it the other nodes of its segment. */
+/* Gives a node that needs recomputing its saved tensors, and with it the other nodes of its segment. */
 bool skf__segment_fill(skf__node *node);
-/* Makes a segment's node hollow. */
-void skf__segment_hollow(skf__node *node);
+/* Lets go of what a segment's node has saved. */
+void skf__segment_drop_saved(skf__node *node);
 /* For a node that will not run again. */
 void skf__segment_leave(skf__node *node);
 

@@ -11,7 +11,7 @@ bool skf__wide_grad_is_current(const skf__port *port)
     const skf__storage *storage = port->grad->storage;
     /* A recorded step is replayed whatever has been written in between. */
     return port->wide_grad && storage->version == port->wide_version && !storage->buffer->external &&
-           !skf__has_footprint();
+           !skf__is_recording();
 }
 
 static bool take_changes(const skf__tensor *wide, const skf__tensor *grad)

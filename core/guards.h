@@ -5,23 +5,23 @@
 #include "core/storage.h"
 
 /* A weak reference to a buffer, shared by all the recordings that have its address. */
-typedef struct skf__mooring {
+typedef struct skf__weak_ref {
     int32_t refs;
     skf__buffer *buffer;  /* NULL once it is freed, or no longer holds the value that it stood for */
     skf__storage *writer; /* through which a recording writes it, or NULL */
-    uint64_t footprint;   /* the last to note it, in whose list it is at `place` */
+    uint64_t noted_by;    /* the id of the last guards to note it, in whose list it is at `place` */
     size_t place;
     uint64_t traits; /* see skf__note_trait() */
-} skf__mooring;
+} skf__weak_ref;
 
 typedef struct {
-    skf__mooring *mooring;
+    skf__weak_ref *weak_ref;
     bool written;
     bool foreign;          /* it is on another device */
     uint64_t increments;   /* by the step, if it is a counter on the host */
     bool made;             /* by the step itself */
     int32_t refs;          /* the buffer's, when the recording ended */
-    uint64_t traits;       /* likewise, the mooring's */
+    uint64_t traits;       /* likewise, the reference's */
     skf__buffer *casts[2]; /* likewise: the step keeps these up to date */
 } skf__use;
 
@@ -31,25 +31,25 @@ typedef struct {
     const void *object; /* NULL once it is freed */
     skf__digest digest;
     uint64_t value; /* when the recording ended */
-} skf__premise;
+} skf__settings_guard;
 
-typedef struct skf__footprint {
+typedef struct skf__guards {
     skf__device *device;
-    bool (*made)(const struct skf__footprint *self, const skf__buffer *buffer);
+    bool (*made)(const struct skf__guards *self, const skf__buffer *buffer);
     uint64_t id;
     skf__use *uses;
     size_t count, capacity;
-    skf__premise *premises;
-    size_t premise_count, premise_capacity;
-    struct skf__footprint *next; /* of those that have begun and are not freed */
-    bool strayed;                /* it touched another device, but for counters, or a use could not be noted */
-} skf__footprint;
+    skf__settings_guard *settings;
+    size_t setting_count, setting_capacity;
+    struct skf__guards *next; /* of those that have begun and are not freed */
+    bool strayed;             /* it touched another device, but for counters, or a use could not be noted */
+} skf__guards;
 
-extern int32_t skf__open_footprints __attribute__((visibility("hidden"))); /* under way, on all threads; atomic */
+extern int32_t skf__open_recordings __attribute__((visibility("hidden"))); /* under way, on all threads; atomic */
 
-static inline bool skf__any_footprint(void)
+static inline bool skf__any_recording(void)
 {
-    return SKF__UNLIKELY(__atomic_load_n(&skf__open_footprints, __ATOMIC_RELAXED) != 0);
+    return SKF__UNLIKELY(__atomic_load_n(&skf__open_recordings, __ATOMIC_RELAXED) != 0);
 }
 
 /* Notes a read, or a write through `writer`, if this thread is recording. */
@@ -71,27 +71,27 @@ static inline uint64_t skf__mix(uint64_t digest, uint64_t word)
 
 /* Notes that the step depends on an object's settings, if this thread is recording. The object must then be forgotten
  * before it is freed. */
-void skf__note_premise(const void *object, skf__digest digest);
-void skf__forget_premise(const void *object);
+void skf__guard_settings(const void *object, skf__digest digest);
+void skf__forget_settings(const void *object);
 
-void skf__lose_mooring(skf__buffer *buffer);
+void skf__expire_weak_ref(skf__buffer *buffer);
 /* Tells recordings that this buffer's address is of no more use. Accepts NULL. */
 static inline void skf__note_loss(skf__buffer *buffer)
 {
-    if (buffer && SKF__UNLIKELY(buffer->mooring != NULL))
-        skf__lose_mooring(buffer);
+    if (buffer && SKF__UNLIKELY(buffer->weak_ref != NULL))
+        skf__expire_weak_ref(buffer);
 }
 
-bool skf__has_footprint(void); /* on this thread */
-void skf__footprint_begin(skf__footprint *footprint);
+bool skf__is_recording(void); /* on this thread */
+void skf__guards_begin(skf__guards *guards);
 /* Forgets the step's temporaries, and notes the state in which it leaves the rest. */
-void skf__footprint_end(skf__footprint *footprint);
+void skf__guards_end(skf__guards *guards);
 /* Whether every buffer is where it was, and nothing new shares one that the step writes. */
-bool skf__footprint_holds(const skf__footprint *footprint);
-/* Whether traits and premises are as the recording left them. */
-bool skf__footprint_agrees(const skf__footprint *footprint);
+bool skf__guards_hold(const skf__guards *guards);
+/* Whether traits and settings are as the recording left them. */
+bool skf__guards_agree(const skf__guards *guards);
 /* Does for a replay what the write gate did for the recording. */
-void skf__footprint_write(const skf__footprint *footprint, const char *who);
-void skf__footprint_free(skf__footprint *footprint);
+void skf__guards_write(const skf__guards *guards, const char *who);
+void skf__guards_free(skf__guards *guards);
 
 #endif

@@ -252,8 +252,9 @@ static inline bool is_among_first(const skf__thread *self, const skf__frame *fra
 skf_scope skf_scope_begin(void)
 {
     skf__thread *self = skf__self();
-    skf__frame *frame =
-        is_among_first(self, self->frame, SKF__BUILT_IN_FRAMES - 1) ? self->frame + 1 : skf__pool_take(sizeof *frame);
+    skf__frame *frame = is_among_first(self, self->frame, SKF__BUILT_IN_FRAMES - 1)
+                            ? self->frame + 1
+                            : skf__free_list_take(sizeof *frame);
     if (!frame)
         return (skf_scope){0};
     frame->outer = self->frame;
@@ -275,7 +276,7 @@ static void end_innermost(skf__thread *self)
     if (frame->outer)
         self->frame = frame->outer;
     if (!is_among_first(self, frame, SKF__BUILT_IN_FRAMES))
-        skf__pool_give(frame, sizeof *frame);
+        skf__free_list_give(frame, sizeof *frame);
 }
 
 /* False if the scope is not open on this thread. */

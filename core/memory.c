@@ -16,7 +16,7 @@ skf_status skf_set_allocator(void *(*allocate)(size_t bytes), void (*release)(vo
         skf__raise(SKF_EINVAL, "set_allocator", "give both functions, or neither");
         return skf_error();
     }
-    skf__pool_drain();
+    skf__free_list_drain();
     __atomic_store_n(&allocate_hook, allocate ? allocate : malloc, __ATOMIC_RELEASE);
     __atomic_store_n(&release_hook, release ? release : free, __ATOMIC_RELEASE);
     return SKF_OK;
@@ -81,15 +81,15 @@ bool skf__grow(void *items_pointer, size_t *capacity, size_t needed, size_t item
     return true;
 }
 
-void skf__pool_drain(void)
+void skf__free_list_drain(void)
 {
     skf__thread *self = skf__self();
-    for (size_t i = 0; i < SKF__POOL_CLASSES; i++) {
-        for (void **block = self->pools[i].first, **next; block; block = next) {
+    for (size_t i = 0; i < SKF__FREE_LIST_CLASSES; i++) {
+        for (void **block = self->free_lists[i].first, **next; block; block = next) {
             next = *block;
             skf__free(block);
         }
-        self->pools[i].first = NULL;
-        self->pools[i].count = 0;
+        self->free_lists[i].first = NULL;
+        self->free_lists[i].count = 0;
     }
 }

@@ -8,7 +8,7 @@ int32_t skf__read_watchers;
 
 skf__buffer *skf__buffer_new(skf__device *device, size_t bytes)
 {
-    skf__buffer *buffer = skf__pool_take(sizeof *buffer);
+    skf__buffer *buffer = skf__free_list_take(sizeof *buffer);
     if (!buffer)
         return NULL;
     /* Field by field, since a struct of this size is zeroed with a slow string instruction. */
@@ -20,7 +20,7 @@ skf__buffer *skf__buffer_new(skf__device *device, size_t bytes)
     buffer->release = NULL;
     buffer->recipe = NULL;
     buffer->casts[0] = buffer->casts[1] = buffer->last_copy = NULL;
-    buffer->mooring = NULL;
+    buffer->weak_ref = NULL;
     return buffer;
 }
 
@@ -52,12 +52,12 @@ void skf__buffer_release(skf__buffer *buffer)
         skf__buffer_forget(buffer);
     if (buffer->release)
         buffer->release(buffer);
-    skf__pool_give(buffer, sizeof *buffer);
+    skf__free_list_give(buffer, sizeof *buffer);
 }
 
 skf__storage *skf__storage_new(skf__buffer *buffer)
 {
-    skf__storage *storage = buffer ? skf__pool_take(sizeof *storage) : NULL;
+    skf__storage *storage = buffer ? skf__free_list_take(sizeof *storage) : NULL;
     if (storage)
         *storage = (skf__storage){.refs = 1, .segment_run = skf__self()->modes.segment_run, .buffer = buffer};
     else
@@ -97,8 +97,8 @@ void skf__storage_release(skf__storage *storage)
         skf__buffer_release(storage->before_export);
         skf__buffer_release(storage->unrounded);
     }
-    if (storage->buffer->mooring && storage->buffer->mooring->writer == storage)
+    if (storage->buffer->weak_ref && storage->buffer->weak_ref->writer == storage)
         skf__note_loss(storage->buffer);
     skf__buffer_release(storage->buffer);
-    skf__pool_give(storage, sizeof *storage);
+    skf__free_list_give(storage, sizeof *storage);
 }

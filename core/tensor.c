@@ -14,7 +14,7 @@ int64_t skf__live_tensors(void)
 /* Leaves the geometry to the caller. */
 static inline skf__tensor *tensor_new(void)
 {
-    skf__tensor *t = skf__pool_take(sizeof *t);
+    skf__tensor *t = skf__free_list_take(sizeof *t);
     if (!t)
         return NULL;
     __atomic_fetch_add(&live_tensors, 1, __ATOMIC_RELAXED);
@@ -111,7 +111,7 @@ void skf__tensor_destroy(skf__tensor *t)
     skf__tensor_unview(t);
     skf__storage_release(t->storage);
     __atomic_fetch_sub(&live_tensors, 1, __ATOMIC_RELAXED);
-    skf__pool_give(t, sizeof *t);
+    skf__free_list_give(t, sizeof *t);
 }
 
 skf__order skf__order_of(const skf__tensor *t)

@@ -35,7 +35,7 @@ static skf__thread *new_state(void)
 static void thread_exit(void *state)
 {
     skf__release_handles();
-    skf__pool_drain();
+    skf__free_list_drain();
     skf__this_thread = NULL;
     free(((skf__thread *)state)->spans);
     if (state == &spare)

@@ -1,4 +1,4 @@
-/* Everything that is per thread: modes, the pending error, counters, the random stream, scopes and pools. */
+/* Everything that is per thread: modes, the pending error, counters, the random stream, scopes and free lists. */
 #ifndef SKF_CORE_THREAD_H
 #define SKF_CORE_THREAD_H
 
@@ -62,7 +62,7 @@ typedef struct skf__frame {
     skf__modes modes; /* to restore, if they changed */
 } skf__frame;
 
-enum { SKF__POOL_CLASSES = 20, SKF__MESSAGE_BYTES = 4096, SKF__BUILT_IN_FRAMES = 64 };
+enum { SKF__FREE_LIST_CLASSES = 20, SKF__MESSAGE_BYTES = 4096, SKF__BUILT_IN_FRAMES = 64 };
 
 typedef struct skf__thread {
     skf__modes modes; /* change them through skf__change_modes() */
@@ -74,7 +74,7 @@ typedef struct skf__thread {
     struct {
         void *first;
         int32_t count;
-    } pools[SKF__POOL_CLASSES];
+    } free_lists[SKF__FREE_LIST_CLASSES];
     int64_t kernels, casts, relayouts;
     uint64_t scope_serial, node_serial;
     uint64_t failed_backwards;

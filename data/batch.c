@@ -13,22 +13,22 @@ static uint64_t key_for(const skf__batch *batch, purpose use, int64_t number)
     return skf__derive_key(skf__derive_key(epoch_key, use), (uint64_t)number);
 }
 
-bool skf__epoch_over(const skf__batch_plan *plan, const skf__loader_position *position)
+bool skf__epoch_over(const skf__batch_spec *spec, const skf__loader_position *position)
 {
-    const int64_t least = plan->options.drop_last ? plan->options.batch_size * plan->options.world_size : 1;
+    const int64_t least = spec->options.drop_last ? spec->options.batch_size * spec->options.world_size : 1;
     return position->length - position->consumed < least;
 }
 
-static skf__tensor *new_rows(const skf__batch_plan *plan, const skf_field *field, bool channels_last)
+static skf__tensor *new_rows(const skf__batch_spec *spec, const skf_field *field, bool channels_last)
 {
-    skf_dims shape = {{plan->capacity}, field->shape.rank + 1};
+    skf_dims shape = {{spec->capacity}, field->shape.rank + 1};
     memcpy(shape.dim + 1, field->shape.dim, (size_t)field->shape.rank * sizeof(int64_t));
     return skf__empty(&shape, field->dtype, skf__cpu(), channels_last ? skf__channels_last(4) : skf__row_major());
 }
 
-bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf__loader_position *position)
+bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf__loader_position *position)
 {
-    const skf_loader_options *options = &plan->options;
+    const skf_loader_options *options = &spec->options;
     const int64_t ranks = options->world_size, rank = options->rank;
     const int64_t taken = skf__min(options->batch_size * ranks, position->length - position->consumed);
     const int64_t shared = options->shuffle ? skf__ceil_div(taken, ranks) * ranks : taken;
@@ -38,12 +38,12 @@ bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf_
                           .count = shared / ranks + (rank < shared % ranks)};
     batch->ready = batch->count == 0;
 
-    bool ok = !options->skip_broken || (batch->broken = skf__calloc((size_t)plan->capacity, sizeof(bool)));
+    bool ok = !options->skip_broken || (batch->broken = skf__calloc((size_t)spec->capacity, sizeof(bool)));
     for (int i = 0; ok && i < SKF__FIELDS; i++)
-        if (plan->fields[i].dtype != SKF_DEFAULT_DTYPE)
-            ok = (batch->tensors[i] = new_rows(plan, &plan->fields[i], i == 0 && plan->is_image)) != NULL;
-    if (ok && skf__mixes(plan) && plan->maps[1].planes == 0)
-        ok = (batch->soft_labels = new_rows(plan, &(skf_field){SKF_DIMS(options->classes), SKF_F32}, false)) != NULL;
+        if (spec->fields[i].dtype != SKF_DEFAULT_DTYPE)
+            ok = (batch->tensors[i] = new_rows(spec, &spec->fields[i], i == 0 && spec->is_image)) != NULL;
+    if (ok && skf__mixes(spec) && spec->maps[1].planes == 0)
+        ok = (batch->soft_labels = new_rows(spec, &(skf_field){SKF_DIMS(options->classes), SKF_F32}, false)) != NULL;
     if (!ok)
         skf__batch_release(batch);
     return ok;
@@ -57,105 +57,105 @@ void skf__batch_release(skf__batch *batch)
     skf__free(batch->broken);
 }
 
-int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_plan *plan, int64_t row)
+int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_spec *spec, int64_t row)
 {
     const int64_t length = batch->position.length, place = (batch->first + row) % length;
-    return plan->options.shuffle ? skf__permuted(key_for(batch, FOR_ORDER, 0), length, place) : place;
+    return spec->options.shuffle ? skf__permuted(key_for(batch, FOR_ORDER, 0), length, place) : place;
 }
 
-static void *row_of(const skf__batch *batch, const skf__batch_plan *plan, int field, int64_t row)
+static void *row_of(const skf__batch *batch, const skf__batch_spec *spec, int field, int64_t row)
 {
     const skf__tensor *t = batch->tensors[field];
-    return t && t->numel > 0 ? (char *)skf__data(t) + (size_t)row * skf__field_bytes(&plan->fields[field]) : NULL;
+    return t && t->numel > 0 ? (char *)skf__data(t) + (size_t)row * skf__field_bytes(&spec->fields[field]) : NULL;
 }
 
-static bool is_moved(const skf__batch_plan *plan, int field)
+static bool is_moved(const skf__batch_spec *spec, int field)
 {
-    return plan->maps[field].planes > 0 && plan->dataset->pipeline.count > 0;
+    return spec->maps[field].planes > 0 && spec->dataset->pipeline.count > 0;
 }
 
 /* Points x and the maps at the studio's memory, where they wait for the transforms. */
-static bool find_room(const skf__batch_plan *plan, skf__studio *studio, void **fields)
+static bool find_room(const skf__batch_spec *spec, skf__studio *studio, void **fields)
 {
     enum { ALIGNMENT = 64 };
-    const skf__source *source = plan->dataset->source;
+    const skf__source *source = spec->dataset->source;
     size_t offsets[SKF__FIELDS], bytes = 0;
     for (int i = 1; i < SKF__FIELDS; i++) {
         offsets[i] = bytes;
-        if (is_moved(plan, i))
+        if (is_moved(spec, i))
             bytes += (skf__field_bytes(&source->fields[i]) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     }
     char *room = bytes > 0 ? skf__scratch_get(&studio->maps, bytes) : NULL;
     if (bytes > 0 && !room)
         return false;
     for (int i = 1; room && i < SKF__FIELDS; i++)
-        if (is_moved(plan, i))
+        if (is_moved(spec, i))
             fields[i] = room + offsets[i];
     fields[0] = source->image_paths ? NULL : skf__scratch_get(&studio->sample, skf__field_bytes(&source->fields[0]));
     return source->image_paths || fields[0];
 }
 
-static bool read_row(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, int64_t sample,
+static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, int64_t sample,
                      skf__studio *studio)
 {
-    const skf__source *source = plan->dataset->source;
-    const int64_t index = skf__source_index(plan->dataset, sample);
+    const skf__source *source = spec->dataset->source;
+    const int64_t index = skf__source_index(spec->dataset, sample);
     const uint64_t seed = key_for(batch, FOR_SOURCE, index);
     void *fields[SKF__FIELDS];
     for (int i = 0; i < SKF__FIELDS; i++)
-        fields[i] = row_of(batch, plan, i, row);
-    if (!plan->is_image)
+        fields[i] = row_of(batch, spec, i, row);
+    if (!spec->is_image)
         return source->read(source, index, seed, fields);
 
-    const skf__pipeline *pipeline = &plan->dataset->pipeline;
+    const skf__pipeline *pipeline = &spec->dataset->pipeline;
     float *x = fields[0];
     skf__picture picture;
-    if (!find_room(plan, studio, fields) || !source->read(source, index, seed, fields) ||
+    if (!find_room(spec, studio, fields) || !source->read(source, index, seed, fields) ||
         !(source->image_paths ? skf__picture_open(&picture, studio, source->image_paths[index])
                               : skf__picture_wrap(&picture, studio, fields[0], &source->fields[0])))
         return false;
     skf__moves moves;
     moves.count = 0;
     picture.moves = &moves;
-    bool ok = skf__run_pipeline(pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index), &plan->fields[0].shape, x);
+    bool ok = skf__run_pipeline(pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index), &spec->fields[0].shape, x);
     for (int i = 1; ok && i < SKF__FIELDS; i++) {
-        const skf_dtype dtype = plan->fields[i].dtype;
+        const skf_dtype dtype = spec->fields[i].dtype;
         ok =
-            !is_moved(plan, i) || skf__move_map(studio, &moves, &plan->maps[i], dtype, skf__padding_of(pipeline, dtype),
-                                                fields[i], row_of(batch, plan, i, row));
+            !is_moved(spec, i) || skf__move_map(studio, &moves, &spec->maps[i], dtype, skf__padding_of(pipeline, dtype),
+                                                fields[i], row_of(batch, spec, i, row));
     }
     return ok;
 }
 
-bool skf__batch_fill(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, skf__studio *studio)
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, skf__studio *studio)
 {
-    const int64_t sample = skf__batch_sample(batch, plan, row);
-    if (read_row(batch, plan, row, sample, studio))
+    const int64_t sample = skf__batch_sample(batch, spec, row);
+    if (read_row(batch, spec, row, sample, studio))
         return true;
     const skf_status status = skf_error();
     if (!batch->broken || (status != SKF_EFORMAT && status != SKF_EIO && status != SKF_ELIMIT))
         return false;
-    if (!(__atomic_fetch_or(&plan->skipped[sample], SKF__SKIP_WARNED, __ATOMIC_RELAXED) & SKF__SKIP_WARNED))
+    if (!(__atomic_fetch_or(&spec->skipped[sample], SKF__SKIP_WARNED, __ATOMIC_RELAXED) & SKF__SKIP_WARNED))
         skf__warn("loader_next", "skipping a sample: %s", skf__loader_cause(skf_error_message()));
     skf_error_clear();
     batch->broken[row] = true;
     return true;
 }
 
-bool skf__batch_finish(skf__batch *batch, const skf__batch_plan *plan)
+bool skf__batch_finish(skf__batch *batch, const skf__batch_spec *spec)
 {
     for (int64_t row = 0; row < batch->count; row++) {
         if (batch->broken && batch->broken[row])
             continue;
         for (int i = 0; batch->kept < row && i < SKF__FIELDS; i++) {
-            void *gap = row_of(batch, plan, i, batch->kept);
-            const void *moved = row_of(batch, plan, i, row);
+            void *gap = row_of(batch, spec, i, batch->kept);
+            const void *moved = row_of(batch, spec, i, row);
             if (gap && moved)
-                memcpy(gap, moved, skf__field_bytes(&plan->fields[i]));
+                memcpy(gap, moved, skf__field_bytes(&spec->fields[i]));
         }
         batch->kept++;
     }
-    return !skf__mixes(plan) || skf__batch_mix(batch, plan, &(skf__chance){key_for(batch, FOR_MIXING, batch->first)});
+    return !skf__mixes(spec) || skf__batch_mix(batch, spec, &(skf__splitmix){key_for(batch, FOR_MIXING, batch->first)});
 }
 
 const char *skf__loader_cause(const char *message)

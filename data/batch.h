@@ -17,7 +17,7 @@ typedef struct {
     bool is_image;                    /* x goes through the pipeline, and lies channels-last */
     int64_t capacity;                 /* rows of every batch's tensors, so that each allocation is like the last */
     uint8_t *skipped;                 /* with skip_broken, the SKF__SKIP bits of each sample; atomic */
-} skf__batch_plan;
+} skf__batch_spec;
 enum { SKF__SKIP_WARNED = 1, SKF__SKIP_COUNTED = 2 };
 
 typedef struct {
@@ -36,25 +36,25 @@ typedef struct {
 } skf__batch;
 
 /* Whether the epoch has no batch left at this position. */
-bool skf__epoch_over(const skf__batch_plan *plan, const skf__loader_position *position);
+bool skf__epoch_over(const skf__batch_spec *spec, const skf__loader_position *position);
 /* Sets up the batch at this position and allocates its tensors. After an error it holds nothing. */
-bool skf__batch_start(skf__batch *batch, const skf__batch_plan *plan, const skf__loader_position *position);
+bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf__loader_position *position);
 /* The dataset's index of the sample in a row. */
-int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_plan *plan, int64_t row);
-/* Makes one row, or marks it as broken if the plan allows. The thread is quiet and has no error pending. */
-bool skf__batch_fill(const skf__batch *batch, const skf__batch_plan *plan, int64_t row, skf__studio *studio);
+int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_spec *spec, int64_t row);
+/* Makes one row, or marks it as broken if the spec allows. The thread is quiet and has no error pending. */
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, skf__studio *studio);
 /* After the last row: closes the gaps that broken rows left, and mixes. */
-bool skf__batch_finish(skf__batch *batch, const skf__batch_plan *plan);
+bool skf__batch_finish(skf__batch *batch, const skf__batch_spec *spec);
 void skf__batch_release(skf__batch *batch);
 /* A message without the name of the loader's call, if it starts with that. */
 const char *skf__loader_cause(const char *message);
 
-static inline bool skf__mixes(const skf__batch_plan *plan)
+static inline bool skf__mixes(const skf__batch_spec *spec)
 {
-    return plan->options.mixup > 0 || plan->options.cutmix > 0;
+    return spec->options.mixup > 0 || spec->options.cutmix > 0;
 }
 
 /* Applies mixup to the kept rows of x, or cutmix to them and their maps, and fills `soft_labels` unless y is a map. */
-bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__chance *chance);
+bool skf__batch_mix(const skf__batch *batch, const skf__batch_spec *spec, skf__splitmix *rng);
 
 #endif

@@ -17,41 +17,41 @@ uint64_t skf__derive_key(uint64_t key, uint64_t number)
     return scramble(scramble(key + GOLDEN_GAMMA) + number * GOLDEN_GAMMA);
 }
 
-double skf__chance_uniform(skf__chance *chance, double low, double high)
+double skf__splitmix_uniform(skf__splitmix *rng, double low, double high)
 {
-    chance->state += GOLDEN_GAMMA;
-    return low + (high - low) * (double)(scramble(chance->state) >> 11) * 0x1p-53;
+    rng->state += GOLDEN_GAMMA;
+    return low + (high - low) * (double)(scramble(rng->state) >> 11) * 0x1p-53;
 }
 
-int64_t skf__chance_below(skf__chance *chance, int64_t end)
+int64_t skf__splitmix_below(skf__splitmix *rng, int64_t end)
 {
-    return (int64_t)skf__chance_uniform(chance, 0, (double)end);
+    return (int64_t)skf__splitmix_uniform(rng, 0, (double)end);
 }
 
 /* Never zero, so it has a logarithm. */
-static double positive_uniform(skf__chance *chance)
+static double positive_uniform(skf__splitmix *rng)
 {
-    return 1 - skf__chance_uniform(chance, 0, 1);
+    return 1 - skf__splitmix_uniform(rng, 0, 1);
 }
 
 /* The logarithm of a draw from Gamma(alpha), which itself underflows for small alpha. Marsaglia and Tsang's method
  * gives Gamma(alpha + 1), and a power of a uniform number takes that down. */
-static double log_gamma_draw(skf__chance *chance, double alpha)
+static double log_gamma_draw(skf__splitmix *rng, double alpha)
 {
     const double d = alpha + 2.0 / 3;
     for (;;) {
-        const double radius = sqrt(-2 * log(positive_uniform(chance)));
-        const double normal = radius * cos(skf__chance_uniform(chance, 0, 2 * M_PI));
+        const double radius = sqrt(-2 * log(positive_uniform(rng)));
+        const double normal = radius * cos(skf__splitmix_uniform(rng, 0, 2 * M_PI));
         const double v = pow(1 + normal / sqrt(9 * d), 3);
-        if (v > 0 && log(positive_uniform(chance)) < normal * normal / 2 + d - d * v + d * log(v))
-            return log(d * v) + log(positive_uniform(chance)) / alpha;
+        if (v > 0 && log(positive_uniform(rng)) < normal * normal / 2 + d - d * v + d * log(v))
+            return log(d * v) + log(positive_uniform(rng)) / alpha;
     }
 }
 
-double skf__chance_beta(skf__chance *chance, double alpha)
+double skf__splitmix_beta(skf__splitmix *rng, double alpha)
 {
-    const double first = log_gamma_draw(chance, alpha);
-    return 1 / (1 + exp(log_gamma_draw(chance, alpha) - first));
+    const double first = log_gamma_draw(rng, alpha);
+    return 1 / (1 + exp(log_gamma_draw(rng, alpha) - first));
 }
 
 /* A Feistel network permutes the numbers of 2 * half bits. Applying it until the result is in range permutes the range.

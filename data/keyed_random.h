@@ -7,14 +7,14 @@
 /* A SplitMix64 stream. */
 typedef struct {
     uint64_t state;
-} skf__chance;
+} skf__splitmix;
 
 /* A new key from a key and a number. */
 uint64_t skf__derive_key(uint64_t key, uint64_t number);
-double skf__chance_uniform(skf__chance *chance, double low, double high);
-int64_t skf__chance_below(skf__chance *chance, int64_t end);
+double skf__splitmix_uniform(skf__splitmix *rng, double low, double high);
+int64_t skf__splitmix_below(skf__splitmix *rng, int64_t end);
 /* From Beta(alpha, alpha). */
-double skf__chance_beta(skf__chance *chance, double alpha);
+double skf__splitmix_beta(skf__splitmix *rng, double alpha);
 /* Entry `index` of the permutation of 0..length-1 that the key chooses. */
 int64_t skf__permuted(uint64_t key, int64_t length, int64_t index);
 

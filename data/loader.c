@@ -14,7 +14,7 @@ enum { USUAL_PREFETCH = 3, MOST_USUAL_WORKERS = 32, MAX_WORKERS = 1024, MAX_PREF
 #define MAX_EPOCH ((int64_t)1 << 62)
 
 struct skf_loader {
-    skf__batch_plan plan;
+    skf__batch_spec spec;
     skf__queue *queue;
     skf__loader_position position;
     uint64_t seed_ticket; /* unless it is 0, the position's seed is still to come from rank 0 */
@@ -29,13 +29,13 @@ static bool check_range(int64_t value, int64_t low, int64_t high, const char *na
                                                         (long long)value, (long long)low, (long long)high);
 }
 
-static bool complete_options(skf__batch_plan *plan, const char *who)
+static bool complete_options(skf__batch_spec *spec, const char *who)
 {
-    skf_loader_options *options = &plan->options;
-    const skf__source *source = plan->dataset->source;
-    const skf_dims *x = &plan->fields[0].shape;
-    const bool costly = source->is_costly || (plan->is_image && skf__product(x, 0, x->rank) > SMALL_SAMPLE) ||
-                        plan->dataset->pipeline.count > 1;
+    skf_loader_options *options = &spec->options;
+    const skf__source *source = spec->dataset->source;
+    const skf_dims *x = &spec->fields[0].shape;
+    const bool costly = source->is_costly || (spec->is_image && skf__product(x, 0, x->rank) > SMALL_SAMPLE) ||
+                        spec->dataset->pipeline.count > 1;
     options->batch_size += options->batch_size == 0;
     options->world_size += options->world_size == 0;
     options->prefetch = options->prefetch ? options->prefetch : USUAL_PREFETCH;
@@ -44,7 +44,7 @@ static bool complete_options(skf__batch_plan *plan, const char *who)
         options->workers = costly ? (int32_t)skf__min(skf__cpu_threads(), MOST_USUAL_WORKERS) : 1;
     else if (options->workers == SKF__INTEGER_ZERO)
         options->workers = SKF_NO_WORKERS;
-    plan->given_seed = options->seed;
+    spec->given_seed = options->seed;
     return check_range(options->world_size, 1, INT32_MAX, "world_size", who) &&
            check_range(options->rank, 0, options->world_size - 1, "rank", who) &&
            check_range(options->batch_size, 1, INT64_MAX / options->world_size, "batch_size", who) &&
@@ -53,10 +53,10 @@ static bool complete_options(skf__batch_plan *plan, const char *who)
            check_range(options->classes, 0, INT32_MAX, "classes", who);
 }
 
-static bool check_mixing(skf__batch_plan *plan, const char *who)
+static bool check_mixing(skf__batch_spec *spec, const char *who)
 {
-    skf_loader_options *options = &plan->options;
-    const skf_field *x = &plan->fields[0], *y = &plan->fields[1];
+    skf_loader_options *options = &spec->options;
+    const skf_field *x = &spec->fields[0], *y = &spec->fields[1];
     if (!(options->mixup >= 0 && options->mixup <= 1e6 && options->cutmix >= 0 && options->cutmix <= 1e6))
         return skf__fail(SKF_EINVAL, who, "mixup and cutmix must lie between 0 and 1000000");
     options->mixup = options->mixup < 1e-100 ? 0 : options->mixup;
@@ -64,7 +64,7 @@ static bool check_mixing(skf__batch_plan *plan, const char *who)
     if (options->mixup == 0 && options->cutmix == 0)
         return true;
     const bool has_label = y->dtype != SKF_DEFAULT_DTYPE && !skf__is_float(y->dtype) && y->shape.rank == 0;
-    if (x->dtype != SKF_F32 || !(has_label || (plan->maps[1].planes > 0 && options->mixup == 0)))
+    if (x->dtype != SKF_F32 || !(has_label || (spec->maps[1].planes > 0 && options->mixup == 0)))
         return skf__fail(
             SKF_EDTYPE, who,
             "mixup and cutmix need an f32 x and one integer label for each sample; cutmix also takes a map");
@@ -75,46 +75,46 @@ static bool check_mixing(skf__batch_plan *plan, const char *who)
 }
 
 /* A map takes the size that the transforms give x. */
-static bool shape_fields(skf__batch_plan *plan, const char *who)
+static bool shape_fields(skf__batch_spec *spec, const char *who)
 {
-    const skf_dataset *dataset = plan->dataset;
+    const skf_dataset *dataset = spec->dataset;
     const skf_field *stored = dataset->source->fields;
-    memcpy(plan->fields, stored, sizeof plan->fields);
+    memcpy(spec->fields, stored, sizeof spec->fields);
     for (int i = 1; i < SKF__FIELDS; i++)
-        plan->maps[i] = skf__map_shape_of(&stored[i], &stored[0]);
-    plan->is_image = dataset->source->is_image || dataset->pipeline.count > 0;
-    if (!plan->is_image)
+        spec->maps[i] = skf__map_shape_of(&stored[i], &stored[0]);
+    spec->is_image = dataset->source->is_image || dataset->pipeline.count > 0;
+    if (!spec->is_image)
         return true;
-    plan->fields[0].dtype = SKF_F32;
-    if (!skf__image_shape(dataset, &plan->fields[0].shape, who))
+    spec->fields[0].dtype = SKF_F32;
+    if (!skf__image_shape(dataset, &spec->fields[0].shape, who))
         return false;
     for (int i = 1; i < SKF__FIELDS; i++)
-        if (plan->maps[i].planes > 0)
-            memcpy(plan->fields[i].shape.dim + plan->maps[i].axis, plan->fields[0].shape.dim + 1, 2 * sizeof(int64_t));
+        if (spec->maps[i].planes > 0)
+            memcpy(spec->fields[i].shape.dim + spec->maps[i].axis, spec->fields[0].shape.dim + 1, 2 * sizeof(int64_t));
     return true;
 }
 
-static bool make_plan(skf__batch_plan *plan, const skf_loader_options *given, const char *who)
+static bool make_plan(skf__batch_spec *spec, const skf_loader_options *given, const char *who)
 {
-    const skf_dataset *dataset = plan->dataset;
-    if (!shape_fields(plan, who) ||
-        !skf__copy_options(&plan->options, sizeof *given, given, offsetof(skf_loader_options, seed), who) ||
-        !complete_options(plan, who) || !check_mixing(plan, who))
+    const skf_dataset *dataset = spec->dataset;
+    if (!shape_fields(spec, who) ||
+        !skf__copy_options(&spec->options, sizeof *given, given, offsetof(skf_loader_options, seed), who) ||
+        !complete_options(spec, who) || !check_mixing(spec, who))
         return false;
-    plan->capacity = skf__min(plan->options.batch_size, skf__ceil_div(dataset->length, plan->options.world_size));
-    return !plan->options.skip_broken || (plan->skipped = skf__calloc((size_t)dataset->length + 1, 1));
+    spec->capacity = skf__min(spec->options.batch_size, skf__ceil_div(dataset->length, spec->options.world_size));
+    return !spec->options.skip_broken || (spec->skipped = skf__calloc((size_t)dataset->length + 1, 1));
 }
 
 /* Ranks that do not shuffle have no order to agree on. */
 static bool choose_seed(skf_loader *loader, const char *who)
 {
-    const skf__batch_plan *plan = &loader->plan;
-    skf__shared_seed chosen = {.seed = plan->options.seed};
-    if (chosen.seed == 0 && (plan->options.world_size == 1 || !plan->options.shuffle))
+    const skf__batch_spec *spec = &loader->spec;
+    skf__shared_seed chosen = {.seed = spec->options.seed};
+    if (chosen.seed == 0 && (spec->options.world_size == 1 || !spec->options.shuffle))
         chosen.seed = skf__next_loader_seed();
-    else if (chosen.seed == 0 && !skf__choose_shared_seed(&plan->options, plan->dataset->length, &chosen, who))
+    else if (chosen.seed == 0 && !skf__choose_shared_seed(&spec->options, spec->dataset->length, &chosen, who))
         return false;
-    loader->position = (skf__loader_position){.seed = chosen.seed, .length = plan->dataset->length};
+    loader->position = (skf__loader_position){.seed = chosen.seed, .length = spec->dataset->length};
     loader->seed_ticket = chosen.ticket;
     return true;
 }
@@ -137,14 +137,14 @@ skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *op
         skf_dataset_free(owned);
         return NULL;
     }
-    loader->plan.dataset = owned;
+    loader->spec.dataset = owned;
     loader->fork_depth = skf__fork_depth();
-    if (!make_plan(&loader->plan, options, who) || !(loader->queue = skf__queue_new(&loader->plan)) ||
+    if (!make_plan(&loader->spec, options, who) || !(loader->queue = skf__queue_new(&loader->spec)) ||
         !choose_seed(loader, who)) {
         skf_loader_free(loader);
         return NULL;
     }
-    if (owned->length > 0 && skf__epoch_over(&loader->plan, &loader->position))
+    if (owned->length > 0 && skf__epoch_over(&loader->spec, &loader->position))
         skf__warn(who, "drop_last leaves no batch, since there are only %lld samples", (long long)owned->length);
     return loader;
 }
@@ -163,8 +163,8 @@ void skf_loader_free(skf_loader *loader)
         return;
     end_loans(loader);
     skf__queue_free(loader->queue, loader->fork_depth != skf__fork_depth());
-    skf_dataset_free(loader->plan.dataset);
-    skf__free(loader->plan.skipped);
+    skf_dataset_free(loader->spec.dataset);
+    skf__free(loader->spec.skipped);
     skf__free(loader);
 }
 
@@ -198,7 +198,7 @@ static void pass(skf_loader *loader, const skf__batch *batch)
 {
     for (int64_t row = 0; batch->broken && row < batch->count; row++)
         if (batch->broken[row]) {
-            uint8_t *marks = &loader->plan.skipped[skf__batch_sample(batch, &loader->plan, row)];
+            uint8_t *marks = &loader->spec.skipped[skf__batch_sample(batch, &loader->spec, row)];
             loader->skipped += !(__atomic_fetch_or(marks, SKF__SKIP_COUNTED, __ATOMIC_RELAXED) & SKF__SKIP_COUNTED);
         }
     loader->position.consumed = batch->consumed_after;
@@ -216,7 +216,7 @@ static bool advance(skf_loader *loader)
     if (!complete_position(loader, &loader->position, "loader_next"))
         return false;
     loader->seed_ticket = 0;
-    for (bool retried = false; !skf__epoch_over(&loader->plan, &loader->position);) {
+    for (bool retried = false; !skf__epoch_over(&loader->spec, &loader->position);) {
         const skf__batch *batch = skf__queue_wait(loader->queue, &loader->position);
         if (!batch)
             return false;
@@ -235,7 +235,7 @@ static bool advance(skf_loader *loader)
             return false;
         }
         /* Several ranks must stay in step, even through a batch with nothing left in it. */
-        const bool wanted = batch->kept > 0 || loader->plan.options.world_size > 1;
+        const bool wanted = batch->kept > 0 || loader->spec.options.world_size > 1;
         if (wanted && !lend(loader, batch))
             return false;
         pass(loader, batch);
@@ -269,19 +269,19 @@ void skf_loader_reset(skf_loader *loader)
     end_loans(loader);
     if (loader->position.consumed == 0)
         return;
-    if (!skf__epoch_over(&loader->plan, &loader->position))
+    if (!skf__epoch_over(&loader->spec, &loader->position))
         skf__queue_clear(loader->queue);
     start_next_epoch(loader);
 }
 
 skf__loader_order skf__loader_get_order(const skf_loader *loader)
 {
-    return (skf__loader_order){loader->plan.given_seed, loader->plan.options.shuffle};
+    return (skf__loader_order){loader->spec.given_seed, loader->spec.options.shuffle};
 }
 
 bool skf__loader_is_inside_epoch(const skf_loader *loader, const skf__loader_position *position)
 {
-    return position->consumed > 0 && !skf__epoch_over(&loader->plan, position);
+    return position->consumed > 0 && !skf__epoch_over(&loader->spec, position);
 }
 
 skf__loader_position skf__loader_get_position(const skf_loader *loader)
@@ -314,13 +314,13 @@ void skf__loader_set_position(skf_loader *loader, const skf__loader_position *po
 
 static int64_t global_batch_size(const skf_loader *loader)
 {
-    return loader->plan.options.batch_size * loader->plan.options.world_size;
+    return loader->spec.options.batch_size * loader->spec.options.world_size;
 }
 
 static int64_t epoch_samples(const skf_loader *loader)
 {
     const int64_t length = loader->position.length;
-    return length - (loader->plan.options.drop_last ? length % global_batch_size(loader) : 0);
+    return length - (loader->spec.options.drop_last ? length % global_batch_size(loader) : 0);
 }
 
 int64_t skf_loader_batches(const skf_loader *loader)
@@ -355,5 +355,5 @@ int64_t skf_loader_skipped(const skf_loader *loader)
 
 const skf_dataset *skf_loader_dataset(const skf_loader *loader)
 {
-    return skf__given(loader, "loader_dataset", "loader") ? loader->plan.dataset : NULL;
+    return skf__given(loader, "loader_dataset", "loader") ? loader->spec.dataset : NULL;
 }

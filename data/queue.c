@@ -15,7 +15,7 @@ typedef struct {
 } worker;
 
 struct skf__queue {
-    const skf__batch_plan *plan;
+    const skf__batch_spec *spec;
     skf__batch *ring;
     int32_t size;
     skf__loader_position ahead; /* after the newest batch */
@@ -50,7 +50,7 @@ static void fill_rows(skf__queue *queue, skf__batch *batch, int64_t first, int64
 {
     SKF__SPAN("loader", "batch", NULL);
     for (int64_t row = first; row < end; row++)
-        if (!skf__batch_fill(batch, queue->plan, row, studio))
+        if (!skf__batch_fill(batch, queue->spec, row, studio))
             record_error(queue, batch, row);
 }
 
@@ -64,9 +64,9 @@ static bool work(skf__queue *queue, skf__studio *studio)
             batch = batch_at(queue, age);
     if (!batch)
         return false;
-    const skf__batch_plan *plan = queue->plan;
-    int64_t share = skf__ceil_div(batch->count, skf__max(plan->options.workers, 1));
-    if (plan->dataset->source->is_costly)
+    const skf__batch_spec *spec = queue->spec;
+    int64_t share = skf__ceil_div(batch->count, skf__max(spec->options.workers, 1));
+    if (spec->dataset->source->is_costly)
         share = skf__min(share, COSTLY_ROWS);
     const int64_t first = batch->claimed, end = skf__min(first + share, batch->count);
     batch->claimed = end;
@@ -79,7 +79,7 @@ static bool work(skf__queue *queue, skf__studio *studio)
     batch->filled += end - first;
     if (batch->filled == batch->count) {
         uv_mutex_unlock(&queue->lock);
-        if (batch->status == SKF_OK && !skf__batch_finish(batch, plan))
+        if (batch->status == SKF_OK && !skf__batch_finish(batch, spec))
             record_error(queue, batch, 0);
         uv_mutex_lock(&queue->lock);
         batch->ready = true;
@@ -112,7 +112,7 @@ static bool start_workers(skf__queue *queue)
         sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &old);
     int code = 0;
-    while (code == 0 && queue->threads < queue->plan->options.workers) {
+    while (code == 0 && queue->threads < queue->spec->options.workers) {
         worker *next = &queue->workers[queue->threads];
         next->queue = queue;
         code = uv_thread_create(&next->thread, run_worker, next);
@@ -122,19 +122,19 @@ static bool start_workers(skf__queue *queue)
     return code == 0 || skf__fail(SKF_ENOMEM, "loader_new", "cannot start a worker thread: %s", uv_strerror(code));
 }
 
-skf__queue *skf__queue_new(const skf__batch_plan *plan)
+skf__queue *skf__queue_new(const skf__batch_spec *spec)
 {
     skf__queue *queue = skf__calloc(1, sizeof *queue);
     if (!queue)
         return NULL;
-    queue->plan = plan;
-    queue->size = plan->options.workers > 0 ? plan->options.prefetch + 1 : 1;
+    queue->spec = spec;
+    queue->size = spec->options.workers > 0 ? spec->options.prefetch + 1 : 1;
     /* On Linux these only write to their arguments. */
     const bool locked = uv_mutex_init(&queue->lock) == 0 && uv_cond_init(&queue->work_added) == 0 &&
                         uv_cond_init(&queue->work_done) == 0;
     if ((locked || skf__fail(SKF_ENOMEM, "loader_new", "cannot make a lock")) &&
         (queue->ring = skf__calloc((size_t)queue->size, sizeof *queue->ring)) &&
-        (queue->workers = skf__calloc((size_t)skf__max(plan->options.workers, 1), sizeof *queue->workers)) &&
+        (queue->workers = skf__calloc((size_t)skf__max(spec->options.workers, 1), sizeof *queue->workers)) &&
         start_workers(queue))
         return queue;
     skf__queue_free(queue, !locked);
@@ -144,12 +144,12 @@ skf__queue *skf__queue_new(const skf__batch_plan *plan)
 static bool order_batches(skf__queue *queue)
 {
     while (queue->count < queue->size) {
-        if (skf__epoch_over(queue->plan, &queue->ahead)) {
+        if (skf__epoch_over(queue->spec, &queue->ahead)) {
             queue->ahead.epoch++;
             queue->ahead.consumed = 0;
         }
         skf__batch *batch = batch_at(queue, queue->count);
-        if (!skf__batch_start(batch, queue->plan, &queue->ahead))
+        if (!skf__batch_start(batch, queue->spec, &queue->ahead))
             return false;
         queue->ahead.consumed = batch->consumed_after;
         uv_mutex_lock(&queue->lock);

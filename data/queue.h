@@ -7,8 +7,8 @@
 
 typedef struct skf__queue skf__queue;
 
-/* Starts the plan's workers. The plan outlasts the queue. NULL after an error. */
-skf__queue *skf__queue_new(const skf__batch_plan *plan);
+/* Starts the spec's workers. The spec outlasts the queue. NULL after an error. */
+skf__queue *skf__queue_new(const skf__batch_spec *spec);
 /* The finished batch at `position`, which is the oldest one unless the queue is empty. First orders the batches that
  * follow it, into later epochs too. NULL after SKF_ENOMEM. */
 const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position *position);

@@ -37,12 +37,12 @@ typedef struct skf__cache {
     size_t reserved, used, most_used;
     skf__device *device;
     int64_t used_blocks;
-    block *held;    /* of an open private pool: see skf__private_pool_open() */
-    bool abandoned; /* a private pool that lasts only until its blocks are freed */
+    block *held;    /* of an open arena: see skf__arena_open() */
+    bool abandoned; /* an arena that lasts only until its blocks are freed */
     bool exact;     /* each block is a segment of just the size asked for, so that a memory checker sees its ends */
 } cache;
 
-static __thread cache *open_pool __attribute__((tls_model("initial-exec")));
+static __thread cache *open_arena __attribute__((tls_model("initial-exec")));
 
 static size_t round_up(size_t bytes, size_t multiple)
 {
@@ -161,7 +161,7 @@ static block *take_block(skf__device *device, size_t bytes)
         __atomic_store_n(&skf__reclaim_host_memory, trim_host_cache, __ATOMIC_RELEASE);
     if (!device->cache && !(device->cache = new_cache(device)))
         return NULL;
-    cache *c = open_pool && open_pool->device == device ? open_pool : device->cache;
+    cache *c = open_arena && open_arena->device == device ? open_arena : device->cache;
     if (!c->exact)
         bytes = round_up(bytes + GUARD_BYTES, GRAIN);
     const bool small = bytes < SMALL_BLOCK;
@@ -232,9 +232,9 @@ void skf__deallocate(skf__memory *memory)
         return;
     *memory = (skf__memory){0};
     cache *c = b->cache;
-    if (open_pool && open_pool != c && open_pool->device == c->device) {
-        b->next = open_pool->held;
-        open_pool->held = b;
+    if (open_arena && open_arena != c && open_arena->device == c->device) {
+        b->next = open_arena->held;
+        open_arena->held = b;
         return;
     }
     GUARD(c->device, b->data, b->bytes);
@@ -253,38 +253,38 @@ void skf__deallocate(skf__memory *memory)
     add_free(c, b);
     if (c->abandoned)
         drain(c);
-    else if (c->exact && c == c->device->cache) /* a private pool's graph still uses what it has freed */
+    else if (c->exact && c == c->device->cache) /* an arena's graph still uses what it has freed */
         release_idle_segments(c);
     skf__unlock(SKF__LOCK_CACHES);
 }
 
-skf__private_pool *skf__private_pool_open(skf__device *device)
+skf__arena *skf__arena_open(skf__device *device)
 {
-    open_pool = new_cache(device);
-    if (!open_pool)
-        skf__raise(SKF_ENOMEM, "allocate", "out of host memory for a private pool");
-    return open_pool;
+    open_arena = new_cache(device);
+    if (!open_arena)
+        skf__raise(SKF_ENOMEM, "allocate", "out of host memory for an arena");
+    return open_arena;
 }
 
-int64_t skf__private_pool_close(skf__private_pool *pool)
+int64_t skf__arena_close(skf__arena *arena)
 {
-    open_pool = NULL;
-    int64_t growth = pool->used_blocks;
-    for (; pool->held; growth--) {
-        block *b = pool->held;
-        pool->held = b->next;
+    open_arena = NULL;
+    int64_t growth = arena->used_blocks;
+    for (; arena->held; growth--) {
+        block *b = arena->held;
+        arena->held = b->next;
         skf__deallocate(&(skf__memory){b->data, b});
     }
     return growth;
 }
 
-void skf__private_pool_abandon(skf__private_pool *pool)
+void skf__arena_abandon(skf__arena *arena)
 {
-    if (!pool)
+    if (!arena)
         return;
     skf__lock(SKF__LOCK_CACHES);
-    pool->abandoned = true;
-    drain(pool);
+    arena->abandoned = true;
+    drain(arena);
     skf__unlock(SKF__LOCK_CACHES);
 }
 
@@ -294,19 +294,19 @@ static void release_data(skf__buffer *buffer)
     if (buffer->owner)
         skf__deallocate(&(skf__memory){buffer->data, buffer->owner});
     else
-        skf__pool_give(buffer->data, buffer->bytes + !buffer->bytes);
+        skf__free_list_give(buffer->data, buffer->bytes + !buffer->bytes);
 }
 
-bool skf__private_pool_holds(const skf__private_pool *pool, const skf__buffer *buffer)
+bool skf__arena_holds(const skf__arena *arena, const skf__buffer *buffer)
 {
-    return buffer->release == release_data && buffer->owner && ((const block *)buffer->owner)->cache == pool;
+    return buffer->release == release_data && buffer->owner && ((const block *)buffer->owner)->cache == arena;
 }
 
 bool skf__buffer_allocate(skf__buffer *buffer)
 {
     skf__device *device = buffer->device;
-    const skf__memory memory = device->is_host && buffer->bytes <= SKF__POOL_LARGEST
-                                   ? (skf__memory){skf__pool_take(buffer->bytes + !buffer->bytes), NULL}
+    const skf__memory memory = device->is_host && buffer->bytes <= SKF__FREE_LIST_LARGEST
+                                   ? (skf__memory){skf__free_list_take(buffer->bytes + !buffer->bytes), NULL}
                                    : skf__allocate(device, buffer->bytes);
     if (!memory.data)
         return false;

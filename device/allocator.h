@@ -22,15 +22,15 @@ bool skf__buffer_allocate(skf__buffer *buffer);
 /* Returns unused segments to the system, and says whether there were any. */
 bool skf__trim_cache(skf__device *device);
 
-/* A private pool, for a recorded step: its memory is never lent to anything else, because each replay uses it again.
+/* An arena, for a recorded step: its memory is never lent to anything else, because each replay uses it again.
  * While it is open, it serves all of this thread's requests on the device. Other memory that the thread frees meanwhile
  * is held back, since the recorded work has yet to run. */
-typedef struct skf__cache skf__private_pool;
-skf__private_pool *skf__private_pool_open(skf__device *device);
-/* Frees what was held back. Returns the blocks of the pool that are still in use, less the number held back. */
-int64_t skf__private_pool_close(skf__private_pool *pool);
-bool skf__private_pool_holds(const skf__private_pool *pool, const skf__buffer *buffer);
+typedef struct skf__cache skf__arena;
+skf__arena *skf__arena_open(skf__device *device);
+/* Frees what was held back. Returns the blocks of the arena that are still in use, less the number held back. */
+int64_t skf__arena_close(skf__arena *arena);
+bool skf__arena_holds(const skf__arena *arena, const skf__buffer *buffer);
 /* Its memory goes back to the system as it falls out of use. Accepts NULL. */
-void skf__private_pool_abandon(skf__private_pool *pool);
+void skf__arena_abandon(skf__arena *arena);
 
 #endif

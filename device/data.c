@@ -113,7 +113,7 @@ skf__tensor *skf__snapshot(const skf__tensor *t)
 {
     if (skf__can_share(t))
         return skf__window_on(t->storage->buffer, t);
-    const bool is_large_external = t->device->is_host && skf__bytes(t) > SKF__POOL_LARGEST && skf__is_whole(t);
+    const bool is_large_external = t->device->is_host && skf__bytes(t) > SKF__FREE_LIST_LARGEST && skf__is_whole(t);
     return is_large_external ? shared_copy_of_external(t) : compact_copy(t);
 }
 
@@ -211,7 +211,7 @@ static void note_write(skf__tensor *t, const char *who)
         t->storage->before_export = NULL;
     }
     t->is_scalar = false;
-    if (skf__any_footprint())
+    if (skf__any_recording())
         skf__note_use(t->storage->buffer, t->storage);
 }
 
@@ -239,7 +239,7 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
 {
     skf__buffer *old = target->storage->buffer, *replacement = value->storage->buffer;
     const bool pinned =
-        old->mooring || replacement->mooring || skf__any_footprint(); /* a recorded step keeps addresses */
+        old->weak_ref || replacement->weak_ref || skf__any_recording(); /* a recorded step keeps addresses */
     if (pinned || old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
         !skf__same_layout(target, value))
         return skf__begin_write(target, who) && skf__copy(target, value);

@@ -87,7 +87,7 @@ void skf_reset_peak_bytes(void)
 void skf_empty_cache(void)
 {
     skf__trim_cache(current_device());
-    skf__pool_drain();
+    skf__free_list_drain();
 }
 
 skf_status skf_synchronize(void)

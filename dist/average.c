@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     skf__world *world;
-    const skf__plan *plan;
+    const skf__graph_task *task;
     skf__shared_parameter *parameters;
     size_t count;
     skf__tensor *used; /* i64 [count]: on how many ranks */
@@ -124,7 +124,7 @@ static bool send_whole_buckets(pass *p, bool is_over)
     }
     for (; p->whole < p->count; p->whole++) {
         const uint32_t visit = p->parameters[p->whole].visit;
-        if (!is_over && visit != SKF__NO_VISIT && !p->plan->visits[visit].done)
+        if (!is_over && visit != SKF__NO_VISIT && !p->task->visits[visit].done)
             break;
     }
     for (;;) {
@@ -187,11 +187,11 @@ static bool start_poll(pass *p)
     return p->poll != NULL;
 }
 
-static bool begin(const skf__plan *plan, bool create_graph, void **state)
+static bool begin(const skf__graph_task *task, bool create_graph, void **state)
 {
     skf__shared_parameter *parameters;
     size_t count;
-    if (!skf__list_shared(plan, !skf__mode(SKF__MODE_LOCAL_GRADIENTS), &parameters, &count) || count == 0)
+    if (!skf__list_shared(task, !skf__mode(SKF__MODE_LOCAL_GRADIENTS), &parameters, &count) || count == 0)
         return skf_error() == SKF_OK;
     if (create_graph)
         skf__raise(SKF_EGRAD, WHO, "averaging is not recorded; for create_graph use skf_gradient");
@@ -202,7 +202,7 @@ static bool begin(const skf__plan *plan, bool create_graph, void **state)
         skf__free(p);
         return skf__fail(SKF_EGRAD, WHO, "another backward pass is averaging gradients");
     }
-    *p = (pass){world, plan, parameters, .count = count};
+    *p = (pass){world, task, parameters, .count = count};
     *state = p;
     return start_poll(p);
 }

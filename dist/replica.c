@@ -36,20 +36,20 @@ static uint64_t fingerprint_of(const skf_module *m, uint64_t hash)
     return hash;
 }
 
-static uint32_t visit_of(const skf__plan *plan, const skf__tensor *t)
+static uint32_t visit_of(const skf__graph_task *task, const skf__tensor *t)
 {
-    const uint32_t visit = t->node ? skf__plan_find(plan, t->node) : SKF__NO_VISIT;
-    return visit != SKF__NO_VISIT && plan->kept[plan->visits[visit].first_port] ? visit : SKF__NO_VISIT;
+    const uint32_t visit = t->node ? skf__graph_task_find(task, t->node) : SKF__NO_VISIT;
+    return visit != SKF__NO_VISIT && task->kept[task->visits[visit].first_port] ? visit : SKF__NO_VISIT;
 }
 
-static bool list_locked(const skf__plan *plan, bool sends, skf__shared_parameter **list, size_t *count)
+static bool list_locked(const skf__graph_task *task, bool sends, skf__shared_parameter **list, size_t *count)
 {
     size_t total = 0;
     bool reached = false;
     for (replica *r = replicas; r; r = r->next) {
         bool here = false;
         for (skf__shared_parameter *p = r->parameters; p < r->parameters + r->count; p++) {
-            p->visit = visit_of(plan, p->tensor);
+            p->visit = visit_of(task, p->tensor);
             p->unsent = p->visit != SKF__NO_VISIT || (p->unsent && skf__grad_of(p->tensor));
             here |= p->visit != SKF__NO_VISIT;
         }
@@ -72,12 +72,12 @@ static bool list_locked(const skf__plan *plan, bool sends, skf__shared_parameter
     return *list != NULL;
 }
 
-bool skf__list_shared(const skf__plan *plan, bool sends, skf__shared_parameter **list, size_t *count)
+bool skf__list_shared(const skf__graph_task *task, bool sends, skf__shared_parameter **list, size_t *count)
 {
     *list = NULL;
     *count = 0;
     pthread_mutex_lock(&lock);
-    const bool ok = list_locked(plan, sends, list, count);
+    const bool ok = list_locked(task, sends, list, count);
     pthread_mutex_unlock(&lock);
     return ok;
 }

@@ -16,7 +16,7 @@ typedef struct {
 
 /* Copies the parameters of all replicas for a pass that reaches any of them, and otherwise sets `count` to 0. A pass
  * that does not `send` gets none either, and leaves those that it reaches unsent. */
-bool skf__list_shared(const skf__plan *plan, bool sends, skf__shared_parameter **list, size_t *count);
+bool skf__list_shared(const skf__graph_task *task, bool sends, skf__shared_parameter **list, size_t *count);
 void skf__shared_list_free(skf__shared_parameter *list, size_t count);
 bool skf__has_replicas(void);
 

@@ -30,13 +30,13 @@ static void print_node(FILE *out, size_t index, const skf__node *node)
 
 static void print_graph(FILE *out, const void *subject)
 {
-    const skf__plan *plan = subject;
+    const skf__graph_task *task = subject;
     fputs("digraph tape {\n  node [shape=box, style=filled, fillcolor=white, fontname=monospace];\n", out);
-    for (size_t i = 0; i < plan->count; i++) {
-        const skf__visit *visit = &plan->visits[i];
+    for (size_t i = 0; i < task->count; i++) {
+        const skf__visit *visit = &task->visits[i];
         print_node(out, i, visit->node);
         for (int32_t input = 0; input < visit->node->input_count; input++) {
-            const uint32_t source = plan->targets[visit->first_edge + (uint32_t)input];
+            const uint32_t source = task->targets[visit->first_edge + (uint32_t)input];
             if (source != SKF__NO_VISIT)
                 fprintf(out, "  n%u -> n%zu [label=%d];\n", source, i, input);
         }
@@ -53,11 +53,11 @@ skf_status skf_graph_write(const char *path, skf_tensor output)
         skf__raise(SKF_EGRAD, who, "the tensor does not require grad, so it has no graph");
     if (!t || skf_error() != SKF_OK)
         return skf_error();
-    skf__plan plan = {0};
-    const bool ok = skf__plan_make(&plan, &(skf__edge){t->node, t->slot}, 1, NULL, 0) &&
-                    (plan.count <= MOST_NODES ||
-                     skf__fail(SKF_ELIMIT, who, "the graph has %zu nodes, more than %d", plan.count, MOST_NODES)) &&
-                    skf__write_text(path, print_graph, &plan, who);
-    skf__plan_free(&plan);
+    skf__graph_task task = {0};
+    const bool ok = skf__graph_task_make(&task, &(skf__edge){t->node, t->slot}, 1, NULL, 0) &&
+                    (task.count <= MOST_NODES ||
+                     skf__fail(SKF_ELIMIT, who, "the graph has %zu nodes, more than %d", task.count, MOST_NODES)) &&
+                    skf__write_text(path, print_graph, &task, who);
+    skf__graph_task_free(&task);
     return skf__status(ok);
 }

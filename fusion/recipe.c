@@ -21,7 +21,7 @@ static void release_recipe(skf__recipe *base)
         recipe->call.op->release(recipe->attrs);
     skf__release(recipe->coefficients);
     skf__release(recipe->bits);
-    skf__pool_give(recipe, recipe->bytes);
+    skf__free_list_give(recipe, recipe->bytes);
 }
 
 void skf__fulfil(skf__buffer *buffer, skf__tensor *value)
@@ -31,7 +31,7 @@ void skf__fulfil(skf__buffer *buffer, skf__tensor *value)
     buffer->owner = source->owner;
     buffer->release = source->release;
     source->release = NULL;
-    if (skf__any_footprint())
+    if (skf__any_recording())
         skf__note_use(buffer, NULL);
     skf__deferred *recipe = (skf__deferred *)buffer->recipe;
     if (recipe->coefficients || recipe->bits)
@@ -104,7 +104,7 @@ static bool compute(skf__buffer *buffer)
 bool skf__attach_recipe(const skf__call *call, skf__tensor *const *inputs, int32_t count)
 {
     const size_t bytes = sizeof(skf__deferred) + call->op->attrs_size;
-    skf__deferred *recipe = skf__pool_take(bytes);
+    skf__deferred *recipe = skf__free_list_take(bytes);
     if (!recipe)
         return false;
     *recipe = (skf__deferred){{compute, release_recipe}, *call, .spec = call->specs[0], .bytes = bytes};

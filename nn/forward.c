@@ -37,14 +37,14 @@ bool skf_module_is_training(skf_module *m)
 {
     if (!skf__given(m, "module_is_training", "the module"))
         return false;
-    skf__note_premise(m, digest_module);
+    skf__guard_settings(m, digest_module);
     return m->training;
 }
 
 skf_scope skf__enter_module(skf_module *m)
 {
-    if (skf__any_footprint())
-        skf__note_premise(m, digest_module);
+    if (skf__any_recording())
+        skf__guard_settings(m, digest_module);
     if (SKF__UNLIKELY(observer))
         observer->enter(observer, m);
     const skf_scope scope = skf_scope_begin();

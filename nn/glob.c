@@ -1,9 +1,9 @@
-/* Matching dotted names against patterns. */
+/* Matching dotted names against globs. */
 #include "nn/glob.h"
 
 #include <string.h>
 
-bool skf__next_pattern(const char **list, skf__pattern *pattern)
+bool skf__next_glob(const char **list, skf__glob *glob)
 {
     if (!*list)
         return false;
@@ -11,13 +11,13 @@ bool skf__next_pattern(const char **list, skf__pattern *pattern)
     *list = end;
     while (end > start && end[-1] == ' ')
         end--;
-    *pattern = (skf__pattern){start, (int)(end - start)};
+    *glob = (skf__glob){start, (int)(end - start)};
     return end > start;
 }
 
-bool skf__pattern_matches(skf__pattern pattern, const char *name)
+bool skf__glob_matches(skf__glob glob, const char *name)
 {
-    const char *at = pattern.text, *end = at + pattern.length;
+    const char *at = glob.text, *end = at + glob.length;
     const char *after_star = NULL, *star_end = NULL; /* only the last star ever needs to take more */
     for (;;) {
         if (at == end && (*name == '\0' || *name == '.'))
@@ -37,10 +37,10 @@ bool skf__pattern_matches(skf__pattern pattern, const char *name)
     }
 }
 
-bool skf__any_pattern_matches(const char *list, const char *name)
+bool skf__any_glob_matches(const char *list, const char *name)
 {
-    for (skf__pattern pattern; skf__next_pattern(&list, &pattern);)
-        if (skf__pattern_matches(pattern, name))
+    for (skf__glob glob; skf__next_glob(&list, &glob);)
+        if (skf__glob_matches(glob, name))
             return true;
     return false;
 }

@@ -1,4 +1,4 @@
-/* Comma-separated lists of patterns over dotted names. */
+/* Comma-separated lists of globs over dotted names. */
 #ifndef SKF_NN_GLOB_H
 #define SKF_NN_GLOB_H
 
@@ -8,12 +8,12 @@
 typedef struct {
     const char *text;
     int length;
-} skf__pattern;
+} skf__glob;
 
-/* Takes the next pattern that is not empty off `*list`, which may be NULL. False at the end. */
-bool skf__next_pattern(const char **list, skf__pattern *pattern);
-/* Whether the pattern, in which `*` is any text, is the whole name or that of a module above it. */
-bool skf__pattern_matches(skf__pattern pattern, const char *name);
-bool skf__any_pattern_matches(const char *list, const char *name);
+/* Takes the next glob that is not empty off `*list`, which may be NULL. False at the end. */
+bool skf__next_glob(const char **list, skf__glob *glob);
+/* Whether the glob, in which `*` is any text, is the whole name or that of a module above it. */
+bool skf__glob_matches(skf__glob glob, const char *name);
+bool skf__any_glob_matches(const char *list, const char *name);
 
 #endif

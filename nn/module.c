@@ -20,7 +20,7 @@ skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x)
 
 static void destroy(skf_module *m)
 {
-    skf__forget_premise(m);
+    skf__forget_settings(m);
     skf__unlink_module(m);
     if (m->replica)
         m->replica->release(m->replica);

@@ -14,10 +14,10 @@ static void blend(float *restrict a, float *restrict b, int64_t count, float own
 }
 
 /* A box that covers about 1 - `*own` of the image. Sets `*own` to what it really leaves, once it is clipped. */
-static skf__box choose_box(int64_t height, int64_t width, double *own, skf__chance *chance)
+static skf__box choose_box(int64_t height, int64_t width, double *own, skf__splitmix *rng)
 {
     const double reach = sqrt(1 - *own) / 2;
-    const int64_t y = skf__chance_below(chance, height), x = skf__chance_below(chance, width);
+    const int64_t y = skf__splitmix_below(rng, height), x = skf__splitmix_below(rng, width);
     const int64_t half_height = (int64_t)(reach * (double)height), half_width = (int64_t)(reach * (double)width);
     const int64_t top = skf__max(y - half_height, 0), left = skf__max(x - half_width, 0);
     const skf__box box = {(int32_t)left, (int32_t)top, (int32_t)(skf__min(x + half_width, width) - left),
@@ -40,13 +40,13 @@ static void swap_box(float *a, float *b, const skf__tensor *x, skf__box box)
 }
 
 /* Between two rows of a batch of maps, whose size is now x's. */
-static void swap_map_box(const skf__batch *batch, const skf__batch_plan *plan, int field, int64_t row, skf__box box)
+static void swap_map_box(const skf__batch *batch, const skf__batch_spec *spec, int field, int64_t row, skf__box box)
 {
-    skf__map_shape map = plan->maps[field];
-    map.height = plan->fields[0].shape.dim[1];
-    map.width = plan->fields[0].shape.dim[2];
-    const size_t bytes = skf__field_bytes(&plan->fields[field]);
-    const size_t cell = (size_t)map.depth * skf__dtype_size(plan->fields[field].dtype);
+    skf__map_shape map = spec->maps[field];
+    map.height = spec->fields[0].shape.dim[1];
+    map.width = spec->fields[0].shape.dim[2];
+    const size_t bytes = skf__field_bytes(&spec->fields[field]);
+    const size_t cell = (size_t)map.depth * skf__dtype_size(spec->fields[field].dtype);
     char *rows = skf__data(batch->tensors[field]);
     char *a = rows + (size_t)row * bytes, *b = rows + (size_t)(batch->kept - 1 - row) * bytes;
     for (int64_t plane = 0; plane < map.planes; plane++)
@@ -77,14 +77,14 @@ static bool mix_labels(const skf__batch *batch, int64_t classes, double own)
     return true;
 }
 
-bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__chance *chance)
+bool skf__batch_mix(const skf__batch *batch, const skf__batch_spec *spec, skf__splitmix *rng)
 {
-    const skf_loader_options *options = &plan->options;
+    const skf_loader_options *options = &spec->options;
     const skf__tensor *x = batch->tensors[0];
-    const int64_t size = x->numel / plan->capacity;
-    const bool cut = options->mixup == 0 || (options->cutmix > 0 && skf__chance_below(chance, 2) == 0);
-    double own = skf__chance_beta(chance, cut ? options->cutmix : options->mixup);
-    const skf__box box = cut ? choose_box(x->shape.dim[2], x->shape.dim[3], &own, chance) : (skf__box){0};
+    const int64_t size = x->numel / spec->capacity;
+    const bool cut = options->mixup == 0 || (options->cutmix > 0 && skf__splitmix_below(rng, 2) == 0);
+    double own = skf__splitmix_beta(rng, cut ? options->cutmix : options->mixup);
+    const skf__box box = cut ? choose_box(x->shape.dim[2], x->shape.dim[3], &own, rng) : (skf__box){0};
     for (int64_t row = 0; row < batch->kept / 2; row++) {
         float *a = (float *)skf__data(x) + row * size, *b = (float *)skf__data(x) + (batch->kept - 1 - row) * size;
         if (cut)
@@ -92,8 +92,8 @@ bool skf__batch_mix(const skf__batch *batch, const skf__batch_plan *plan, skf__c
         else
             blend(a, b, size, (float)own);
         for (int i = 1; cut && i < SKF__FIELDS; i++)
-            if (plan->maps[i].planes > 0)
-                swap_map_box(batch, plan, i, row, box);
+            if (spec->maps[i].planes > 0)
+                swap_map_box(batch, spec, i, row, box);
     }
     return !batch->soft_labels || mix_labels(batch, options->classes, own);
 }

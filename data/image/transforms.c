@@ -49,9 +49,9 @@ static void scale_shorter_side(int64_t shorter, int64_t *height, int64_t *width)
     *width = *width * shorter / old;
 }
 
-static bool resize(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool resize(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    (void)chance;
+    (void)rng;
     int64_t height = picture->window.height, width = picture->window.width;
     if (step->height > 0)
         return skf__picture_resize(picture, step->height, step->width, step->resize.bicubic);
@@ -87,9 +87,9 @@ static bool crop_center(skf__picture *picture, int32_t height, int32_t width)
     return skf__picture_crop(picture, box, false);
 }
 
-static bool center_crop(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool center_crop(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    (void)chance;
+    (void)rng;
     return crop_center(picture, step->height, step->width);
 }
 
@@ -102,16 +102,16 @@ skf_status skf_transform_center_crop(skf_dataset *dataset, int32_t height, int32
     return append(dataset, &(skf__transform){.apply = center_crop, .height = height, .width = width}, shape, who);
 }
 
-static int32_t random_start(skf__chance *chance, int32_t length, int32_t wanted, int32_t padding)
+static int32_t random_start(skf__splitmix *rng, int32_t length, int32_t wanted, int32_t padding)
 {
     padding += (int32_t)skf__max(wanted - length - 2 * padding, 0);
-    return (int32_t)skf__chance_below(chance, length + 2 * padding - wanted + 1) - padding;
+    return (int32_t)skf__splitmix_below(rng, length + 2 * padding - wanted + 1) - padding;
 }
 
-static bool random_crop(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool random_crop(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    const int32_t top = random_start(chance, picture->window.height, step->height, step->crop.padding);
-    const int32_t left = random_start(chance, picture->window.width, step->width, step->crop.padding);
+    const int32_t top = random_start(rng, picture->window.height, step->height, step->crop.padding);
+    const int32_t left = random_start(rng, picture->window.width, step->width, step->crop.padding);
     return skf__picture_crop(picture, (skf__box){left, top, step->width, step->height}, step->crop.reflect);
 }
 
@@ -129,16 +129,16 @@ skf_status skf_transform_random_crop_with(skf_dataset *dataset, int32_t height, 
 }
 
 static skf__box random_window(const skf_random_resized_crop_options *options, int32_t height, int32_t width,
-                              skf__chance *chance)
+                              skf__splitmix *rng)
 {
     enum { ATTEMPTS = 10 };
     for (int i = 0; i < ATTEMPTS; i++) {
-        const double area = (double)height * width * skf__chance_uniform(chance, options->scale[0], options->scale[1]);
-        const double ratio = exp(skf__chance_uniform(chance, log(options->ratio[0]), log(options->ratio[1])));
+        const double area = (double)height * width * skf__splitmix_uniform(rng, options->scale[0], options->scale[1]);
+        const double ratio = exp(skf__splitmix_uniform(rng, log(options->ratio[0]), log(options->ratio[1])));
         const double w = rint(sqrt(area * ratio)), h = rint(sqrt(area / ratio));
         if (w >= 1 && w <= width && h >= 1 && h <= height) {
-            const int32_t top = random_start(chance, height, (int32_t)h, 0);
-            return (skf__box){random_start(chance, width, (int32_t)w, 0), top, (int32_t)w, (int32_t)h};
+            const int32_t top = random_start(rng, height, (int32_t)h, 0);
+            return (skf__box){random_start(rng, width, (int32_t)w, 0), top, (int32_t)w, (int32_t)h};
         }
     }
     const int32_t h = (int32_t)fmax(fmin(rint(width / options->ratio[0]), height), 1);
@@ -146,9 +146,9 @@ static skf__box random_window(const skf_random_resized_crop_options *options, in
     return (skf__box){(width - w) / 2, (height - h) / 2, w, h};
 }
 
-static bool random_resized_crop(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool random_resized_crop(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    const skf__box box = random_window(&step->resized_crop, picture->window.height, picture->window.width, chance);
+    const skf__box box = random_window(&step->resized_crop, picture->window.height, picture->window.width, rng);
     return skf__picture_crop(picture, box, false) &&
            skf__picture_resize(picture, step->height, step->width, step->resized_crop.bicubic);
 }
@@ -175,9 +175,9 @@ skf_status skf_transform_random_resized_crop_with(skf_dataset *dataset, int32_t 
     return append(dataset, &step, shape, who);
 }
 
-static bool random_flip(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool random_flip(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    if (skf__chance_uniform(chance, 0, 1) < skf__or_default(step->flip.probability, 0.5))
+    if (skf__splitmix_uniform(rng, 0, 1) < skf__or_default(step->flip.probability, 0.5))
         skf__picture_flip(picture, step->flip.vertical);
     return true;
 }
@@ -193,7 +193,7 @@ skf_status skf_transform_random_flip_with(skf_dataset *dataset, const skf_random
     return append(dataset, &(skf__transform){.apply = random_flip, .flip = *options}, shape, who);
 }
 
-static bool color_jitter(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool color_jitter(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
     const struct {
         void (*adjust)(float *pixels, int64_t count, int32_t channels, float amount);
@@ -203,12 +203,11 @@ static bool color_jitter(const skf__transform *step, skf__picture *picture, skf_
                    {skf__adjust_saturation, 1, step->jitter.saturation},
                    {skf__adjust_hue, 0, step->jitter.hue}};
     float *pixels = skf__picture_edit(picture);
-    const uint64_t order = skf__derive_key(chance->state, 0);
+    const uint64_t order = skf__derive_key(rng->state, 0);
     for (int64_t turn = 0; pixels && turn < 4; turn++) {
         const int64_t i = skf__permuted(order, 4, turn);
         const double middle = changes[i].middle, reach = changes[i].reach;
-        const double amount =
-            skf__chance_uniform(chance, middle > 0 ? fmax(middle - reach, 0) : -reach, middle + reach);
+        const double amount = skf__splitmix_uniform(rng, middle > 0 ? fmax(middle - reach, 0) : -reach, middle + reach);
         if (reach > 0)
             changes[i].adjust(pixels, (int64_t)picture->window.height * picture->window.width, picture->channels,
                               (float)amount);
@@ -223,9 +222,9 @@ static bool check_colors(const skf_dims *shape, const char *who)
                      (long long)shape->dim[0]);
 }
 
-static bool normalize(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool normalize(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    (void)chance;
+    (void)rng;
     for (int c = 0; c < 4; c++) {
         picture->divisor[c] *= step->normalize.std[c];
         picture->offset[c] = (picture->offset[c] + step->normalize.mean[c]) / step->normalize.std[c];
@@ -249,9 +248,9 @@ skf_status skf_transform_color_jitter_with(skf_dataset *dataset, const skf_color
     return append(dataset, &(skf__transform){.apply = color_jitter, .jitter = *options}, shape, who);
 }
 
-static bool grayscale(const skf__transform *step, skf__picture *picture, skf__chance *chance)
+static bool grayscale(const skf__transform *step, skf__picture *picture, skf__splitmix *rng)
 {
-    (void)step, (void)chance;
+    (void)step, (void)rng;
     float *pixels = skf__picture_edit(picture);
     if (pixels && picture->channels == 3)
         skf__to_luminance(pixels, (int64_t)picture->window.height * picture->window.width);
@@ -342,9 +341,9 @@ static bool fit(skf__picture *picture, int64_t height, int64_t width)
 bool skf__run_pipeline(const skf__pipeline *pipeline, skf__picture *picture, uint64_t seed, const skf_dims *shape,
                        float *out)
 {
-    skf__chance chance = {seed};
+    skf__splitmix rng = {seed};
     for (int32_t i = 0; i < pipeline->count; i++)
-        if (!pipeline->steps[i].apply(&pipeline->steps[i], picture, &chance))
+        if (!pipeline->steps[i].apply(&pipeline->steps[i], picture, &rng))
             return false;
     return fit(picture, shape->dim[1], shape->dim[2]) && skf__picture_render(picture, out);
 }

@@ -7,7 +7,7 @@
 #include "skiff/transforms.h"
 
 typedef struct skf__transform {
-    bool (*apply)(const struct skf__transform *step, skf__picture *picture, skf__chance *chance);
+    bool (*apply)(const struct skf__transform *step, skf__picture *picture, skf__splitmix *rng);
     int32_t height, width; /* of its result, or 0 if that follows its input */
     union {
         skf_resize_options resize;

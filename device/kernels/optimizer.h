@@ -80,7 +80,7 @@ typedef enum {
 } skf__update_phase;
 
 /* A backend runs skf__begin_update() once. Unless that sets `skip`, it then runs skf__count_update() once for each
- * tensor, and update_rules.inc on each element, with the tensor's skf__plan_update(). */
+ * tensor, and update_rules.inc on each element, with the tensor's skf__factors_of(). */
 struct skf__optimizer_args {
     const skf__update_tensor *tensors; /* in host memory */
     int32_t count;                     /* may be 0 */

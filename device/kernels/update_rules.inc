@@ -21,7 +21,7 @@ SKF__SHARED REAL NAMED(all)(double number)
     return (NUMBER)number - zero;
 }
 
-/* A plan, with its numbers converted before the loop over the elements. */
+/* The factors, converted before the loop over the elements. */
 typedef struct {
     REAL keep, take, lose; /* lose is 1 - keep, which has the digits that keep lacks when it is near 1 */
     bool is_slow;
@@ -40,26 +40,26 @@ SKF__SHARED NAMED(weights) NAMED(weights_of)(const skf__blend *blend)
     return weights;
 }
 
-SKF__SHARED TERMS NAMED(terms_of)(const skf__update_plan *plan)
+SKF__SHARED TERMS NAMED(terms_of)(const skf__update_factors *factors)
 {
     const TERMS terms = {
-        NAMED(weights_of)(&plan->first),
-        NAMED(weights_of)(&plan->second),
-        {ALL(plan->grad_factors[0]), ALL(plan->grad_factors[1])},
-        ALL(plan->clip_value),
-        ALL(plan->rate),
-        ALL(plan->decay),
-        ALL(plan->root_factor),
-        ALL(plan->eps),
-        ALL(plan->dither),
-        ALL(plan->centered ? 4 * plan->second.keep : 1),
-        plan->dither > 1,
-        plan->second.keep == 0,
-        plan->rescales,
-        plan->penalizes,
-        plan->shrinks,
-        plan->nesterov,
-        plan->centered,
+        NAMED(weights_of)(&factors->first),
+        NAMED(weights_of)(&factors->second),
+        {ALL(factors->grad_factors[0]), ALL(factors->grad_factors[1])},
+        ALL(factors->clip_value),
+        ALL(factors->rate),
+        ALL(factors->decay),
+        ALL(factors->root_factor),
+        ALL(factors->eps),
+        ALL(factors->dither),
+        ALL(factors->centered ? 4 * factors->second.keep : 1),
+        factors->dither > 1,
+        factors->second.keep == 0,
+        factors->rescales,
+        factors->penalizes,
+        factors->shrinks,
+        factors->nesterov,
+        factors->centered,
     };
     return terms;
 }

@@ -96,10 +96,10 @@ static bool backward(const skf_tensor *outputs, size_t count, const skf_backward
         ok = skf__fail(SKF_EINVAL, who, "give .inputs, .results and .input_count together");
     const bool well_formed = ok;
     const size_t bytes = (count + inputs) * (sizeof(skf__edge) + sizeof(skf_tensor));
-    void *block = ok && skf_error() == SKF_OK ? skf__pool_take(bytes) : NULL;
+    void *block = ok && skf_error() == SKF_OK ? skf__free_list_take(bytes) : NULL;
     ok = block && run(outputs, count, options, who, memset(block, 0, bytes));
     if (block)
-        skf__pool_give(block, bytes);
+        skf__free_list_give(block, bytes);
     for (size_t i = 0; !ok && well_formed && i < inputs; i++)
         options->results[i] = SKF__POISON;
     skf__self()->failed_backwards += !ok && inputs == 0;

@@ -24,7 +24,7 @@
     X(maths)                \
     X(matmul)               \
     X(pad)                  \
-    X(pattern)              \
+    X(rearrange)            \
     X(pool)                 \
     X(quantize)             \
     X(random)               \

@@ -1,4 +1,4 @@
-/* The ops that repeat, mirror or mask a tensor in a fixed pattern: tile, flip, tril and triu. */
+/* The ops that repeat, mirror or mask a tensor by position: tile, flip, tril and triu. */
 #include "ops/dispatch/table.h"
 #include "ops/shape/shape.h"
 
@@ -140,4 +140,4 @@ skf_tensor skf_triu(skf_tensor x, int64_t diagonal)
     return SKF__APPLY(&op_triu, &(skf__triangle_attrs){diagonal}, x);
 }
 
-const skf__op *const skf__ops_pattern[] = {&op_tile, &op_flip, &op_tril, &op_triu, NULL};
+const skf__op *const skf__ops_rearrange[] = {&op_tile, &op_flip, &op_tril, &op_triu, NULL};

@@ -101,10 +101,10 @@ static skf__edge edge_of(skf_tensor t)
 static size_t nodes_searched(skf_tensor output, skf_tensor input)
 {
     const skf__edge root = edge_of(output), wanted = edge_of(input);
-    skf__plan plan = {0};
-    ck_assert(skf__plan_make(&plan, &root, 1, &wanted, 1));
-    skf__plan_free(&plan);
-    return plan.count;
+    skf__graph_task task = {0};
+    ck_assert(skf__graph_task_make(&task, &root, 1, &wanted, 1));
+    skf__graph_task_free(&task);
+    return task.count;
 }
 
 TEST(a_gradient_does_not_search_what_is_older_than_its_input)

@@ -45,15 +45,15 @@ TEST(each_block_is_reserved_at_its_size_and_returned_when_freed)
 TEST(a_private_pool_keeps_its_blocks_and_reuses_only_the_same_size)
 {
     setenv("SKIFF_EXACT_ALLOCATIONS", "1", 1);
-    skf__private_pool *pool = skf__private_pool_open(&gpu);
+    skf__arena *pool = skf__arena_open(&gpu);
     const size_t sizes[] = {1000, 999, 1000};
     for (int i = 0; i < 3; i++) {
         skf__memory block = skf__allocate(&gpu, sizes[i]);
         skf__deallocate(&block);
     }
     ck_assert_uint_eq(last_bytes, 999);
-    skf__private_pool_close(pool);
+    skf__arena_close(pool);
     ck_assert_int_eq(segments, 2);
-    skf__private_pool_abandon(pool);
+    skf__arena_abandon(pool);
     ck_assert_int_eq(segments, 0);
 }

@@ -165,8 +165,8 @@ void heap_fail_after(int64_t allowed, bool lasting)
     heap_watch();
     if (skf__this_thread) /* otherwise the thread's own state is yet to be allocated */
         skf_empty_cache();
-    for (size_t i = 0; skf__this_thread && i < SKF__POOL_CLASSES; i++)
-        skf__self()->pools[i].count = SKF__POOL_CLASS_BYTES; /* an empty pool that looks full keeps nothing */
+    for (size_t i = 0; skf__this_thread && i < SKF__FREE_LIST_CLASSES; i++)
+        skf__self()->free_lists[i].count = SKF__FREE_LIST_CLASS_BYTES; /* an empty pool that looks full keeps nothing */
     countdown_start(allowed, lasting);
     __atomic_store_n(&failing, true, __ATOMIC_SEQ_CST);
 }
@@ -174,7 +174,7 @@ void heap_fail_after(int64_t allowed, bool lasting)
 bool heap_failed(void)
 {
     __atomic_store_n(&failing, false, __ATOMIC_SEQ_CST);
-    skf__pool_drain();
+    skf__free_list_drain();
     return countdown_stop();
 }
 
@@ -192,7 +192,7 @@ skf__memory __wrap_skf__allocate(skf__device *device, size_t bytes)
 __typeof__(skf__buffer_allocate) __real_skf__buffer_allocate, __wrap_skf__buffer_allocate;
 bool __wrap_skf__buffer_allocate(skf__buffer *buffer)
 {
-    return (buffer->bytes <= SKF__POOL_LARGEST || has_room()) && __real_skf__buffer_allocate(buffer);
+    return (buffer->bytes <= SKF__FREE_LIST_LARGEST || has_room()) && __real_skf__buffer_allocate(buffer);
 }
 
 static skf__tensor *if_room(skf__tensor *t)

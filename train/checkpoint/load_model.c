@@ -49,7 +49,7 @@ static void note(name_list *list, const char *name, const skf_dims *shape, const
 
 static bool check_renames(const char *rules, const char *who)
 {
-    for (skf__pattern rule; skf__next_pattern(&rules, &rule);)
+    for (skf__glob rule; skf__next_glob(&rules, &rule);)
         if (!memchr(rule.text, '=', (size_t)rule.length))
             return skf__fail(SKF_EINVAL, who, "rename has \"%.*s\", where it needs old=new", rule.length, rule.text);
     return true;
@@ -57,7 +57,7 @@ static bool check_renames(const char *rules, const char *who)
 
 static char *renamed(const char *rules, const char *name)
 {
-    for (skf__pattern rule; skf__next_pattern(&rules, &rule);) {
+    for (skf__glob rule; skf__next_glob(&rules, &rule);) {
         const size_t old = strcspn(rule.text, "=");
         if (strncmp(name, rule.text, old) != 0)
             continue;
@@ -91,7 +91,7 @@ static bool has_leftovers(const skf_module *m)
 static bool place(matching *state, const skf__stored_tensor *stored, const char *name)
 {
     const skf__checkpoint *checkpoint = &state->loading->checkpoint;
-    if (skf__any_pattern_matches(checkpoint->options.skip, name))
+    if (skf__any_glob_matches(checkpoint->options.skip, name))
         return true;
     match **found = bsearch(name, state->by_name, state->count, sizeof *state->by_name, compare_name);
     if (!found) {
@@ -118,7 +118,7 @@ static bool pair_names(matching *state)
     for (size_t i = 0; i < state->count; i++) {
         match *entry = state->by_name[i] = &state->matches[i];
         entry->item = &checkpoint->model.items[i];
-        entry->skipped = skf__any_pattern_matches(checkpoint->options.skip, entry->item->name);
+        entry->skipped = skf__any_glob_matches(checkpoint->options.skip, entry->item->name);
     }
     qsort(state->by_name, state->count, sizeof *state->by_name, compare_matches);
     for (size_t i = 0; i < file->count; i++) {

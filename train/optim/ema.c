@@ -26,7 +26,7 @@ void skf_ema_free(skf_ema *ema)
 {
     if (!ema)
         return;
-    skf__forget_premise(ema);
+    skf__forget_settings(ema);
     if (ema->applied)
         set_applied(ema, false);
     skf__coverage_free(&ema->coverage);
@@ -136,7 +136,7 @@ skf_status skf_ema_update(skf_ema *ema)
     SKF__BLAME(who);
     if (!check_ready(ema, who))
         return skf_error();
-    skf__note_premise(ema, digest_ema);
+    skf__guard_settings(ema, digest_ema);
     skf__device *device = NULL;
     skf__optimizer_args args = {.tensors = ema->entries, .ramps = ema->ramps};
     for (size_t i = 0; i < ema->count; i++) {

@@ -46,13 +46,13 @@ static bool check_members(const skf_optimizer *o, const skf_optimizer_group_opti
 {
     const char *names = options->names;
     bool chosen = options->vectors || options->tensor_count > 0;
-    for (skf__pattern pattern; skf__next_pattern(&names, &pattern); chosen = true) {
+    for (skf__glob glob; skf__next_glob(&names, &glob); chosen = true) {
         size_t i = 0;
-        while (i < o->slot_count && !skf__pattern_matches(pattern, o->slots[i].name))
+        while (i < o->slot_count && !skf__glob_matches(glob, o->slots[i].name))
             i++;
         if (i == o->slot_count)
-            return skf__fail(SKF_EINVAL, who, "\"%.*s\" matches no parameter; the first is called \"%s\"",
-                             pattern.length, pattern.text, o->slots[0].name);
+            return skf__fail(SKF_EINVAL, who, "\"%.*s\" matches no parameter; the first is called \"%s\"", glob.length,
+                             glob.text, o->slots[0].name);
     }
     if (!chosen)
         return skf__fail(SKF_EINVAL, who, "a group needs names, vectors or tensors");
@@ -118,7 +118,7 @@ int skf_optimizer_add_group_with(skf_optimizer *o, const skf_optimizer_group_opt
     o->group_count++;
     for (size_t i = 0; i < old_slots; i++) {
         skf__parameter_slot *slot = &o->slots[i];
-        const bool named = options->names ? skf__any_pattern_matches(options->names, slot->name) : options->vectors;
+        const bool named = options->names ? skf__any_glob_matches(options->names, slot->name) : options->vectors;
         if (named && (!options->vectors || slot->parameter->shape.rank < 2))
             join_last_group(o, slot, options->adamw);
     }

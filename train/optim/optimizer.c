@@ -64,7 +64,7 @@ void skf_optimizer_free(skf_optimizer *o)
 {
     if (!o)
         return;
-    skf__forget_premise(o);
+    skf__forget_settings(o);
     skf__truncate_slots(o, 0);
     skf__counters_free(&o->counters);
     skf__free(o->slots);

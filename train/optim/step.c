@@ -128,7 +128,7 @@ skf__device *skf__step_device(skf_optimizer *o, const char *who)
     const skf__thread *self = skf__self();
     if (!skf__given(o, who, "the optimizer") || self->error != SKF_OK || !check_added(o, who))
         return NULL;
-    skf__note_premise(o, digest_optimizer);
+    skf__guard_settings(o, digest_optimizer);
     bool tainted = self->id == o->thread && self->failed_backwards != o->failed_backwards;
     skf__device *device = NULL;
     for (size_t i = 0; i < o->slot_count; i++) {

@@ -27,8 +27,8 @@ typedef struct {
 } signature;
 
 typedef struct {
-    skf__footprint footprint; /* first, so that its callback can find the rest */
-    skf__private_pool *pool;
+    skf__guards guards; /* first, so that its callback can find the rest */
+    skf__arena *arena;
     void *handle;
     skf__tensor *inputs[MOST], *outputs[MOST]; /* at the addresses that it knows */
     uint64_t draws;
@@ -72,10 +72,10 @@ static void free_graph(entry *e)
     graph *g = &e->graph;
     if (g->handle)
         e->key.device->backend->queue->free_graph(e->key.device, g->handle);
-    skf__footprint_free(&g->footprint);
+    skf__guards_free(&g->guards);
     release_all(g->inputs);
     release_all(g->outputs);
-    skf__private_pool_abandon(g->pool);
+    skf__arena_abandon(g->arena);
     *g = (graph){0};
 }
 
@@ -130,9 +130,9 @@ static void copy_outputs(const graph *g, operands *call)
         call->outputs[i] = g->outputs[i] ? copy_of(g->outputs[i]) : NULL;
 }
 
-static bool made_in_pool(const skf__footprint *footprint, const skf__buffer *buffer)
+static bool made_in_arena(const skf__guards *guards, const skf__buffer *buffer)
 {
-    return skf__private_pool_holds(((const graph *)footprint)->pool, buffer);
+    return skf__arena_holds(((const graph *)guards)->arena, buffer);
 }
 
 static bool is_current(const graph *g)
@@ -140,7 +140,7 @@ static bool is_current(const graph *g)
     for (size_t i = 0; i < MOST && g->inputs[i]; i++)
         if (!skf__sole(&g->inputs[i]->storage->buffer->refs))
             return false;
-    return skf__footprint_holds(&g->footprint);
+    return skf__guards_hold(&g->guards);
 }
 
 static const char replaces[] = "replaces a tensor that it uses, or something between steps does; keep state in "
@@ -152,9 +152,9 @@ static void record(skf_replay *replay, entry *e, operands *call)
     skf__device *device = e->key.device;
     const skf__queue *queue = device->backend->queue;
     graph *g = &e->graph;
-    skf__trim_cache(device); /* what the warm-up has cached, the pool is about to need again */
+    skf__trim_cache(device); /* what the warm-up has cached, the arena is about to need again */
     skf__stream();
-    if (!copy_inputs(g, call) || !(g->pool = skf__private_pool_open(device))) {
+    if (!copy_inputs(g, call) || !(g->arena = skf__arena_open(device))) {
         free_graph(e);
         return;
     }
@@ -163,15 +163,15 @@ static void record(skf_replay *replay, entry *e, operands *call)
     const int64_t kernels = self->kernels;
     bool no_uploads = true;
     if (queue->begin_capture(device)) {
-        g->footprint = (skf__footprint){.device = device, .made = made_in_pool};
-        skf__footprint_begin(&g->footprint);
+        g->guards = (skf__guards){.device = device, .made = made_in_arena};
+        skf__guards_begin(&g->guards);
         call_step(replay, g->inputs, call, g->outputs, copy_of);
-        skf__footprint_end(&g->footprint);
+        skf__guards_end(&g->guards);
         g->handle = queue->end_capture(device, &no_uploads);
     }
     /* Even after an error in the step, the ops before it must have run. */
     const bool launched = g->handle && queue->launch(device, g->handle, start);
-    int64_t growth = skf__private_pool_close(g->pool);
+    int64_t growth = skf__arena_close(g->arena);
     for (size_t i = 0; i < call->output_count; i++)
         growth -= g->outputs[i] != NULL;
     g->draws = self->random.draw - start.draw;
@@ -181,7 +181,7 @@ static void record(skf_replay *replay, entry *e, operands *call)
 
     if (skf_error() != SKF_OK)
         retire_graph(replay, e, "fails when it is recorded");
-    else if (!no_uploads || g->footprint.strayed)
+    else if (!no_uploads || g->guards.strayed)
         retire_graph(replay, e, "uploads data or uses another device; pass such tensors as inputs");
     else if (skf__coming_draw(self).seed != start.seed || self->random.draw < start.draw)
         retire_graph(replay, e, "seeds the random stream");
@@ -198,7 +198,7 @@ static void run_graph(skf_replay *replay, entry *e, operands *call)
     if (!copy_inputs(g, call) ||
         !e->key.device->backend->queue->launch(e->key.device, g->handle, skf__coming_draw(self)))
         return;
-    skf__footprint_write(&g->footprint, who);
+    skf__guards_write(&g->guards, who);
     self->random.draw += g->draws;
     self->kernels += g->kernels;
     g->replays++;
@@ -226,7 +226,7 @@ static bool sign(const operands *call, signature *key)
         key->inputs[i].rank = t->shape.rank;
         memcpy(key->inputs[i].shape, t->shape.dim, sizeof t->shape.dim);
     }
-    return key->device && key->device->backend->queue && !skf__has_footprint() &&
+    return key->device && key->device->backend->queue && !skf__is_recording() &&
            !(modes->flags & (SKF__MODES_WATCHED | SKF__MODE_TRACE | SKF__MODE_RERUN));
 }
 
@@ -251,7 +251,7 @@ static void run(skf_replay *replay, operands *call)
         e->last_use = ++replay->clock;
         if (e->graph.handle && !is_current(&e->graph))
             retire_graph(replay, e, replaces);
-        else if (e->graph.handle && !skf__footprint_agrees(&e->graph.footprint))
+        else if (e->graph.handle && !skf__guards_agree(&e->graph.guards))
             retire_graph(replay, e, "keeps meeting other training modes, frozen parameters or optimizer settings");
     }
     if (e && e->graph.handle) {

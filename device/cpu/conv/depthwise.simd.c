@@ -18,7 +18,7 @@ typedef struct {
     int64_t channels, padded, members;
     int64_t rows, segments, workers;
     int64_t *next_job;
-} plan;
+} tiling;
 
 /* Memory that the next row will need, and how many cache lines of it to fetch for each that this row writes. */
 typedef struct {
@@ -167,7 +167,7 @@ SKF__INLINE void run_shape(bool correlates, bool bf16, grouping groups, const st
         run_channels((variant){correlates, bf16, false, 1, groups}, s, channels);
 }
 
-static void run_single_channels(const plan *p, const stencil *s, int32_t cells)
+static void run_single_channels(const tiling *p, const stencil *s, int32_t cells)
 {
     const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, bf16 = p->args->dtype == SKF_BF16;
     if (correlates && bf16)
@@ -181,7 +181,7 @@ static void run_single_channels(const plan *p, const stencil *s, int32_t cells)
 }
 
 /* Apart from the other, whose loops would lose registers to these. */
-__attribute__((noinline)) static void run_groups(const plan *p, const stencil *s, int32_t cells)
+__attribute__((noinline)) static void run_groups(const tiling *p, const stencil *s, int32_t cells)
 {
     const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, fills = SKF__LANES == 8 && p->members == 8;
     if (correlates && fills)
@@ -212,12 +212,12 @@ SKF__INLINE void narrow(stencil *s, int32_t i, const skf__stencil_axis *axis, in
     }
 }
 
-static int64_t cell_bytes(const plan *p)
+static int64_t cell_bytes(const tiling *p)
 {
     return p->channels * (int64_t)skf__dtype_size(p->args->dtype);
 }
 
-static void run_segment(const plan *p, const stencil *row, const skf__stencil_axis *width, int64_t segment)
+static void run_segment(const tiling *p, const stencil *row, const skf__stencil_axis *width, int64_t segment)
 {
     const int64_t end = skf__min(width->positions, (segment + 1) * SEGMENT), cell = cell_bytes(p);
     const int64_t reach = (CELLS - 1) * width->stride + (width->taps - 1) * width->spacing;
@@ -240,7 +240,7 @@ static void run_segment(const plan *p, const stencil *row, const skf__stencil_ax
 }
 
 /* Runs one segment of one row of the written activation. */
-static void run_item(const plan *p, int64_t item, float *weights)
+static void run_item(const tiling *p, int64_t item, float *weights)
 {
     const skf__window_axis *axes = p->args->window.axis;
     const bool backwards = p->args->pass == SKF__CONV_INPUT_GRADIENT;
@@ -287,7 +287,7 @@ static void run_item(const plan *p, int64_t item, float *weights)
 static void run_workers(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
-    const plan *p = context;
+    const tiling *p = context;
     const int64_t items = p->rows * p->segments, size = skf__window_taps(&p->args->window) * p->members * p->padded;
     const int64_t flush_items = FLUSH_CELLS / skf__min(p->args->window.axis[2].output, SEGMENT);
     if (p->args->pass != SKF__CONV_WEIGHT_GRADIENT) {
@@ -313,7 +313,7 @@ static void run_workers(const void *context, int64_t begin, int64_t end, int32_t
 }
 
 /* The input gradient reads the member that the forward pass writes, so each group's weights at a tap are transposed. */
-static void swap_members(const plan *p, int64_t taps)
+static void swap_members(const tiling *p, int64_t taps)
 {
     for (float *tap = p->weights; taps > 0; taps--, tap += p->members * p->padded)
         for (int64_t a = 1; a < p->members; a++)
@@ -330,18 +330,18 @@ static bool one_filter_each(skf__device *device, const skf__conv_args *args)
     const skf__window_axis *width = &args->window.axis[2];
     const bool backwards = args->pass == SKF__CONV_INPUT_GRADIENT, correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
     int64_t next_job = 0;
-    plan p = {.args = args,
-              .next_job = &next_job,
-              .read = backwards ? args->y : args->x,
-              .written = backwards ? args->x : args->y,
-              .channels = args->out_channels,
-              .padded = skf__round_up(args->out_channels, SKF__LINE_FLOATS),
-              .members = args->in_channels / args->groups,
-              .rows = args->batch * (backwards ? skf__window_inputs(&args->window) / width->input
-                                               : skf__window_outputs(&args->window) / width->output),
-              .segments =
-                  skf__ceil_div(backwards ? skf__ceil_div(width->input, width->stride) : width->output, SEGMENT),
-              .workers = skf__threads_for(4 * skf__conv_multiplies(args))};
+    tiling p = {.args = args,
+                .next_job = &next_job,
+                .read = backwards ? args->y : args->x,
+                .written = backwards ? args->x : args->y,
+                .channels = args->out_channels,
+                .padded = skf__round_up(args->out_channels, SKF__LINE_FLOATS),
+                .members = args->in_channels / args->groups,
+                .rows = args->batch * (backwards ? skf__window_inputs(&args->window) / width->input
+                                                 : skf__window_outputs(&args->window) / width->output),
+                .segments =
+                    skf__ceil_div(backwards ? skf__ceil_div(width->input, width->stride) : width->output, SEGMENT),
+                .workers = skf__threads_for(4 * skf__conv_multiplies(args))};
     const int64_t length = skf__window_taps(&args->window) * p.members,
                   size = length * p.padded; /* of a filter, and all */
     const int64_t sums = size * (correlates ? 2 * p.workers : 1), weights = length * p.channels;

@@ -37,7 +37,7 @@ typedef struct {
     int64_t worker_floats;
     int64_t *next_job; /* if set, workers differ only in their tiles, and take blocks of them as they become free */
     bool *finite;      /* atomic */
-} plan;
+} tiling;
 
 typedef struct {
     int64_t begin, end;
@@ -47,14 +47,14 @@ typedef struct {
     int64_t image, z, y, x; /* y and x count cells, not tiles */
 } tile;
 
-static tile tile_at(const plan *p, int64_t index)
+static tile tile_at(const tiling *p, int64_t index)
 {
     const int64_t row = index / p->tiles_across, plane = row / p->tiles_down;
     return (tile){plane / p->axis[0].positions, plane % p->axis[0].positions, row % p->tiles_down * OUTPUTS,
                   index % p->tiles_across * OUTPUTS};
 }
 
-static square read_square(const plan *p, tile t, int64_t depth_tap, int64_t channel)
+static square read_square(const tiling *p, tile t, int64_t depth_tap, int64_t channel)
 {
     const skf__stencil_axis *axis = p->axis;
     const int64_t z = t.z * axis[0].stride + axis[0].offset + depth_tap * axis[0].spacing;
@@ -66,7 +66,7 @@ static square read_square(const plan *p, tile t, int64_t depth_tap, int64_t chan
     return (square){p->read, origin, row, column, -y, axis[1].length - y, -x, axis[2].length - x};
 }
 
-static square written_square(const plan *p, tile t, int64_t channel)
+static square written_square(const tiling *p, tile t, int64_t channel)
 {
     const skf__stencil_axis *axis = p->axis;
     const int64_t column = p->size.written, row = axis[2].positions * column;
@@ -84,7 +84,7 @@ SKF__INLINE square points_square(float *data, points_layout layout, int64_t line
     return whole_square(data + line * layout.leading, SIDE * layout.point, layout.point);
 }
 
-static void transform_inputs(const plan *p, range tiles, range reduced, float *inputs)
+static void transform_inputs(const tiling *p, range tiles, range reduced, float *inputs)
 {
     for (int64_t i = tiles.begin; i < tiles.end; i++) {
         const tile t = tile_at(p, i);
@@ -100,7 +100,7 @@ static void transform_inputs(const plan *p, range tiles, range reduced, float *i
 }
 
 /* Makes panels of the written channels for each point. `taps` is scratch, for the panels of the filters as they are. */
-static void transform_weights(const plan *p, range written, float *taps, float *weights)
+static void transform_weights(const tiling *p, range written, float *taps, float *weights)
 {
     const skf__conv_args *args = p->args;
     const float *w = args->w;
@@ -121,7 +121,7 @@ static void transform_weights(const plan *p, range written, float *taps, float *
 }
 
 /* Looks at the first `side` rows and columns of a square that has just been written. */
-static void check_finite(const plan *p, const square *s, int32_t side, int64_t channels)
+static void check_finite(const tiling *p, const square *s, int32_t side, int64_t channels)
 {
     skf__float_words bits = {0};
     for (int32_t y = 0; y < skf__min(s->bottom, side); y++)
@@ -137,7 +137,7 @@ static void check_finite(const plan *p, const square *s, int32_t side, int64_t c
         __atomic_store_n(p->finite, false, __ATOMIC_RELAXED);
 }
 
-static void transform_outputs(const plan *p, range tiles, range written, float *outputs)
+static void transform_outputs(const tiling *p, range tiles, range written, float *outputs)
 {
     const int64_t count = written.end - written.begin;
     const float *bias = p->args->bias ? (const float *)p->args->bias + written.begin : NULL;
@@ -153,7 +153,7 @@ static void transform_outputs(const plan *p, range tiles, range written, float *
     }
 }
 
-static void transform_output_gradients(const plan *p, range tiles, range written, float *outputs)
+static void transform_output_gradients(const tiling *p, range tiles, range written, float *outputs)
 {
     for (int64_t i = tiles.begin; i < tiles.end; i++) {
         const square source = written_square(p, tile_at(p, i), written.begin);
@@ -163,7 +163,7 @@ static void transform_output_gradients(const plan *p, range tiles, range written
     }
 }
 
-static void transform_weight_gradients(const plan *p, range written, range reduced, float *weights, float *w)
+static void transform_weight_gradients(const tiling *p, range written, range reduced, float *weights, float *w)
 {
     const int64_t channels = p->read_channels;
     for (int64_t filter = written.begin; filter < written.end; filter++)
@@ -189,7 +189,7 @@ static range part_of(int64_t count, int64_t grain, int64_t parts, int64_t index)
     return (range){skf__part_start(count, grain, parts, index), skf__part_start(count, grain, parts, index + 1)};
 }
 
-static job job_of(const plan *p, int64_t worker)
+static job job_of(const tiling *p, int64_t worker)
 {
     const int64_t rest = worker / p->parts.written, tile_part = rest / p->parts.reduced;
     job work = {.tiles = part_of(p->size.tiles, 1, p->parts.tiles, tile_part),
@@ -225,14 +225,14 @@ static void multiply_points(skf__block block, int64_t a_step, int64_t b_step, in
 }
 
 /* The worker's first block of tiles, or the one after the block that ended at `end`. */
-static range next_tiles(const plan *p, const job *work, int64_t end)
+static range next_tiles(const tiling *p, const job *work, int64_t end)
 {
     return p->next_job
                ? block_from(skf__take_job(p->next_job) * p->block.tiles, p->block.tiles, (range){0, p->size.tiles})
                : block_from(end, p->block.tiles, work->tiles);
 }
 
-static void convolve(const plan *p, const job *work)
+static void convolve(const tiling *p, const job *work)
 {
     bool weights_ready = false;
     for (range tiles = next_tiles(p, work, work->tiles.begin); tiles.begin < tiles.end;
@@ -255,7 +255,7 @@ static void convolve(const plan *p, const job *work)
     }
 }
 
-static void correlate(const plan *p, const job *work)
+static void correlate(const tiling *p, const job *work)
 {
     const bool inputs_stay = work->tiles.end - work->tiles.begin <= p->block.tiles;
     float *w = p->partials ? p->partials + work->tile_part * skf__conv_weights(p->args) : p->args->w;
@@ -283,7 +283,7 @@ static void correlate(const plan *p, const job *work)
 static void run_workers(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
-    const plan *p = context;
+    const tiling *p = context;
     for (int64_t worker = begin; worker < end; worker++) {
         const job work = job_of(p, worker);
         (p->args->pass == SKF__CONV_WEIGHT_GRADIENT ? correlate : convolve)(p, &work);
@@ -323,7 +323,7 @@ static points_layout layout_of(int64_t lines, int64_t length)
     return (points_layout){leading, skf__spread(lines * leading + SKF__LANES)};
 }
 
-static void plan_convolve(plan *p, extents part)
+static void tiling_convolve(tiling *p, extents part)
 {
     /* If all the transformed weights fit in a cache, they stay there and a few tiles at a time pass them. Otherwise
      * many tiles stay, and the weights are transformed anew for each such block. */
@@ -338,7 +338,7 @@ static void plan_convolve(plan *p, extents part)
     p->worker_floats = TAPS * TAPS * part.reduced * p->block.written;
 }
 
-static void plan_correlate(plan *p, extents part)
+static void tiling_correlate(tiling *p, extents part)
 {
     p->block.tiles = skf__even_block(part.tiles, 1, SUMMED_TILES);
     p->block.reduced = skf__even_block(part.reduced, SKF__PANEL, BLOCK_CHANNELS);
@@ -351,11 +351,11 @@ static void plan_correlate(plan *p, extents part)
 bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args, bool *finite)
 {
     const bool backwards = args->pass == SKF__CONV_INPUT_GRADIENT, correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
-    plan p = {.args = args,
-              .finite = finite,
-              .read = backwards ? args->y : args->x,
-              .written = backwards ? args->x : args->y,
-              .read_channels = backwards ? args->out_channels : args->in_channels};
+    tiling p = {.args = args,
+                .finite = finite,
+                .read = backwards ? args->y : args->x,
+                .written = backwards ? args->x : args->y,
+                .read_channels = backwards ? args->out_channels : args->in_channels};
     for (int32_t i = 0; i < SKF__WINDOW_AXES; i++)
         p.axis[i] =
             backwards ? skf__gradient_stencil(&args->window.axis[i], 0) : skf__forward_stencil(&args->window.axis[i]);
@@ -364,7 +364,7 @@ bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args, b
     p.size = (extents){args->batch * p.axis[0].positions * p.tiles_down * p.tiles_across,
                        p.axis[0].taps * p.read_channels, backwards ? args->in_channels : args->out_channels};
     p.parts = choose_parts(p.size, skf__threads_for(skf__conv_multiplies(args) / 2), correlates);
-    (correlates ? plan_correlate : plan_convolve)(&p, largest_part(p.size, p.parts));
+    (correlates ? tiling_correlate : tiling_convolve)(&p, largest_part(p.size, p.parts));
     p.worker_floats += POINTS * (p.inputs.point + p.weights.point + p.outputs.point);
     p.worker_floats = skf__round_up(p.worker_floats, SKF__LINE_FLOATS);
 

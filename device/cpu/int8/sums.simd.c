@@ -52,9 +52,9 @@ typedef struct {
     int64_t rows, block_rows, blocks, panels, parts; /* a job is one group's block of rows by part of its panels */
     const int16_t *weights;                          /* [groups][panels][pairs][SKF__PANEL][2] */
     int16_t *patches;                                /* [threads][block_rows][leading] */
-} plan;
+} tiling;
 
-static void pack_weights(const plan *p, int16_t *packed, size_t bytes)
+static void pack_weights(const tiling *p, int16_t *packed, size_t bytes)
 {
     memset(packed, 0, bytes);
     for (int64_t channel = 0; channel < p->args->out_channels; channel++) {
@@ -82,7 +82,7 @@ SKF__INLINE void clear(int16_t *out, int64_t count)
 }
 
 /* `count` patches along one line of the result, from its cell `first`. */
-static void gather_line(const plan *p, const int8_t *x, int64_t line, int64_t first, int64_t count, int16_t *out)
+static void gather_line(const tiling *p, const int8_t *x, int64_t line, int64_t first, int64_t count, int16_t *out)
 {
     const skf__window_axis *axis = p->args->window.axis, width = axis[2];
     const int64_t cell = p->args->in_channels, leading = p->leading, step = width.stride * cell;
@@ -116,7 +116,7 @@ static void gather_line(const plan *p, const int8_t *x, int64_t line, int64_t fi
         }
 }
 
-SKF__INLINE void multiply_tile(const plan *p, const int16_t *patches, const int16_t *panel, float *out, int32_t rows,
+SKF__INLINE void multiply_tile(const tiling *p, const int16_t *patches, const int16_t *panel, float *out, int32_t rows,
                                int64_t columns)
 {
     sums totals[SKF__TILE_ROWS][SKF__TILE_VECTORS] = {{{0}}};
@@ -143,7 +143,7 @@ SKF__INLINE void multiply_tile(const plan *p, const int16_t *patches, const int1
     }
 }
 
-static void multiply_panel(const plan *p, const int16_t *patches, const int16_t *panel, float *out, int64_t rows,
+static void multiply_panel(const tiling *p, const int16_t *patches, const int16_t *panel, float *out, int64_t rows,
                            int64_t columns)
 {
     for (int64_t row = 0; row < rows;) {
@@ -164,7 +164,7 @@ static void multiply_panel(const plan *p, const int16_t *patches, const int16_t 
 
 static void run_jobs(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
-    const plan *p = context;
+    const tiling *p = context;
     const skf__conv_args *args = p->args;
     const int64_t width = args->window.axis[2].output;
     int16_t *patches = p->patches + thread * p->block_rows * p->leading;
@@ -188,7 +188,7 @@ static void run_jobs(const void *context, int64_t begin, int64_t end, int32_t th
 
 static bool multiply_integers(skf__device *device, const skf__conv_args *args, skf__kept_weights *kept)
 {
-    plan p = {args, args->in_channels / args->groups, .filters = args->out_channels / args->groups};
+    tiling p = {args, args->in_channels / args->groups, .filters = args->out_channels / args->groups};
     p.depth = p.channels * skf__window_taps(&args->window);
     p.pairs = skf__ceil_div(p.depth, 2);
     p.leading = 2 * skf__spread(p.pairs + CHUNK / 2);

@@ -1,6 +1,6 @@
 /* The CPU's update kernels, which cut a list of tensors into ranges as if it were one long array. */
 #include "device/cpu/arch/vectors.h"
-#include "device/kernels/update_plan.h"
+#include "device/kernels/update_factors.h"
 
 enum { NORM_PARTS = 256, NORM_PART_ELEMENTS = 1 << 14, UPDATE_COST = 2 };
 
@@ -224,21 +224,21 @@ SKF__INLINE void update_register(skf__update_rule rule, int states, bool is_f64,
 
 /* Whether this is SGD with nothing but a usual momentum. It does so little to an element that testing for the rest
  * would be much of its work. */
-static bool is_plain(const skf__update_tensor *t, const skf__update_plan *plan)
+static bool is_plain(const skf__update_tensor *t, const skf__update_factors *factors)
 {
-    return t->rule <= SKF__RULE_MOMENTUM && t->dtype == SKF_F32 && !plan->rescales && plan->decay == 0 &&
-           !plan->nesterov && !plan->first.is_slow;
+    return t->rule <= SKF__RULE_MOMENTUM && t->dtype == SKF_F32 && !factors->rescales && factors->decay == 0 &&
+           !factors->nesterov && !factors->first.is_slow;
 }
 
 /* The first four arguments are constants where this is inlined, which leaves one loop for each rule. */
-SKF__INLINE void loop(skf__update_rule rule, int states, bool plain, bool is_f64, const skf__update_plan *plan,
+SKF__INLINE void loop(skf__update_rule rule, int states, bool plain, bool is_f64, const skf__update_factors *factors,
                       void *value, const void *grad, void *const *state, int64_t first, int64_t count)
 {
     any_terms terms;
     if (is_f64)
-        terms.f64 = terms_of_f64(plan);
+        terms.f64 = terms_of_f64(factors);
     else
-        terms.f32 = terms_of_f32(plan);
+        terms.f32 = terms_of_f32(factors);
     if (plain)
         terms.f32.rescales = terms.f32.penalizes = terms.f32.shrinks = terms.f32.nesterov = terms.f32.first.is_slow =
             false;
@@ -258,23 +258,23 @@ SKF__INLINE void loop(skf__update_rule rule, int states, bool plain, bool is_f64
         update_register(rule, states, is_f64, &terms, &a, at, floats - at);
 }
 
-static void apply_rule(const skf__update_tensor *t, const skf__update_plan *plan, void *value, const void *grad,
+static void apply_rule(const skf__update_tensor *t, const skf__update_factors *factors, void *value, const void *grad,
                        int64_t at, int64_t count)
 {
-    if (is_plain(t, plan)) {
+    if (is_plain(t, factors)) {
         if (t->rule == SKF__RULE_SGD)
-            loop(SKF__RULE_SGD, 0, true, false, plan, value, grad, t->state, at, count);
+            loop(SKF__RULE_SGD, 0, true, false, factors, value, grad, t->state, at, count);
         else
-            loop(SKF__RULE_MOMENTUM, 1, true, false, plan, value, grad, t->state, at, count);
+            loop(SKF__RULE_MOMENTUM, 1, true, false, factors, value, grad, t->state, at, count);
         return;
     }
     switch ((skf__update_rule)t->rule) {
-#define RULE_CASE(rule, states)                                                       \
-    case rule:                                                                        \
-        if (t->dtype == SKF_F32)                                                      \
-            loop(rule, states, false, false, plan, value, grad, t->state, at, count); \
-        else                                                                          \
-            loop(rule, states, false, true, plan, value, grad, t->state, at, count);  \
+#define RULE_CASE(rule, states)                                                          \
+    case rule:                                                                           \
+        if (t->dtype == SKF_F32)                                                         \
+            loop(rule, states, false, false, factors, value, grad, t->state, at, count); \
+        else                                                                             \
+            loop(rule, states, false, true, factors, value, grad, t->state, at, count);  \
         break;
         SKF__UPDATE_RULES(RULE_CASE)
 #undef RULE_CASE
@@ -295,7 +295,8 @@ static void refresh_master(float *master, const uint16_t *low, skf_dtype dtype, 
 }
 
 /* Low-precision arrays are converted a run at a time, while the run is in the first-level cache. */
-static void update_converting(const skf__update_tensor *t, const skf__update_plan *plan, int64_t at, int64_t count)
+static void update_converting(const skf__update_tensor *t, const skf__update_factors *factors, int64_t at,
+                              int64_t count)
 {
     double grad_scratch[SKF__RUN_LENGTH];
     float value_scratch[SKF__RUN_LENGTH];
@@ -306,7 +307,7 @@ static void update_converting(const skf__update_tensor *t, const skf__update_pla
     else if (low && t->is_master)
         refresh_master(value, low, t->low_dtype, count);
     const void *grad = skf__element(t->grad, t->grad_dtype, at);
-    apply_rule(t, plan, value, SKF__SIMD(load)(grad_scratch, t->dtype, grad, t->grad_dtype, 1, count), at, count);
+    apply_rule(t, factors, value, SKF__SIMD(load)(grad_scratch, t->dtype, grad, t->grad_dtype, 1, count), at, count);
     if (low)
         SKF__SIMD(store)(low, t->low_dtype, 1, value, SKF_F32, count);
 }
@@ -316,14 +317,14 @@ static void update_range(const void *context, int64_t begin, int64_t end, int32_
     (void)thread;
     const skf__optimizer_args *args = context;
     for (const skf__update_tensor *t = tensor_at(args->tensors, args->count, begin); begin < end; t++) {
-        const skf__update_plan plan = skf__plan_update(args, t);
+        const skf__update_factors factors = skf__factors_of(args, t);
         const int64_t start = begin - t->first, stop = skf__min(end - t->first, t->count);
         if (!t->low && t->grad_dtype == t->dtype)
-            apply_rule(t, &plan, skf__element(t->value, t->dtype, start), skf__element(t->grad, t->dtype, start), start,
-                       stop - start);
+            apply_rule(t, &factors, skf__element(t->value, t->dtype, start), skf__element(t->grad, t->dtype, start),
+                       start, stop - start);
         else
             for (int64_t at = start; at < stop; at += SKF__RUN_LENGTH)
-                update_converting(t, &plan, at, skf__min(stop - at, SKF__RUN_LENGTH));
+                update_converting(t, &factors, at, skf__min(stop - at, SKF__RUN_LENGTH));
         begin = t->first + stop;
     }
 }

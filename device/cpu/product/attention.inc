@@ -2,7 +2,7 @@
 
 /* One thread's workspace. Rows are `widest` apart, and "columns" are [width][QUERIES]. */
 typedef struct {
-    const plan *plan;
+    const tiling *tiling;
     T *scores, *slopes, *kept; /* [KEYS][QUERIES] */
     T *q_rows, *q_columns, *grad_rows, *grad_columns, *result_columns;
     T *k_rows, *v_rows, *grad_k, *grad_v;
@@ -13,8 +13,8 @@ typedef struct {
 static void TYPED(load_rows)(SPACE, T *rows, const skf__heads *heads, int64_t head, int64_t first, int64_t count,
                              int64_t width, T factor)
 {
-    const skf__attention_args *args = s->plan->args;
-    for (int64_t i = 0; i < count; i++, rows += s->plan->widest) {
+    const skf__attention_args *args = s->tiling->args;
+    for (int64_t i = 0; i < count; i++, rows += s->tiling->widest) {
         const T *row = SKF__SIMD(load)(rows, COMPUTE, row_of(args, heads, head, first + i), args->dtype, 1, width);
         for (int64_t j = 0; j < width; j++)
             rows[j] = row[j] * factor;
@@ -26,8 +26,8 @@ static void TYPED(load_rows)(SPACE, T *rows, const skf__heads *heads, int64_t he
 static void TYPED(store_rows)(SPACE, const T *rows, const skf__heads *heads, int64_t head, int64_t first, int64_t count,
                               int64_t width)
 {
-    const skf__attention_args *args = s->plan->args;
-    for (int64_t i = 0; i < count; i++, rows += s->plan->widest)
+    const skf__attention_args *args = s->tiling->args;
+    for (int64_t i = 0; i < count; i++, rows += s->tiling->widest)
         SKF__SIMD(store)(row_of(args, heads, head, first + i), args->dtype, 1, rows, COMPUTE, width);
 }
 
@@ -35,9 +35,9 @@ static void TYPED(store_rows)(SPACE, const T *rows, const skf__heads *heads, int
 static const T *TYPED(key_rows)(SPACE, T *rows, const skf__heads *heads, const region *r, int64_t width,
                                 int64_t *stride)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     const bool in_place = args->dtype == COMPUTE && heads->row_stride > 0;
-    *stride = in_place ? heads->row_stride : s->plan->widest;
+    *stride = in_place ? heads->row_stride : s->tiling->widest;
     if (in_place)
         return row_of(args, heads, r->head, r->key);
     TYPED(load_rows)(s, rows, heads, r->head, r->key, r->keys, width, 1);
@@ -50,7 +50,7 @@ static void TYPED(load_queries)(SPACE, T *rows, T *columns, const skf__heads *he
     TYPED(load_rows)(s, rows, heads, r->head, r->query, r->queries, width, factor);
     if (r->queries % SKF__LANES)
         memset(columns, 0, (size_t)(width * QUERIES) * sizeof(T));
-    TYPED(transpose)(columns, QUERIES, rows, s->plan->widest, r->queries, width);
+    TYPED(transpose)(columns, QUERIES, rows, s->tiling->widest, r->queries, width);
 }
 
 /* Stores the result, times a factor for each query. */
@@ -59,13 +59,13 @@ static void TYPED(store_queries)(SPACE, const skf__heads *heads, const region *r
     for (int64_t j = 0; j < width; j++)
         for (int64_t i = 0; i < r->queries; i++)
             s->result_columns[j * QUERIES + i] *= factors[i];
-    TYPED(transpose)(s->q_rows, s->plan->widest, s->result_columns, QUERIES, width, r->queries);
+    TYPED(transpose)(s->q_rows, s->tiling->widest, s->result_columns, QUERIES, width, r->queries);
     TYPED(store_rows)(s, s->q_rows, heads, r->head, r->query, r->queries, width);
 }
 
 static T *TYPED(statistic)(SPACE, skf__attention_statistic which, const region *r)
 {
-    return (T *)s->plan->args->statistics + skf__statistic_index(s->plan->args, which, r->head, r->query);
+    return (T *)s->tiling->args->statistics + skf__statistic_index(s->tiling->args, which, r->head, r->query);
 }
 
 /* The largest value of the mask among the keys that a query can see. */
@@ -86,7 +86,7 @@ static T TYPED(mask_peak)(const skf__attention_args *args, int64_t head, int64_t
 
 static void TYPED(find_mask_levels)(SPACE, const region *r)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     T *levels = TYPED(statistic)(s, SKF__MASK_LEVEL, r);
     const bool alike = args->mask_strides[2] == 0 && !args->causal;
     for (int64_t i = 0; i < r->queries; i++)
@@ -97,7 +97,7 @@ static void TYPED(find_mask_levels)(SPACE, const region *r)
 
 static void TYPED(apply_mask)(SPACE, const region *r)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     const int64_t *strides = args->mask_strides, corner = mask_offset(args, r->head, r->query, r->key);
     const T *restrict levels = TYPED(statistic)(s, SKF__MASK_LEVEL, r);
     for (int64_t j = 0; j < r->keys; j++) {
@@ -115,7 +115,7 @@ static void TYPED(apply_mask)(SPACE, const region *r)
 
 static void TYPED(score)(SPACE, const region *r, const T *k, int64_t k_stride)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     TYPED(multiply)
     ((product){r->keys, skf__round_up(r->queries, SKF__LANES), args->width, k, k_stride, 1, s->q_columns, QUERIES,
                s->scores, QUERIES, false});
@@ -129,7 +129,7 @@ static void TYPED(score)(SPACE, const region *r, const T *k, int64_t k_stride)
 /* Fills `kept` with dropout's factors. */
 static void TYPED(choose_kept)(SPACE, const region *r)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     const uint32_t threshold = skf__drop_threshold(args->dropout);
     const T factor = (T)skf__attention_dropout_scale(args->dropout);
     for (int64_t i = 0; i < r->queries; i++) {
@@ -186,7 +186,7 @@ static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restric
         }
     for (int64_t i = 0; i < QUERIES; i++)
         total[i] = total[i] * before[i] + added[i];
-    for (int64_t j = 0; r->key > 0 && j < s->plan->args->value_width; j++)
+    for (int64_t j = 0; r->key > 0 && j < s->tiling->args->value_width; j++)
         for (int64_t i = 0; i < lanes; i++)
             s->result_columns[j * QUERIES + i] *= before[i];
 }
@@ -199,14 +199,14 @@ static void TYPED(fade_runs)(SPACE, const region *r, const T *then, const T *lar
             continue;
         const double fade = exp((double)then[i] - largest[i]);
         long_total[i] *= fade;
-        for (int64_t j = 0; j < s->plan->args->value_width; j++)
+        for (int64_t j = 0; j < s->tiling->args->value_width; j++)
             s->long_columns[j * QUERIES + i] *= fade;
     }
 }
 
 static void TYPED(attend)(SPACE, region r)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     T largest[QUERIES], largest_carried[QUERIES], total[QUERIES] = {0};
     double long_total[QUERIES] = {0};
     for (int64_t i = 0; i < QUERIES; i++)
@@ -251,7 +251,7 @@ static void TYPED(attend)(SPACE, region r)
 static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict log_sum_exp,
                                        const T *restrict remainder, const T *restrict mean)
 {
-    const skf__attention_args *args = s->plan->args;
+    const skf__attention_args *args = s->tiling->args;
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
     int64_t v_stride;
     const T *v = TYPED(key_rows)(s, s->v_rows, &args->v, r, args->value_width, &v_stride);
@@ -274,12 +274,12 @@ static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict
 /* One block of queries against the keys of `all`: writes their gradient, adds to the keys' and values', or both. */
 static void TYPED(differentiate_queries)(SPACE, const region *all, region r, bool for_queries, bool for_keys)
 {
-    const skf__attention_args *args = s->plan->args;
-    const int64_t widest = s->plan->widest, end = visible_end(args, &r, all->key + all->keys);
+    const skf__attention_args *args = s->tiling->args;
+    const int64_t widest = s->tiling->widest, end = visible_end(args, &r, all->key + all->keys);
     if (end <= all->key)
         return;
     T log_sum_exp[QUERIES] = {0}, remainder[QUERIES] = {0}, mean[QUERIES] = {0};
-    TYPED(load_queries)(s, s->grad_rows, s->grad_columns, &s->plan->backward->grad_out, &r, args->value_width, 1);
+    TYPED(load_queries)(s, s->grad_rows, s->grad_columns, &s->tiling->backward->grad_out, &r, args->value_width, 1);
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->out, &r, args->value_width, 1);
     for (int64_t j = 0; j < args->value_width; j++)
         for (int64_t i = 0; i < r.queries; i++)
@@ -313,22 +313,22 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
     for (int64_t i = 0; i < QUERIES; i++)
         mean[i] = (T)args->scale;
     if (for_queries)
-        TYPED(store_queries)(s, &s->plan->backward->grad_q, &r, args->width, mean);
+        TYPED(store_queries)(s, &s->tiling->backward->grad_q, &r, args->width, mean);
 }
 
 static void TYPED(differentiate)(SPACE, region all, bool for_queries, bool for_keys)
 {
-    const skf__attention_backward_args *backward = s->plan->backward;
+    const skf__attention_backward_args *backward = s->tiling->backward;
     if (for_keys) {
-        memset(s->grad_k, 0, (size_t)(all.keys * s->plan->widest) * sizeof(T));
-        memset(s->grad_v, 0, (size_t)(all.keys * s->plan->widest) * sizeof(T));
+        memset(s->grad_k, 0, (size_t)(all.keys * s->tiling->widest) * sizeof(T));
+        memset(s->grad_v, 0, (size_t)(all.keys * s->tiling->widest) * sizeof(T));
     }
     for (region r = all; r.query < all.query + all.queries; r.query += QUERIES) {
         r.queries = skf__min(QUERIES, all.query + all.queries - r.query);
         TYPED(differentiate_queries)(s, &all, r, for_queries, for_keys);
         if (!for_keys || !ends_run(r.query + r.queries, all.queries))
             continue;
-        const int64_t count = all.keys * s->plan->widest;
+        const int64_t count = all.keys * s->tiling->widest;
         const bool first = r.query < RUN, last = r.query + r.queries == all.queries;
         TYPED(carry)(s->grad_k, s->long_grads, count, first, last);
         TYPED(carry)(s->grad_v, s->long_grads + count, count, first, last);
@@ -341,7 +341,7 @@ static void TYPED(differentiate)(SPACE, region all, bool for_queries, bool for_k
 
 static void TYPED(run_item)(SPACE, int64_t head, int64_t item)
 {
-    const plan *p = s->plan;
+    const tiling *p = s->tiling;
     region r = {head, 0, p->args->queries, 0, p->args->keys};
     const bool whole = p->backward && p->items == 1, of_queries = item < p->query_blocks;
     if (!whole && of_queries) {
@@ -360,10 +360,10 @@ static void TYPED(run_item)(SPACE, int64_t head, int64_t item)
 static void TYPED(run_workers)(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
-    const plan *p = context;
+    const tiling *p = context;
     const int64_t heads = p->args->batch * p->args->heads;
     for (int64_t worker = begin; worker < end; worker++) {
-        TYPED(space) s = {.plan = p, .long_columns = (double *)(p->workspace + (size_t)worker * p->worker_bytes)};
+        TYPED(space) s = {.tiling = p, .long_columns = (double *)(p->workspace + (size_t)worker * p->worker_bytes)};
         s.long_grads = s.long_columns + (p->args->keys > RUN ? QUERIES * p->widest : 0);
         s.scores = (T *)(s.long_columns + p->long_sums);
         s.slopes = s.scores + KEYS * QUERIES;

@@ -19,7 +19,7 @@ typedef struct {
     char *workspace;
     size_t worker_bytes;
     int64_t long_sums; /* the doubles that start a worker's part of the workspace */
-} plan;
+} tiling;
 
 /* Some queries and some keys of one head. */
 typedef struct {
@@ -108,11 +108,11 @@ static void transpose_f64(double *target, int64_t target_leading, const double *
 static bool run(skf__device *device, const skf__attention_args *args, const skf__attention_backward_args *backward)
 {
     const int64_t heads = args->batch * args->heads;
-    plan p = {.args = args,
-              .backward = backward,
-              .query_blocks = skf__ceil_div(args->queries, QUERIES),
-              .key_blocks = skf__ceil_div(args->keys, KEYS),
-              .widest = skf__spread(skf__max(args->width, args->value_width))};
+    tiling p = {.args = args,
+                .backward = backward,
+                .query_blocks = skf__ceil_div(args->queries, QUERIES),
+                .key_blocks = skf__ceil_div(args->keys, KEYS),
+                .widest = skf__spread(skf__max(args->width, args->value_width))};
     p.workers = skf__threads_for(2 * (double)heads * (double)args->queries * (double)args->keys * (double)p.widest);
     p.items = !backward ? p.query_blocks : 3 * heads >= 2 * p.workers ? 1 : p.query_blocks + p.key_blocks;
     p.workers = skf__min(p.workers, heads * p.items);

@@ -37,11 +37,11 @@ typedef struct {
     float *workspace;
     int64_t a_floats, b_floats, worker_floats;
     float *partials; /* [parts.depth][products][rows][columns], if the depth is cut */
-} plan;
+} tiling;
 
 /* One thread's piece of one product. */
 typedef struct {
-    const plan *plan;
+    const tiling *tiling;
     const float *a, *b, *bias;
     float *c;
     int64_t c_row;
@@ -74,17 +74,17 @@ static const float *fetch(const skf__gemm_operand *operand, const float *data, s
 
 static skf__piece piece_of_b(const job *work, int64_t step, int64_t column)
 {
-    const int64_t depth = skf__min(work->plan->block.depth, work->end.depth - step);
-    const int64_t columns = skf__min(work->plan->block.columns, work->end.columns - column);
-    return work->plan->gemm->b.matrices.transposed ? (skf__piece){column, columns, step, depth}
-                                                   : (skf__piece){step, depth, column, columns};
+    const int64_t depth = skf__min(work->tiling->block.depth, work->end.depth - step);
+    const int64_t columns = skf__min(work->tiling->block.columns, work->end.columns - column);
+    return work->tiling->gemm->b.matrices.transposed ? (skf__piece){column, columns, step, depth}
+                                                     : (skf__piece){step, depth, column, columns};
 }
 
 static void prepare_b(const job *work, int64_t step, int64_t column, skf__block *block)
 {
-    const skf__gemm_operand *b = &work->plan->gemm->b;
+    const skf__gemm_operand *b = &work->tiling->gemm->b;
     const skf__piece piece = piece_of_b(work, step, column);
-    if (!work->plan->pack_b) {
+    if (!work->tiling->pack_b) {
         block->b = fetch(b, work->b, piece, NULL, &block->b_step);
         block->b_panel = SKF__PANEL;
         return;
@@ -110,7 +110,7 @@ static void prepare_b(const job *work, int64_t step, int64_t column, skf__block 
 
 static void prepare_a(const job *work, int64_t row, int64_t step, skf__block *block)
 {
-    const skf__gemm_operand *a = &work->plan->gemm->a;
+    const skf__gemm_operand *a = &work->tiling->gemm->a;
     if (!a->matrices.transposed) {
         block->a = fetch(a, work->a, (skf__piece){row, block->rows, step, block->depth}, work->a_buffer, &block->a_row);
         block->a_tile = SKF__TILE_ROWS * block->a_row;
@@ -120,7 +120,7 @@ static void prepare_a(const job *work, int64_t row, int64_t step, skf__block *bl
     block->a = fetch(a, work->a, (skf__piece){step, block->depth, row, block->rows}, work->a_buffer, &block->a_step);
     block->a_tile = SKF__TILE_ROWS;
     block->a_row = 1;
-    if (work->plan->pack_a) {
+    if (work->tiling->pack_a) {
         block->a_tile = tile_stride(block->depth);
         SKF__SIMD(pack_tiles)(work->a_buffer, block->a_tile, block->a, block->a_step, block->depth, block->rows);
         block->a = work->a_buffer;
@@ -139,7 +139,7 @@ static skf__lookahead lookahead_of(const skf__gemm_operand *operand, const float
 /* What of a is used soon after the block's rows: the next chunk if chunks are packed, and else the rows just below. */
 static skf__piece next_of_a(const job *work, const skf__block *block, int64_t row, int64_t step, int64_t next_step)
 {
-    if (!work->plan->gemm->a.matrices.transposed) {
+    if (!work->tiling->gemm->a.matrices.transposed) {
         const int64_t below = row + 2 * SKF__TILE_ROWS;
         return (skf__piece){below, skf__min(block->rows, work->end.rows - below), step, block->depth};
     }
@@ -148,8 +148,8 @@ static skf__piece next_of_a(const job *work, const skf__block *block, int64_t ro
         row = work->begin.rows;
         step = next_step;
     }
-    return (skf__piece){step, skf__min(work->plan->block.depth, work->end.depth - step), row,
-                        skf__min(work->plan->block.rows, work->end.rows - row)};
+    return (skf__piece){step, skf__min(work->tiling->block.depth, work->end.depth - step), row,
+                        skf__min(work->tiling->block.rows, work->end.rows - row)};
 }
 
 static void finish_rows(const skf__block *block, int32_t epilogue)
@@ -166,7 +166,7 @@ static void finish_rows(const skf__block *block, int32_t epilogue)
 /* Runs all of the job's rows past one block of b, while the next block is fetched. */
 static void run_block(const job *work, int64_t step, int64_t column, int64_t next_step, int64_t next_column)
 {
-    const plan *p = work->plan;
+    const tiling *p = work->tiling;
     const skf__gemm *gemm = p->gemm;
     const bool large = (gemm->rows + gemm->columns) * gemm->depth + gemm->rows * gemm->columns > BLOCK_FLOATS;
     skf__block block = {
@@ -205,11 +205,11 @@ static void run_block(const job *work, int64_t step, int64_t column, int64_t nex
 
 static void run_job(const job *work)
 {
-    const extents block = work->plan->block;
+    const extents block = work->tiling->block;
     const int64_t steps = skf__max(skf__ceil_div(work->end.depth - work->begin.depth, block.depth), 1);
     const int64_t columns = skf__ceil_div(work->end.columns - work->begin.columns, block.columns);
     /* The longer axis is the outer one, so that what the inner loop comes back to is small. */
-    const bool depth_outside = work->plan->gemm->depth > work->plan->gemm->columns;
+    const bool depth_outside = work->tiling->gemm->depth > work->tiling->gemm->columns;
     int64_t step = work->begin.depth, column = work->begin.columns;
     for (int64_t next = 1; next <= steps * columns; next++) {
         const int64_t next_step = work->begin.depth + (depth_outside ? next / columns : next % steps) * block.depth;
@@ -221,14 +221,14 @@ static void run_job(const job *work)
     }
 }
 
-static extents part_start(const plan *p, extents index)
+static extents part_start(const tiling *p, extents index)
 {
     return (extents){skf__part_start(p->gemm->rows, SKF__TILE_ROWS, p->parts.rows, index.rows),
                      skf__part_start(p->gemm->columns, SKF__PANEL, p->parts.columns, index.columns),
                      skf__part_start(p->gemm->depth, 1, p->parts.depth, index.depth)};
 }
 
-static void run_worker(const plan *p, int64_t worker)
+static void run_worker(const tiling *p, int64_t worker)
 {
     const skf__gemm *gemm = p->gemm;
     const int64_t parts = p->parts.rows * p->parts.columns * p->parts.depth, jobs = p->products * parts;
@@ -244,7 +244,7 @@ static void run_worker(const plan *p, int64_t worker)
         const extents index = {part / p->parts.columns % p->parts.rows, part % p->parts.columns,
                                part / p->parts.columns / p->parts.rows};
         job work = {
-            .plan = p,
+            .tiling = p,
             .a = (const float *)gemm->a.matrices.data +
                  skf__batch_offset(&gemm->a.matrices, gemm->batch, gemm->batch_rank, product),
             .b = (const float *)gemm->b.matrices.data +
@@ -329,7 +329,7 @@ static extents choose_parts(const skf__gemm *gemm, int64_t products, int64_t wor
     return coarse;
 }
 
-static void choose_blocks(plan *p)
+static void choose_blocks(tiling *p)
 {
     const skf__gemm *gemm = p->gemm;
     const skf__gemm_operand *a = &gemm->a, *b = &gemm->b;
@@ -360,7 +360,7 @@ static void choose_blocks(plan *p)
 bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)
 {
     int64_t next_job = 0;
-    plan p = {.gemm = gemm, .products = 1, .next_job = &next_job};
+    tiling p = {.gemm = gemm, .products = 1, .next_job = &next_job};
     for (int32_t i = 0; i < gemm->batch_rank; i++)
         p.products *= gemm->batch[i];
     /* Narrow and shallow products take longer than their multiplications say. */

@@ -1,7 +1,7 @@
 /* The optimizer's update and the gradients' norm, each one launch over all the tensors, and the loss scaler. */
 #include "device/cuda/runtime/elements.cuh"
 
-#include "device/kernels/update_plan.h"
+#include "device/kernels/update_factors.h"
 
 #include <cmath>
 #include <type_traits>
@@ -182,9 +182,9 @@ bool skf__cuda_grad_norm(skf__device *device, const skf__grad_norm_args *args)
 }
 
 /* Works out on copies what this step will do to the counters, which stay as they are while any block may read them.
- * False if the step is skipped. Otherwise it gives the plan for `tensor`, unless that is NULL. */
+ * False if the step is skipped. Otherwise it gives the factors for `tensor`, unless that is NULL. */
 static __device__ __noinline__ bool foresee(const skf__optimizer_args *given, bool halted,
-                                            const skf__update_tensor *tensor, skf__update_plan *plan)
+                                            const skf__update_tensor *tensor, skf__update_factors *factors)
 {
     skf__optimizer_args args = *given;
     skf__update_status status = *args.status;
@@ -199,7 +199,7 @@ static __device__ __noinline__ bool foresee(const skf__optimizer_args *given, bo
     args.steps = &steps;
     alone.slot = 0;
     skf__count_update(&args, &alone);
-    *plan = skf__plan_update(&args, &alone);
+    *factors = skf__factors_of(&args, &alone);
     return true;
 }
 
@@ -246,7 +246,7 @@ template <int CAPACITY>
 static __global__ void __launch_bounds__(BLOCK, 2)
     update_kernel(ARGUMENT List<CAPACITY> list, ARGUMENT skf__optimizer_args args, skf__cuda_state *state)
 {
-    __shared__ skf__update_plan foreseen;
+    __shared__ skf__update_factors foreseen;
     __shared__ bool runs;
     const bool halted = state->halted != 0;
     for_shares(list, [&](const skf__update_tensor &listed, const Share &share) {
