@@ -19,7 +19,7 @@ typedef struct {
     int64_t count, channels, height, width, columns;
 } grid;
 
-static bool plan(const skf__tensor *image, grid *g, skf__png *png, const char *who)
+static bool lay_out(const skf__tensor *image, grid *g, skf__png *png, const char *who)
 {
     const int32_t rank = image->shape.rank;
     const int64_t *dim = image->shape.dim;
@@ -77,7 +77,7 @@ bool skf__png_encode(const skf__tensor *image, skf__png *png, const char *who)
 {
     grid g;
     *png = (skf__png){0};
-    if (!plan(image, &g, png, who))
+    if (!lay_out(image, &g, png, who))
         return false;
     SKF__OWNED skf__tensor *values = skf__convert(image, SKF_F32, skf__cpu(), skf__row_major());
     uint8_t *canvas = values ? skf__calloc((size_t)png->width * (size_t)png->height, (size_t)png->channels) : NULL;

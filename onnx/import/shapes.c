@@ -1,6 +1,7 @@
 /* ONNX's operators that make, describe and rearrange tensors. Shapes and ranges are made on the host. */
 #include "core/memory.h"
 #include "onnx/import/node.h"
+#include "ops/dispatch/dispatch.h"
 #include "ops/shape/view.h"
 
 #include <inttypes.h>

@@ -70,7 +70,7 @@ static bool check_ends(double first, double last, skf_dtype dtype, const char *w
     return skf__check_holds_range(dtype, (int64_t)first, (int64_t)last, who);
 }
 
-static bool plan_arange(double start, double stop, double step, skf__generate_attrs *attrs)
+static bool measure_arange(double start, double stop, double step, skf__generate_attrs *attrs)
 {
     const char *who = op_arange.name;
     const skf_dtype dtype = attrs->place.dtype;
@@ -94,7 +94,8 @@ static bool plan_arange(double start, double stop, double step, skf__generate_at
 skf_tensor skf_arange_with(double start, double stop, double step, const skf_tensor_options *options)
 {
     skf__generate_attrs attrs;
-    if (!skf__read_placement(options, SKF_F32, op_arange.name, &attrs.place) || !plan_arange(start, stop, step, &attrs))
+    if (!skf__read_placement(options, SKF_F32, op_arange.name, &attrs.place) ||
+        !measure_arange(start, stop, step, &attrs))
         return SKF__POISON;
     return skf__generate(&op_arange, &attrs);
 }

@@ -14,8 +14,8 @@ static skf__sampling sampling_of(const skf__upsample_attrs *attrs)
 }
 
 /* As in PyTorch, a given scale places the samples, not the ratio of the rounded lengths. */
-static bool plan_axis(const skf__upsample_attrs *attrs, const skf_dims *shape, int32_t spatial,
-                      skf__resample_axis *axis)
+static bool describe_axis(const skf__upsample_attrs *attrs, const skf_dims *shape, int32_t spatial,
+                          skf__resample_axis *axis)
 {
     const double scale = attrs->scales[spatial];
     const int64_t input = shape->dim[2 + spatial];
@@ -62,7 +62,7 @@ static bool infer_upsample(skf__call *call)
         return false;
     for (int32_t i = 0; i < 3; i++) {
         attrs->axes[i] = (skf__resample_axis){.input = 1, .output = 1};
-        if (i >= 3 - count && !plan_axis(attrs, shape, i - (3 - count), &attrs->axes[i]))
+        if (i >= 3 - count && !describe_axis(attrs, shape, i - (3 - count), &attrs->axes[i]))
             return false;
     }
     return describe_resized(call);

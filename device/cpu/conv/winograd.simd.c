@@ -323,7 +323,7 @@ static points_layout layout_of(int64_t lines, int64_t length)
     return (points_layout){leading, skf__spread(lines * leading + SKF__LANES)};
 }
 
-static void tiling_convolve(tiling *p, extents part)
+static void tile_convolution(tiling *p, extents part)
 {
     /* If all the transformed weights fit in a cache, they stay there and a few tiles at a time pass them. Otherwise
      * many tiles stay, and the weights are transformed anew for each such block. */
@@ -338,7 +338,7 @@ static void tiling_convolve(tiling *p, extents part)
     p->worker_floats = TAPS * TAPS * part.reduced * p->block.written;
 }
 
-static void tiling_correlate(tiling *p, extents part)
+static void tile_correlation(tiling *p, extents part)
 {
     p->block.tiles = skf__even_block(part.tiles, 1, SUMMED_TILES);
     p->block.reduced = skf__even_block(part.reduced, SKF__PANEL, BLOCK_CHANNELS);
@@ -364,7 +364,7 @@ bool SKF__SIMD(conv_winograd)(skf__device *device, const skf__conv_args *args, b
     p.size = (extents){args->batch * p.axis[0].positions * p.tiles_down * p.tiles_across,
                        p.axis[0].taps * p.read_channels, backwards ? args->in_channels : args->out_channels};
     p.parts = choose_parts(p.size, skf__threads_for(skf__conv_multiplies(args) / 2), correlates);
-    (correlates ? tiling_correlate : tiling_convolve)(&p, largest_part(p.size, p.parts));
+    (correlates ? tile_correlation : tile_convolution)(&p, largest_part(p.size, p.parts));
     p.worker_floats += POINTS * (p.inputs.point + p.weights.point + p.outputs.point);
     p.worker_floats = skf__round_up(p.worker_floats, SKF__LINE_FLOATS);
 

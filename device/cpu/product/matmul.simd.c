@@ -93,7 +93,7 @@ static bool widen(skf__device *device, const skf__matmul_args *args, skf__matric
 {
     const int32_t rank = args->batch_rank;
     const int64_t lines = m->transposed ? columns : rows, length = m->transposed ? rows : columns;
-    skf__map_args map = {.compute = SKF_F32, .rank = rank + 2, .in = {{(void *)m->data, args->dtype, 0, {0}}}};
+    skf__map_args map = {.compute = SKF_F32, .rank = rank + 2, .in = {{(void *)m->data, args->dtype, {0}, {0}}}};
     int64_t size = 1;
     for (int32_t i = rank + 1; i >= 0; i--) {
         map.in[0].strides[i] = i > rank ? 1 : i == rank ? m->leading : m->batch_strides[i];

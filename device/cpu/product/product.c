@@ -26,8 +26,8 @@ static bool map_dense(skf__device *device, int32_t formula, void *target, skf_dt
                                .compute = skf__compute_dtype(source.dtype),
                                .rank = 1,
                                .shape = {source.outer * source.channels * source.inner},
-                               .out = {target, dtype, 0, {1}},
-                               .in = {{source.data, source.dtype, 0, {1}}}};
+                               .out = {target, dtype, {0}, {1}},
+                               .in = {{source.data, source.dtype, {0}, {1}}}};
     return device->backend->map(device, &map);
 }
 
@@ -38,7 +38,7 @@ bool skf__finish_product(skf__device *device, skf__channels values, const void *
                                                    .compute = skf__compute_dtype(values.dtype),
                                                    .shape = {values.outer, values.channels, values.inner},
                                                    .out = all,
-                                                   .in = {all, {(void *)bias, values.dtype, 0, {0, 1, 0}}}}))
+                                                   .in = {all, {(void *)bias, values.dtype, {0}, {0, 1, 0}}}}))
         return false;
     return !epilogue || map_dense(device, epilogue, values.data, values.dtype, values);
 }
@@ -51,6 +51,6 @@ bool skf__convert_channels(skf__device *device, void *target, skf_dtype dtype, s
     return map_axes(device, &(skf__map_args){.formula = SKF__FORMULA_COPY,
                                              .compute = skf__compute_dtype(source.dtype),
                                              .shape = {source.outer, source.inner, source.channels},
-                                             .out = {target, dtype, 0, {size, source.channels, 1}},
-                                             .in = {{source.data, source.dtype, 0, {size, 1, source.inner}}}});
+                                             .out = {target, dtype, {0}, {size, source.channels, 1}},
+                                             .in = {{source.data, source.dtype, {0}, {size, 1, source.inner}}}});
 }
