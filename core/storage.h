@@ -40,7 +40,7 @@ typedef struct skf__storage {
     bool parameter; /* its low-precision casts are worth caching */
     bool averaged;  /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
     bool replaced;  /* its layer has been taken out of its tree */
-    uint8_t optimizers;  /* that hold it */
+    uint16_t optimizers; /* that hold it */
     uint32_t load;       /* identifies the last load from a file that wrote it, or 0 */
     bool saved;          /* a grad node has saved this version; atomic */
     uint8_t write_state; /* a skf__write_state; atomic */

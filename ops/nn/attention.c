@@ -5,6 +5,7 @@
 #include "device/kernels/random.h"
 #include "ops/dispatch/table.h"
 #include "ops/linalg/product.h"
+#include "ops/shape/adjacent.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -171,12 +172,25 @@ static bool infer_backward(skf__call *call)
     return true;
 }
 
+/* Whether the kernel could write gradients that have the strides of q, k and v. */
+static bool have_dense_rows(const skf__call *call)
+{
+    int64_t strides[4];
+    for (int32_t i = Q; i <= V; i++)
+        if (!four_strides(call->inputs[i], &call->inputs[i]->shape, strides) || strides[3] != 1)
+            return false;
+    return true;
+}
+
 static bool backward_kernel(skf__call *call)
 {
     skf__tensor *const *grads = call->outputs;
     const skf__tensor *out = call->inputs[OUT];
     if (out->numel == 0 || call->inputs[V]->numel == 0)
         return skf__fill(grads[Q], 0) && skf__fill(grads[K], 0) && skf__fill(grads[V], 0);
+    /* Where q, k and v are parts of one projection, their gradients are then its gradient, with no copy. */
+    if (have_dense_rows(call) && !skf__lay_out_like_views(call->inputs, call->outputs, V + 1))
+        return false;
     __attribute__((cleanup(release_copies))) copies c = {0};
     skf__attention_backward_args args;
     /* Outputs always have strides that the kernel takes, so they are never copied. */

@@ -22,6 +22,7 @@ static bool add_slot(skf_optimizer *o, skf__tensor *parameter, const char *name)
         return false;
     skf__parameter_slot *slot = &o->slots[o->slot_count++];
     *slot = (skf__parameter_slot){.name = skf__strdup(name), .parameter = skf__retain(parameter)};
+    parameter->storage->optimizers++;
     return slot->name && (parameter->dtype != SKF_F32 || skf__follow_master(slot));
 }
 
@@ -52,6 +53,7 @@ void skf__truncate_slots(skf_optimizer *o, size_t count)
     while (o->slot_count > count) {
         skf__parameter_slot *slot = &o->slots[--o->slot_count];
         skf__free(slot->name);
+        slot->parameter->storage->optimizers--;
         skf__release(slot->parameter);
         skf__release(slot->master);
         skf__release(slot->origin);
@@ -66,6 +68,7 @@ void skf_optimizer_free(skf_optimizer *o)
         return;
     skf__forget_settings(o);
     skf__truncate_slots(o, 0);
+    skf__coverage_free(&o->coverage);
     skf__counters_free(&o->counters);
     skf__free(o->slots);
     skf__free(o->entries);
@@ -118,7 +121,8 @@ static skf_optimizer *new_optimizer(const skf_optimizer *rule, const skf__update
     *o = *rule;
     o->settings.clip_norm = o->settings.clip_value = INFINITY;
     trust_gradients(o);
-    if (add_parameters(o, m, tensors, count, who) && skf__prepare_group(o, group) &&
+    if (add_parameters(o, m, tensors, count, who) && (!m || skf__cover(&o->coverage, m)) &&
+        skf__prepare_group(o, group) &&
         skf__counters_resize(&o->counters, o->slots[0].parameter->device, group, 1, o->slot_count)) {
         o->group_count = 1;
         return o;
