@@ -5,6 +5,7 @@
 #include "device/cpu/product/product.h"
 #include "device/cpu/runtime/blas.h"
 #include "device/cpu/runtime/onednn.h"
+#include "device/kernels/lines.h"
 #include "device/kernels/map.h"
 
 static int64_t product_count(const skf__matmul_args *args)
@@ -65,8 +66,10 @@ static bool in_f32(skf__device *device, const skf__matmul_args *args)
 {
     enum { LARGE = 1 << 14, LONGEST_SUM = 1 << 16, HUGE_SIDE = 1536 };
     /* A matrix times a vector would fill one lane or one row of each tile, though tiles sum long runs more exactly. */
+    const bool adds_columns = args->columns == 1 && args->rows > 1 && args->a.transposed; /* into one running sum */
     const bool is_vector = (args->columns == 1 || (args->rows == 1 && args->b.transposed)) &&
-                           args->rows * args->columns * args->depth >= LARGE && args->depth <= LONGEST_SUM;
+                           args->rows * args->columns * args->depth >= LARGE &&
+                           args->depth <= (adds_columns ? SKF__LONGEST_RUNNING_SUM : LONGEST_SUM);
     const bool is_huge =
         skf__min(skf__min(args->rows, args->columns), args->depth) >= HUGE_SIDE && skf__blas_is_tuned();
     if ((is_vector || is_huge) &&
