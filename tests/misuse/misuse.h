@@ -161,7 +161,7 @@ const char *text(const char *valid);
 #define MAYBE(value) (one_in(2) ? 0 : (value))
 /* An option that is only ever set by mistake. */
 #define STRAY small(0)
-#define OPTIONS(type, ...) ((const type *)spoil_options(SKF__OPTIONS(type, __VA_ARGS__)))
+#define OPTIONS(type, ...) ((const type *)spoil_options(SKF__PLAIN_OPTIONS(type, __VA_ARGS__)))
 const void *spoil_options(void *options);
 
 /* Makes the round's shape one of this rank, and returns it. */

@@ -7,7 +7,10 @@ static const char *summary_of(skf_module *m, skf_tensor example, int32_t depth)
 {
     static char text[4096];
     const char *path = temp_path("summary.txt");
-    skf_module_summary(m, .example = example, .depth = depth, .path = path);
+    if (depth)
+        skf_module_summary(m, .example = example, .depth = depth, .path = path);
+    else
+        skf_module_summary(m, .example = example, .path = path);
     ASSERT_OK();
     FILE *file = fopen(path, "r");
     text[fread(text, 1, sizeof text - 1, file)] = '\0';

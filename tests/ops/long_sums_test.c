@@ -4,11 +4,11 @@
 static const double TERM = 0.1F;
 
 /* Every element is within 3e-5 of `expected`, as a part of it. */
-#define ASSERT_ALL(t, expected)                                       \
-    do {                                                              \
-        const skf_tensor ratios = skf_div(t, skf_scalar(expected));   \
-        ck_assert_double_eq_tol(skf_item(skf_amin(ratios)), 1, 3e-5); \
-        ck_assert_double_eq_tol(skf_item(skf_amax(ratios)), 1, 3e-5); \
+#define ASSERT_ALL(t, expected)                                                           \
+    do {                                                                                  \
+        const skf_tensor ratios = skf_div(t, skf_scalar(expected));                       \
+        const double error = skf_item(skf_amax(skf_abs(skf_sub(ratios, skf_scalar(1))))); \
+        ck_assert_double_lt(error, 3e-5);                                                 \
     } while (0)
 
 /* The gradient by x when every element of y has the gradient TERM. */

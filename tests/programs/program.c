@@ -96,6 +96,8 @@ void write_behind(program *p)
     skf_tensor target = leaf ? p->leaves[position] : p->values[position].tensor;
     if (skf_is_none(target))
         return;
+    if (!leaf)
+        p->values[position].written = true;
     if (chance(p, 0.3))
         target = skf_slice(target, -1, 0, INT64_MAX, 2);
     record_status(p, "a write gave status",
@@ -202,7 +204,7 @@ program *run_program(uint64_t seed, verdicts *shared)
     for (int writes = below(p, 4); writes > 0 && skf_error() == SKF_OK; writes--)
         write_behind(p);
     for (int i = p->value_count - 1; i >= 0; i--) {
-        if (i == p->value_count - 1 || chance(p, 0.3))
+        if (i == p->value_count - 1 || chance(p, 0.3) || p->values[i].written)
             record_tensor(p, "the late read of value", i, p->values[i].tensor);
         if (p->values[i].retained)
             record_tensor(p, "the retained gradient of value", i, skf_grad(p->values[i].tensor));

@@ -25,7 +25,7 @@ typedef struct {
     program *owner;
     skf_tensor tensor; /* SKF_NONE once it is forgotten */
     const char *step;  /* that made it */
-    bool retained;
+    bool retained, written;
 } value;
 
 struct program {

@@ -208,7 +208,10 @@ static void compare_outcomes(const sample *row, const char *label, const outcome
                 expected[k] = NAN;
         const double typical = root_mean_square(expected, length);
         /* Attention's probabilities weigh its values. */
-        const double weighed = strcmp(row->op, "attention") == 0 ? fmax(root_mean_square(outputs, count), 1) : 1;
+        double weighed = strcmp(row->op, "attention") == 0 ? fmax(root_mean_square(outputs, count), 1) : 1;
+        /* Dropout's factor makes even a single value round, and the slope of a score carries that to q and k. */
+        if (strcmp(row->op, "attention") == 0 && row->traits & SAMPLE_RANDOM && running.kind == SWEEP_TAILS && i < 2)
+            weighed *= format->scales[SWEEP_TAILS];
         const double floor = (aligned ? 0 : typical) + (is_listed(slope_from_output, row->op) ? weighed : 0);
         /* Where a shortened axis leaves no gradient, as with one class, f64 has only its own roundings to show. */
         const bool is_noise = running.kind == SWEEP_LONG && typical < 1e-13;
