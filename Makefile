@@ -1,7 +1,7 @@
 # Builds skiff under build/. `make help` lists the targets; each file in mk/ adds an area's rules.
 
 VERSION := $(shell sed -n 's/^\#define SKF_VERSION "\(.*\)"/\1/p' include/skiff/base.h)
-SOVERSION := 0
+SOVERSION := 1
 BUILD ?= build
 PREFIX ?= /usr/local
 

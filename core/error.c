@@ -99,34 +99,26 @@ typedef struct {
     SKF__HEADER;
 } options_header;
 
-/* The caller's struct_size, or 0 after an error. */
-static size_t checked_size(const void *options, size_t size, size_t oldest_size, const char *who)
-{
-    options_header header;
-    memcpy(&header, options, sizeof header);
-    if (header.struct_size == size || header.struct_size == oldest_size)
-        return header.struct_size;
-    skf__raise(SKF_EINVAL, who, "the options' struct_size is %u, not %zu; give every option by name, as .name = value",
-               header.struct_size, size);
-    return 0;
-}
-
 const void *skf__read_options(const void *options, size_t size, const char *who)
 {
     static const max_align_t zeros[32];
-    return !options ? zeros : checked_size(options, size, size, who) ? options : NULL;
+    if (!options)
+        return zeros;
+    options_header header;
+    memcpy(&header, options, sizeof header);
+    if (header.struct_size == size)
+        return options;
+    skf__raise(SKF_EINVAL, who, "the options' struct_size is %u, not %zu; give every option by name, as .name = value",
+               header.struct_size, size);
+    return NULL;
 }
 
-bool skf__copy_options(void *copy, size_t size, const void *options, size_t oldest_size, const char *who)
+bool skf__copy_options(void *copy, const void *options, size_t size, const char *who)
 {
     memset(copy, 0, size);
-    if (options) {
-        const size_t given = checked_size(options, size, oldest_size, who);
-        if (!given)
-            return false;
-        memcpy(copy, options, given);
-    }
+    if (options && !skf__read_options(options, size, who))
+        return false;
     const options_header header = {.struct_size = (uint32_t)size};
-    memcpy(copy, &header, sizeof header);
+    memcpy(copy, options ? options : &header, options ? size : sizeof header);
     return true;
 }

@@ -39,8 +39,9 @@ static inline bool skf__given(const void *pointer, const char *who, const char *
 #define SKF__READ_OPTIONS(options, who) ((__typeof__(options))skf__read_options(options, sizeof *(options), who))
 const void *skf__read_options(const void *options, size_t size, const char *who);
 
-/* For a struct that has grown: copies the caller's, whose size is `size` or `oldest_size`, and zeroes the rest. */
-bool skf__copy_options(void *copy, size_t size, const void *options, size_t oldest_size, const char *who);
+/* The same into a struct that is kept or changed. False after an error. */
+#define SKF__COPY_OPTIONS(copy, options, who) skf__copy_options(copy, options, sizeof *(copy), who)
+bool skf__copy_options(void *copy, const void *options, size_t size, const char *who);
 
 /* An option whose zero means `fallback` and whose SKF_ZERO means zero. */
 static inline double skf__or_default(double value, double fallback)

@@ -97,9 +97,8 @@ static bool shape_fields(skf__batch_spec *spec, const char *who)
 static bool make_plan(skf__batch_spec *spec, const skf_loader_options *given, const char *who)
 {
     const skf_dataset *dataset = spec->dataset;
-    if (!shape_fields(spec, who) ||
-        !skf__copy_options(&spec->options, sizeof *given, given, offsetof(skf_loader_options, seed), who) ||
-        !complete_options(spec, who) || !check_mixing(spec, who))
+    if (!shape_fields(spec, who) || !SKF__COPY_OPTIONS(&spec->options, given, who) || !complete_options(spec, who) ||
+        !check_mixing(spec, who))
         return false;
     spec->capacity = skf__min(spec->options.batch_size, skf__ceil_div(dataset->length, spec->options.world_size));
     return !spec->options.skip_broken || (spec->skipped = skf__calloc((size_t)dataset->length + 1, 1));

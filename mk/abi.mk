@@ -6,5 +6,5 @@ COMPARE_ABI = python3 tools/abi.py include/skiff.h $(SHARED) tests/abi/record.tx
 check-abi: $(SHARED) ## compare the exported functions, enums and struct layouts with their record
 	$(Q)$(COMPARE_ABI)
 	$(Q)tests/abi/check $(SHARED)
-record-abi: $(SHARED) ## add new parts of the interface to that record
-	$(Q)$(COMPARE_ABI) --add
+record-abi: $(SHARED) ## update that record; anything but an addition needs a new SOVERSION
+	$(Q)$(COMPARE_ABI) --record

@@ -28,11 +28,10 @@ install: all ## install the libraries, headers, and pkg-config and CMake files u
 			'run this as root, or add PREFIX=$$HOME/.local' >&2; exit 1; }; done
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' include/skiff.h
 	$(Q)install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)/skiff' include/skiff/*.h
-	$(Q)install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(SHARED).$(VERSION) $(STATIC)
+	$(Q)install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(SHARED).$(SOVERSION) $(STATIC)
 	$(Q)for name in $(OPTIONAL_LIBRARIES); do \
 		[ ! -e $(BUILD)/lib/$$name ] || install -m 644 $(BUILD)/lib/$$name '$(DESTDIR)$(LIBDIR)' || exit; done
-	$(Q)ln -sf libskiff.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/libskiff.so.$(SOVERSION)'
-	$(Q)ln -sf libskiff.so.$(VERSION) '$(DESTDIR)$(LIBDIR)/libskiff.so'
+	$(Q)ln -sf libskiff.so.$(SOVERSION) '$(DESTDIR)$(LIBDIR)/libskiff.so'
 	$(Q)$(call fill_in,skiff.pc,pkgconfig)
 	$(Q)$(call fill_in,skiffConfig.cmake,cmake/skiff)
 	$(Q)$(call fill_in,skiffConfigVersion.cmake,cmake/skiff)
@@ -44,7 +43,7 @@ install: all ## install the libraries, headers, and pkg-config and CMake files u
 uninstall: ## remove what install put under PREFIX
 	$(Q)rm -rf '$(DESTDIR)$(INCLUDEDIR)/skiff' '$(DESTDIR)$(LIBDIR)/cmake/skiff'
 	$(Q)rm -f '$(DESTDIR)$(INCLUDEDIR)/skiff.h' '$(DESTDIR)$(DOCDIR)/LICENSE' $(foreach name,pkgconfig/skiff.pc libskiff.a \
-		libskiff.so libskiff.so.$(SOVERSION) libskiff.so.$(VERSION) $(OPTIONAL_LIBRARIES),'$(DESTDIR)$(LIBDIR)/$(name)')
+		libskiff.so libskiff.so.$(SOVERSION) $(OPTIONAL_LIBRARIES),'$(DESTDIR)$(LIBDIR)/$(name)')
 	$(Q)rmdir '$(DESTDIR)$(DOCDIR)' 2>/dev/null || :
 	$(Q)$(REFRESH_LOADER)
 

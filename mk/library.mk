@@ -58,14 +58,14 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call simd_rule,$(isa))))
 
 # nodelete: threads that used the library run its destructors when they exit.
-$(SHARED).$(VERSION): $(OBJECTS)
+$(SHARED).$(SOVERSION): $(OBJECTS)
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared -Wl,-soname,libskiff.so.$(SOVERSION) -Wl,-Bsymbolic-functions,-z,nodelete,--as-needed \
 		$(if $(SANITIZE),,-z defs) $(SANITIZER) $(LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
-$(SHARED): $(SHARED).$(VERSION)
-	$(Q)ln -sf $(<F) $@.$(SOVERSION) && ln -sf $(<F) $@
+$(SHARED): $(SHARED).$(SOVERSION)
+	$(Q)ln -sf $(<F) $@
 
 # One object, in which only the public names are global: nothing inside can clash with a program's own symbols.
 $(STATIC): $(OBJECTS)

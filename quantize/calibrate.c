@@ -283,8 +283,7 @@ static skf_status calibrate(skf_module *m, skf_loader *loader, skf_tensor exampl
                             const char *who)
 {
     calibration c = {{on_op, ignore_host_read}, .who = who};
-    if (!skf__given(m, who, "the module") ||
-        !skf__copy_options(&c.options, sizeof c.options, options, sizeof c.options, who))
+    if (!skf__given(m, who, "the module") || !SKF__COPY_OPTIONS(&c.options, options, who))
         return skf_error();
     c.options.percentile = skf__or_default(c.options.percentile, 100);
     if (!(c.options.percentile > 0 && c.options.percentile <= 100))

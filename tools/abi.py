@@ -1,7 +1,7 @@
-"""Compares the public interface with its committed record, or adds what is new to that record.
+"""Compares the public interface with its committed record, or updates that record.
 
-The record has one fact on each line: a kind, a name, and what a compiled program relies on. Facts are never removed or
-changed, but for one case: an options struct may grow, by fields that start at or after its recorded size.
+The record has one fact on each line: a kind, a name, and what a compiled program relies on. Under one soname, facts
+are only added.
 """
 
 import argparse
@@ -15,10 +15,9 @@ from typing import Any
 
 Facts = dict[tuple[str, str], str]
 
-ROOT = Path(__file__).resolve().parent.parent
-OLDER_OPTIONS_TEST = ROOT / "tests/abi/older_options_test.c"
+SONAME = "library", "soname"
 PREAMBLE = (
-    "# What programs built against skiff rely on. `make check-abi` compares it, and `make record-abi` adds to it.\n"
+    "# What programs built against skiff rely on. `make check-abi` compares it, and `make record-abi` updates it.\n"
 )
 
 
@@ -60,7 +59,7 @@ def declarations(header: Path) -> tuple[Facts, dict[tuple[str, str], str]]:
                 facts[key] = field["type"]["qualType"].replace("_Bool", "bool")
                 expressions[key] = f"offsetof({name}, {field['name']})"
             if fields:
-                key = "options" if any(field["name"] == "struct_size" for field in fields) else "struct", name
+                key = "struct", name
                 facts[key], expressions[key] = "bytes", f"sizeof({name})"
             else:
                 facts["type", name] = node["type"]["qualType"]
@@ -88,8 +87,8 @@ def export_faults(library: Path, present: Facts) -> list[str]:
     ]
 
 
-def number_in(fact: str) -> int:
-    return int(fact.split()[0])
+def soname(library: Path) -> str:
+    return re.findall(r"SONAME +(\S+)", output_of("objdump", "-p", library))[0]
 
 
 def breaks(recorded: Facts, present: Facts) -> list[str]:
@@ -99,16 +98,11 @@ def breaks(recorded: Facts, present: Facts) -> list[str]:
         now = present.get((kind, name))
         if now is None:
             found.append(f"{kind} {name} was removed")
-        elif kind == "options" and number_in(now) > number_in(fact):
-            if not re.search(rf"\b{name}\b", OLDER_OPTIONS_TEST.read_text()):
-                found.append(f"{name} grew, but {OLDER_OPTIONS_TEST.relative_to(ROOT)} does not pass its older size")
         elif now != fact:
             found.append(f"{kind} {name} changed from `{fact}` to `{now}`")
     for kind, name in sorted(present.keys() - recorded.keys()):
-        owner = name.partition(".")[0]
-        size = recorded.get(("options", owner), recorded.get(("struct", owner)))
-        if kind == "field" and size and number_in(present[kind, name]) < number_in(size):
-            found.append(f"field {name} starts inside the {size} that older programs pass")
+        if kind == "field" and ("struct", name.partition(".")[0]) in recorded:
+            found.append(f"field {name} was added to a struct that programs already pass")
     return found
 
 
@@ -122,16 +116,19 @@ def main() -> int:
     parser.add_argument("header", type=Path)
     parser.add_argument("library", type=Path)
     parser.add_argument("record", type=Path)
-    parser.add_argument("--add", action="store_true", help="record what is new, if nothing breaks")
+    parser.add_argument("--record", dest="update", action="store_true", help="update the record")
     arguments = parser.parse_args()
     present, recorded = interface(arguments.header), read_record(arguments.record)
-    faults = export_faults(arguments.library, present) + breaks(recorded, present)
-    if not faults and not arguments.add:
+    present[SONAME] = soname(arguments.library)
+    faults = export_faults(arguments.library, present)
+    if not arguments.update or recorded.get(SONAME) == present[SONAME]:
+        faults += [f"{fault}: that takes a new SOVERSION, and `make record-abi`" for fault in breaks(recorded, present)]
+    if not faults and not arguments.update:
         new = sorted(key for key, fact in present.items() if recorded.get(key) != fact)
         faults = [f"{kind} {name} is new: run `make record-abi` if it is to be kept for good" for kind, name in new]
     for fault in faults:
         print(f"abi: {fault}", file=sys.stderr)
-    if not faults and arguments.add:
+    if not faults and arguments.update:
         lines = (f"{kind} {name} {fact}\n" for (kind, name), fact in sorted(present.items()))
         arguments.record.write_text(PREAMBLE + "".join(lines))
     return 1 if faults else 0

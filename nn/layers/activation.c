@@ -70,10 +70,9 @@ skf_module *skf_nn_dropout_with(double p, const skf_nn_dropout_options *options)
 {
     const char *who = "nn_dropout";
     SKF__BLAME(who);
-    const size_t oldest_size = 12; /* without `axes`, and so without its alignment */
     dropout layer = {.p = p};
-    if (!skf__copy_options(&layer.options, sizeof layer.options, options, oldest_size, who) ||
-        !skf__check_probability(p, who, "p") || !skf__check_dims(&layer.options.axes, who))
+    if (!SKF__COPY_OPTIONS(&layer.options, options, who) || !skf__check_probability(p, who, "p") ||
+        !skf__check_dims(&layer.options.axes, who))
         return NULL;
     return skf__layer("dropout", dropout_forward, &layer, sizeof layer);
 }

@@ -66,7 +66,7 @@ skf_module *skf_nn_embedding_with(int64_t rows, int64_t width, const skf_embeddi
     const char *who = "nn_embedding";
     SKF__BLAME(who);
     skf_embedding_options copy;
-    if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, who) || !skf__check_count(rows, who, "rows") ||
+    if (!SKF__COPY_OPTIONS(&copy, options, who) || !skf__check_count(rows, who, "rows") ||
         !skf__check_count(width, who, "width"))
         return NULL;
     copy.has_padding = copy.has_padding || copy.padding_index != 0;

@@ -105,8 +105,7 @@ static skf_module *norm_layer(const char *who, skf__forward forward, skf_dims sh
     SKF__BLAME(who);
     skf_nn_norm_options copy;
     const skf_nn_norm_options *options = &copy;
-    if (!skf__copy_options(&copy, sizeof copy, given, offsetof(skf_nn_norm_options, no_bias), who) ||
-        !check_norm(who, &shape, options))
+    if (!SKF__COPY_OPTIONS(&copy, given, who) || !check_norm(who, &shape, options))
         return NULL;
     const norm initial = {*SKF__PLAIN_OPTIONS(skf_norm_options, .eps = options->eps, .momentum = options->momentum,
                                               .data_format = options->data_format,

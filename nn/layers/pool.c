@@ -14,7 +14,7 @@ static skf_module *window_layer(const char *who, skf__forward forward, int32_t a
 {
     SKF__BLAME(who);
     skf_pool_options copy;
-    if (!skf__copy_options(&copy, sizeof copy, options, offsetof(skf_pool_options, indices), who))
+    if (!SKF__COPY_OPTIONS(&copy, options, who))
         return NULL;
     int64_t kernel[SKF__WINDOW_AXES];
     const bool ok = check_shared(copy.indices, copy.data_format, who) &&
@@ -31,8 +31,7 @@ static skf_module *adaptive_layer(const char *who, skf__forward forward, int32_t
     skf_adaptive_pool_options copy;
     int64_t sizes[SKF__WINDOW_AXES];
     const bool ok =
-        skf__copy_options(&copy, sizeof copy, options, sizeof copy, who) &&
-        check_shared(copy.indices, copy.data_format, who) &&
+        SKF__COPY_OPTIONS(&copy, options, who) && check_shared(copy.indices, copy.data_format, who) &&
         (axes > 0 ? skf__resolve_per_axis((skf__per_axis){copy.size, copy.sizes}, axes, 1, who, "size", sizes)
                   : skf__check_no_size(&copy, who));
     return ok ? skf__layer(skf__kind_of(who), forward, &copy, sizeof copy) : NULL;

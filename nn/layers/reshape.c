@@ -73,8 +73,7 @@ skf_module *skf_nn_upsample_with(const skf_upsample_options *options)
 {
     SKF__BLAME("nn_upsample");
     skf_upsample_options copy;
-    if (!skf__copy_options(&copy, sizeof copy, options, sizeof copy, "nn_upsample") ||
-        !skf__check_upsample_options(&copy, "nn_upsample"))
+    if (!SKF__COPY_OPTIONS(&copy, options, "nn_upsample") || !skf__check_upsample_options(&copy, "nn_upsample"))
         return NULL;
     return skf__layer("upsample", upsample_forward, &copy, sizeof copy);
 }

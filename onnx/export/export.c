@@ -170,9 +170,7 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
     if (skf__mode(SKF__MODE_TRACE))
         skf__raise(SKF_EINVAL, SKF__EXPORT, "it cannot run inside a forward pass that is being traced");
     if (skf_error() != SKF_OK || !skf__given(path, SKF__EXPORT, "the path") ||
-        !skf__given(examples, SKF__EXPORT, "examples") ||
-        !skf__copy_options(&job.options, sizeof job.options, options, offsetof(skf_onnx_options, input_names),
-                           SKF__EXPORT) ||
+        !skf__given(examples, SKF__EXPORT, "examples") || !SKF__COPY_OPTIONS(&job.options, options, SKF__EXPORT) ||
         !check_options(&job.options) || !skf__list_tensors(m, SKF__EXPORT, &job.parameters))
         return skf_error();
     skf_onnx_graph graphs[SKF__BATCH_TRACES] = {0};

@@ -91,7 +91,7 @@ skf_tensor skf__wrap_typed(void *data, int type, skf_dims shape, const skf_wrap_
 {
     const char *who = "wrap";
     skf_wrap_options chosen;
-    if (!check_type(type, who) || !skf__copy_options(&chosen, sizeof chosen, options, sizeof chosen, who))
+    if (!check_type(type, who) || !SKF__COPY_OPTIONS(&chosen, options, who))
         return SKF__POISON;
     const skf_dtype given = dtype_of(type);
     if (given && chosen.dtype && chosen.dtype != given) {

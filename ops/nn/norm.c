@@ -8,7 +8,7 @@
 bool skf__read_norm_options(const skf_norm_options *given, const char *who, skf_norm_options *options,
                             skf__norm_attrs *attrs)
 {
-    if (!skf__copy_options(options, sizeof *options, given, offsetof(skf_norm_options, biased_running_var), who))
+    if (!SKF__COPY_OPTIONS(options, given, who))
         return false;
     attrs->eps = skf__or_default(options->eps, 1e-5);
     attrs->momentum = skf__or_default(options->momentum, 0.1);

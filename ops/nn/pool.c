@@ -178,8 +178,7 @@ static skf_tensor pool(const skf__op *op, skf_tensor x, skf__pool_attrs *attrs)
 static skf_tensor plain_pool(const skf__op *op, int32_t rank, bool max, skf_tensor x, const skf_pool_options *options)
 {
     skf__pool_attrs attrs = {.pooling = {.max = max}, .rank = rank};
-    if (!skf__copy_options(&attrs.options, sizeof attrs.options, options, offsetof(skf_pool_options, indices),
-                           op->name))
+    if (!SKF__COPY_OPTIONS(&attrs.options, options, op->name))
         return SKF__POISON;
     return pool(op, x, &attrs);
 }

@@ -85,8 +85,7 @@ bool skf__checkpoint_begin(skf__checkpoint *checkpoint, const char *path, skf_mo
 {
     *checkpoint = (skf__checkpoint){.path = path, .who = who};
     skf_checkpoint_options *copy = &checkpoint->options;
-    return skf_error() == SKF_OK && skf__given(path, who, "the path") &&
-           skf__copy_options(copy, sizeof *copy, options, offsetof(skf_checkpoint_options, optimizers), who) &&
+    return skf_error() == SKF_OK && skf__given(path, who, "the path") && SKF__COPY_OPTIONS(copy, options, who) &&
            list_optimizers(checkpoint) && check_values(copy, who) && check_classes(copy, who) &&
            (!copy->ema || skf__check_ema_idle(copy->ema, who)) && list_model(checkpoint, m);
 }

@@ -135,8 +135,7 @@ skf_optimizer *skf_sgd_with(skf_module *m, double lr, const skf_sgd_options *opt
 {
     SKF__BLAME("sgd");
     skf_sgd_options sgd;
-    if (!skf__copy_options(&sgd, sizeof sgd, options, offsetof(skf_sgd_options, dampening), "sgd") ||
-        !skf__check_range(sgd.dampening, 0, 1, "sgd", "dampening"))
+    if (!SKF__COPY_OPTIONS(&sgd, options, "sgd") || !skf__check_range(sgd.dampening, 0, 1, "sgd", "dampening"))
         return NULL;
     const skf__update_group group = {
         .lr = lr, .momentum = skf__or_default(sgd.momentum, 0), .weight_decay = skf__or_default(sgd.weight_decay, 0)};
@@ -159,7 +158,7 @@ static skf__update_group adam_group(double lr, const double *betas, double eps, 
 static skf_optimizer *new_adam(skf__optimizer_kind kind, skf_module *m, double lr, const skf_adam_options *options)
 {
     skf_adam_options adam;
-    if (!skf__copy_options(&adam, sizeof adam, options, offsetof(skf_adam_options, amsgrad), kind_names[kind]))
+    if (!SKF__COPY_OPTIONS(&adam, options, kind_names[kind]))
         return NULL;
     const skf__update_group group = adam_group(lr, adam.betas, adam.eps, adam.weight_decay);
     const skf_optimizer rule = {.kind = kind, .amsgrad = adam.amsgrad, .settings.decoupled = kind == SKF__ADAMW};
