@@ -2,8 +2,8 @@
 #include "core/random.h"
 
 #include "core/philox.h"
+#include "core/sync.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #define GET(field) __atomic_load_n(&process.field, __ATOMIC_RELAXED)
@@ -136,5 +136,5 @@ static void in_child(void)
 /* A parent may fork before its first call. */
 __attribute__((constructor)) static void follow_forks(void)
 {
-    pthread_atfork(before_fork, NULL, in_child);
+    skf__at_fork(before_fork, NULL, in_child);
 }

@@ -4,15 +4,15 @@
 #include "core/free_list.h"
 #include "core/handle.h"
 #include "core/observe/profile.h"
+#include "core/sync.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
 __thread skf__thread *skf__this_thread __attribute__((tls_model("initial-exec")));
 
-static pthread_once_t once = PTHREAD_ONCE_INIT;
-static pthread_key_t exit_key;
+static skf__once_flag once = SKF__ONCE_INIT;
+static skf__thread_key exit_key;
 static uint32_t last_id, fork_depth;
 /* For one thread at a time whose state could not be allocated. */
 static skf__thread spare;
@@ -51,13 +51,13 @@ static void after_fork(void)
 
 static void start_process(void)
 {
-    pthread_key_create(&exit_key, thread_exit);
-    pthread_atfork(NULL, NULL, after_fork);
+    skf__thread_key_init(&exit_key, thread_exit);
+    skf__at_fork(NULL, NULL, after_fork);
 }
 
 skf__thread *skf__thread_start(void)
 {
-    pthread_once(&once, start_process);
+    skf__once(&once, start_process);
     skf__thread *self = new_state();
     self->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
     self->frame = self->frames;
@@ -71,7 +71,7 @@ skf__thread *skf__thread_start(void)
     }
     self->modes.flags |= skf__switch("SKIFF_CHECK_FINITE", false) ? SKF__MODE_CHECK_FINITE : 0;
     skf__this_thread = self;
-    pthread_setspecific(exit_key, self);
+    skf__thread_key_set(exit_key, self);
     if (self->id == 1)
         skf__profile_from_environment();
     return self;
@@ -79,7 +79,7 @@ skf__thread *skf__thread_start(void)
 
 uint32_t skf__fork_depth(void)
 {
-    pthread_once(&once, start_process);
+    skf__once(&once, start_process);
     return fork_depth;
 }
 

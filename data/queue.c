@@ -3,10 +3,9 @@
 
 #include "core/memory.h"
 #include "core/observe/profile.h"
+#include "core/worker.h"
 
-#include <signal.h>
 #include <stdio.h>
-#include <uv.h>
 
 typedef struct {
     skf__queue *queue;
@@ -102,24 +101,15 @@ static void run_worker(void *argument)
     uv_mutex_unlock(&queue->lock);
 }
 
-/* Workers inherit a mask that leaves signals from outside to the program's own threads. */
 static bool start_workers(skf__queue *queue)
 {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
-    sigset_t blocked, old;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < SKF__COUNT(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_BLOCK, &blocked, &old);
-    int code = 0;
-    while (code == 0 && queue->threads < queue->spec->options.workers) {
+    for (; queue->threads < queue->spec->options.workers; queue->threads++) {
         worker *next = &queue->workers[queue->threads];
         next->queue = queue;
-        code = uv_thread_create(&next->thread, run_worker, next);
-        queue->threads += code == 0;
+        if (!skf__start_worker(&next->thread, run_worker, next, "loader_new"))
+            return false;
     }
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return code == 0 || skf__fail(SKF_ENOMEM, "loader_new", "cannot start a worker thread: %s", uv_strerror(code));
+    return true;
 }
 
 skf__queue *skf__queue_new(const skf__batch_spec *spec)

@@ -5,11 +5,10 @@
 #include "core/blame.h"
 #include "core/memory.h"
 #include "core/random.h"
+#include "core/sync.h"
 #include "device/data.h"
 #include "dist/collectives.h"
 #include "nn/module.h"
-
-#include <pthread.h>
 
 enum { DEFAULT_BUCKET_BYTES = 8 << 20 };
 
@@ -22,7 +21,7 @@ typedef struct replica {
     skf__shared_parameter parameters[];
 } replica;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static skf__mutex lock = SKF__MUTEX_INIT;
 static replica *replicas; /* newest first */
 
 /* Changes when a parameter of the tree is added, replaced or tied. */
@@ -76,9 +75,9 @@ bool skf__list_shared(const skf__graph_task *task, bool sends, skf__shared_param
 {
     *list = NULL;
     *count = 0;
-    pthread_mutex_lock(&lock);
+    skf__mutex_lock(&lock);
     const bool ok = list_locked(task, sends, list, count);
-    pthread_mutex_unlock(&lock);
+    skf__mutex_unlock(&lock);
     return ok;
 }
 
@@ -91,20 +90,20 @@ void skf__shared_list_free(skf__shared_parameter *list, size_t count)
 
 bool skf__has_replicas(void)
 {
-    pthread_mutex_lock(&lock);
+    skf__mutex_lock(&lock);
     const bool any = replicas != NULL;
-    pthread_mutex_unlock(&lock);
+    skf__mutex_unlock(&lock);
     return any;
 }
 
 static void release_replica(skf__module_attachment *attachment)
 {
     replica *r = (replica *)attachment, **link = &replicas;
-    pthread_mutex_lock(&lock);
+    skf__mutex_lock(&lock);
     while (*link != r)
         link = &(*link)->next;
     *link = r->next;
-    pthread_mutex_unlock(&lock);
+    skf__mutex_unlock(&lock);
     for (size_t i = 0; i < r->count; i++)
         skf__release(r->parameters[i].tensor);
     skf__free(r);
@@ -170,10 +169,10 @@ static bool add_replica(skf__world *world, skf_module *m, const skf__tensor_list
     if (m->replica)
         m->replica->release(m->replica);
     m->replica = &r->attachment;
-    pthread_mutex_lock(&lock);
+    skf__mutex_lock(&lock);
     r->next = replicas;
     replicas = r;
-    pthread_mutex_unlock(&lock);
+    skf__mutex_unlock(&lock);
     __atomic_store_n(&skf__observer_of_accumulation, &skf__averaging, __ATOMIC_RELEASE);
     return true;
 }

@@ -8,11 +8,10 @@
 #include "dist/transfer.h"
 
 #include "core/memory.h"
+#include "core/worker.h"
 #include "device/data.h"
 #include "device/queue.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
@@ -38,8 +37,8 @@ typedef struct {
     skf__announcement *announcements; /* one for each rank; NULL until the thread starts */
 } channel_state;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static uv_mutex_t lock;
+static uv_cond_t changed;
 static channel_state channels[SKF__CHANNELS];
 static skf__transfer *abandoned; /* a thread may still use these, so they are never freed */
 /* These belong to the thread that is making a collective call. */
@@ -107,42 +106,38 @@ static void perform(skf__transfer *t, skf__announcement *all)
     }
 }
 
-static void *serve(void *state)
+static void serve(void *state)
 {
     channel_state *channel = state;
     skf__name_thread(channel == &channels[SKF__GRADIENTS] ? "gradients" : "collectives");
     for (;;) {
-        pthread_mutex_lock(&lock);
+        uv_mutex_lock(&lock);
         while (!channel->first)
-            pthread_cond_wait(&changed, &lock);
+            uv_cond_wait(&changed, &lock);
         skf__transfer *transfer = channel->first;
         channel->first = transfer->next;
-        pthread_mutex_unlock(&lock);
+        uv_mutex_unlock(&lock);
         perform(transfer, channel->announcements);
-        pthread_mutex_lock(&lock);
+        uv_mutex_lock(&lock);
         __atomic_store_n(&transfer->done, true, __ATOMIC_RELEASE);
-        pthread_mutex_unlock(&lock);
-        pthread_cond_broadcast(&changed);
+        uv_mutex_unlock(&lock);
+        uv_cond_broadcast(&changed);
     }
-    return NULL;
 }
 
 static bool start_thread(const skf__world *world, channel_state *channel, const char *who)
 {
+    static bool has_lock;
+    has_lock = has_lock || (uv_mutex_init(&lock) == 0 && uv_cond_init(&changed) == 0);
+    if (!has_lock)
+        return skf__fail(SKF_ENOMEM, who, "cannot make a lock");
     channel->announcements = skf__calloc((size_t)world->place.size, sizeof *channel->announcements);
-    if (!channel->announcements)
-        return false;
-    sigset_t all, before; /* the program's handlers belong on its own threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    const bool started = pthread_create(&thread, NULL, serve, channel) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started)
-        return pthread_detach(thread) == 0;
+    uv_thread_t thread; /* which lasts as long as the process */
+    if (channel->announcements && skf__start_worker(&thread, serve, channel, who))
+        return true;
     skf__free(channel->announcements);
     channel->announcements = NULL;
-    return skf__fail(SKF_ENOMEM, who, "could not start a thread");
+    return false;
 }
 
 /* Opening blocks until all ranks do it, so it is a direct collective too. */
@@ -257,13 +252,13 @@ skf__transfer *skf__transfer_start(skf__world *world, const skf__transfer_reques
         *(unlaunched.first ? &unlaunched.last->next_unlaunched : &unlaunched.first) = t;
         unlaunched.last = t;
     }
-    pthread_mutex_lock(&lock);
+    uv_mutex_lock(&lock);
     t->number = ++world->made[request->collective.channel];
     t->made_beside = world->made[is_direct(t) ? SKF__GRADIENTS : SKF__DIRECT];
     *(channel->first ? &channel->last->next : &channel->first) = t;
     channel->last = t;
-    pthread_mutex_unlock(&lock);
-    pthread_cond_broadcast(&changed);
+    uv_mutex_unlock(&lock);
+    uv_cond_broadcast(&changed);
     return t;
 }
 
@@ -275,14 +270,11 @@ bool skf__transfer_is_done(const skf__transfer *transfer)
 /* Waits for a short while, and says whether the transfer is done or a bucket is due. */
 static bool nap_on(const skf__transfer *t, const skf__transfer *awaited)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += (until.tv_nsec + CHECK_INTERVAL) / SECOND;
-    until.tv_nsec = (until.tv_nsec + CHECK_INTERVAL) % SECOND;
-    pthread_mutex_lock(&lock);
-    while (!t->done && !bucket_is_due(awaited) && pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &until) == 0)
-        continue;
-    pthread_mutex_unlock(&lock);
+    const uint64_t until = uv_hrtime() + CHECK_INTERVAL;
+    uv_mutex_lock(&lock);
+    for (uint64_t now; !t->done && !bucket_is_due(awaited) && (now = uv_hrtime()) < until;)
+        uv_cond_timedwait(&changed, &lock, until - now);
+    uv_mutex_unlock(&lock);
     return skf__transfer_is_done(t) || bucket_is_due(awaited);
 }
 

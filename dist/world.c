@@ -3,12 +3,12 @@
 
 #include "core/memory.h"
 #include "core/shape.h"
+#include "core/sync.h"
 #include "core/world.h"
 #include "data/seeds.h"
 #include "device/cpu/runtime/cpu.h"
 
 #include <omp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -38,8 +38,8 @@ static struct {
         struct parcel *next;
     } * unsent; /* MPI may still read these */
 } seeds;
-static pthread_mutex_t verdict_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t notice_lock = PTHREAD_MUTEX_INITIALIZER; /* over `seeds` and the farewells */
+static skf__mutex verdict_lock = SKF__MUTEX_INIT;
+static skf__mutex notice_lock = SKF__MUTEX_INIT; /* over `seeds` and the farewells */
 
 bool skf__job_has_failed(void)
 {
@@ -49,7 +49,7 @@ bool skf__job_has_failed(void)
 /* The first verdict stands. This rank sends its own to the others. */
 static void fail_job(int32_t rank, skf_status status, const char *message)
 {
-    pthread_mutex_lock(&verdict_lock);
+    skf__mutex_lock(&verdict_lock);
     if (!job.failed) {
         job.verdict = (skf__notice){SKF__FAILURE, .rank = rank, .status = status};
         snprintf(job.verdict.message, sizeof job.verdict.message, "%.399s", message);
@@ -59,7 +59,7 @@ static void fail_job(int32_t rank, skf_status status, const char *message)
         if (world.transport->gpu)
             world.transport->gpu->close(true);
     }
-    pthread_mutex_unlock(&verdict_lock);
+    skf__mutex_unlock(&verdict_lock);
 }
 
 static void keep_seed(const skf__notice *notice)
@@ -104,10 +104,10 @@ static void exchange_farewells(void)
     static skf__notice farewell;
     farewell = (skf__notice){SKF__FAREWELL, .rank = world.place.rank, .made = {world.made[0], world.made[1]}};
     world.transport->notify(&farewell);
-    pthread_mutex_lock(&notice_lock);
+    skf__mutex_lock(&notice_lock);
     for (read_notices(); job.farewells < world.place.size - 1 && !skf__job_has_failed(); read_notices())
         nap();
-    pthread_mutex_unlock(&notice_lock);
+    skf__mutex_unlock(&notice_lock);
 }
 
 /* After a failure MPI is left running, since shutting it down waits for every rank. The launcher then ends the job. */
@@ -158,7 +158,7 @@ static bool offer_seed(skf__shared_seed *seed, int64_t length)
     struct parcel *parcel = sends ? skf__calloc(1, sizeof *parcel) : NULL;
     if (sends && !parcel)
         return false;
-    pthread_mutex_lock(&notice_lock);
+    skf__mutex_lock(&notice_lock);
     if (sends) {
         *parcel = (struct parcel){{SKF__LOADER_SEED, .seed = seed->seed, .length = length}, seeds.unsent};
         if (world.transport->notify(&parcel->notice))
@@ -168,7 +168,7 @@ static bool offer_seed(skf__shared_seed *seed, int64_t length)
     } else {
         seed->ticket = ++seeds.offered;
     }
-    pthread_mutex_unlock(&notice_lock);
+    skf__mutex_unlock(&notice_lock);
     return true;
 }
 
@@ -179,14 +179,14 @@ static bool redeem_seed(skf__shared_seed *seed, int64_t length, const char *who)
     for (int64_t naps = 0; their_length < 0 && !hopeless; naps++) {
         if (naps > 0)
             nap();
-        pthread_mutex_lock(&notice_lock);
+        skf__mutex_lock(&notice_lock);
         read_notices();
         if (seed->ticket <= seeds.count) {
             seed->seed = seeds.received[seed->ticket - 1].seed;
             their_length = seeds.received[seed->ticket - 1].length;
         }
         hopeless = job.first_rank_has_exited || skf__job_has_failed() || naps / NAPS_PER_SECOND >= world.timeout;
-        pthread_mutex_unlock(&notice_lock);
+        skf__mutex_unlock(&notice_lock);
     }
     if (their_length == length)
         return true;
@@ -232,8 +232,8 @@ static void join_once(void)
 
 skf__world *skf__join(const char *who)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, join_once);
+    static skf__once_flag once = SKF__ONCE_INIT;
+    skf__once(&once, join_once);
     if (job.refused)
         skf__raise(SKF_EUNSUPPORTED, who, "a launcher started this process, but it cannot join the others: %s",
                    job.why.text);
@@ -260,10 +260,10 @@ bool skf__leave_collective(bool ok)
 
 bool skf__check_other_ranks(skf__channel channel, uint64_t number, const char *who)
 {
-    pthread_mutex_lock(&notice_lock);
+    skf__mutex_lock(&notice_lock);
     read_notices();
     const int32_t gone = job.farewells > 0 && number > job.exits[channel].made[channel] ? job.exits[channel].rank : -1;
-    pthread_mutex_unlock(&notice_lock);
+    skf__mutex_unlock(&notice_lock);
     if (skf__job_has_failed())
         return repeat_verdict(who);
     return gone < 0 ||

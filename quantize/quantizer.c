@@ -2,19 +2,18 @@
 #include "quantize/quantizer.h"
 
 #include "core/memory.h"
+#include "core/sync.h"
 #include "core/thread.h"
 #include "nn/layers/build.h"
 #include "ops/dispatch/dispatch.h"
 #include "quantize/fake.h"
-
-#include <pthread.h>
 
 typedef struct {
     skf__module_wrapper base;
     skf_int8_mode mode;
     skf_tensor buffers[SKF__SIDES]; /* borrowed from the module, or SKF_NONE */
     double scales[SKF__SIDES];      /* to write there */
-    pthread_mutex_t lock;           /* of `weight`, for threads that share the module */
+    skf__mutex lock;                /* of `weight`, for threads that share the module */
     skf__int8_weight *weight;
 } quantizer;
 
@@ -41,18 +40,18 @@ static skf_tensor quantized(const quantizer *q, int side, skf_tensor t)
 static skf__int8_weight *current_weight(quantizer *q, const skf__product_layer *layer)
 {
     const skf__tensor *source = skf__resolve(layer->weight, "int8");
-    pthread_mutex_lock(&q->lock);
+    skf__mutex_lock(&q->lock);
     skf__int8_weight *weight = source && skf__int8_weight_is_current(q->weight, source) ? q->weight : NULL;
     if (weight)
         skf__ref(&weight->refs);
-    pthread_mutex_unlock(&q->lock);
+    skf__mutex_unlock(&q->lock);
     if (weight || !(weight = skf__int8_weight_new(layer)))
         return weight;
     skf__ref(&weight->refs);
-    pthread_mutex_lock(&q->lock);
+    skf__mutex_lock(&q->lock);
     skf__int8_weight *old = q->weight;
     q->weight = weight;
-    pthread_mutex_unlock(&q->lock);
+    skf__mutex_unlock(&q->lock);
     skf__int8_weight_release(old);
     return weight;
 }
@@ -101,7 +100,6 @@ static void release(skf__module_wrapper *wrapper)
 {
     quantizer *q = (quantizer *)wrapper;
     skf__int8_weight_release(q->weight);
-    pthread_mutex_destroy(&q->lock);
     skf__free(q);
 }
 
@@ -139,7 +137,7 @@ skf__module_wrapper *skf__new_quantizer(skf_module *m, const double scales[SKF__
     quantizer *q = skf__calloc(1, sizeof *q);
     if (!q)
         return NULL;
-    *q = (quantizer){{forward, release}, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *q = (quantizer){{forward, release}, .lock = SKF__MUTEX_INIT};
     for (int side = 0; side < SKF__SIDES; side++) {
         q->scales[side] = scales[side];
         q->buffers[side] = scales[side] != 0 ? find_buffer(m, names[side], who) : SKF_NONE;

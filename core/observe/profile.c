@@ -2,10 +2,10 @@
 #include "core/lock.h"
 #include "core/memory.h"
 #include "core/observe/recording.h"
+#include "core/sync.h"
 #include "skiff/debug.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -227,7 +227,7 @@ bool skf__start_recording(int64_t max_events, const skf__marks *marks, const cha
     }
     skf__unlock(SKF__LOCK_RECORDING);
     if (first)
-        pthread_atfork(NULL, NULL, leave_recording_behind);
+        skf__at_fork(NULL, NULL, leave_recording_behind);
     if (!starts)
         skf__free(r);
     return starts || skf__fail(SKF_EINVAL, who, "a profile is already running");

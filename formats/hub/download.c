@@ -1,12 +1,12 @@
 /* Downloads through libcurl, which is loaded on first use: linking it would slow the start of every program. */
 #include "formats/hub/download.h"
 
+#include "core/sync.h"
 #include "formats/files/atomic_file.h"
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 enum { CONNECT_SECONDS = 30, STALL_SECONDS = 120, MAX_REDIRECTS = 10 };
@@ -78,8 +78,8 @@ static bool transfer(CURL *request, const char *url, const char *token, skf__ato
 
 bool skf__download(const char *url, const char *token, const char *path, const char *who)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_curl);
+    static skf__once_flag once = SKF__ONCE_INIT;
+    skf__once(&once, load_curl);
     if (!curl.ready)
         return skf__fail(SKF_EUNSUPPORTED, who, "downloading needs libcurl.so.4; install it, or fetch %s yourself",
                          url);

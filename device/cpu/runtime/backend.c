@@ -1,8 +1,8 @@
 /* The CPU backend: its memory, and the choice of an instruction set for its kernels. */
 #include "core/memory.h"
+#include "core/sync.h"
 #include "device/cpu/runtime/cpu.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -11,7 +11,7 @@ enum { ALIGNMENT = 4096 };
 static skf__backend backend;
 static skf__isa isa;
 static bool has_bf16;
-static pthread_once_t once = PTHREAD_ONCE_INIT;
+static skf__once_flag once = SKF__ONCE_INIT;
 
 /* The block's own address is kept just before the aligned segment. */
 static void *reserve(skf__device *device, size_t bytes)
@@ -93,12 +93,12 @@ static void start(void)
 
 skf__isa skf__cpu_isa(void)
 {
-    pthread_once(&once, start);
+    skf__once(&once, start);
     return isa;
 }
 
 const skf__backend *skf__cpu_backend(void)
 {
-    pthread_once(&once, start);
+    skf__once(&once, start);
     return &backend;
 }

@@ -5,13 +5,13 @@
 #include "core/dtype.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "core/sync.h"
 #include "device/cpu/runtime/cpu.h"
 
 #include <cblas.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <omp.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -51,12 +51,12 @@ static void find_functions(void)
 
 static skf_status load(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static skf__once_flag once = SKF__ONCE_INIT;
     if (__atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE))
         return SKF_OK;
     if (!has_room())
         return SKF_ENOMEM;
-    pthread_once(&once, find_functions);
+    skf__once(&once, find_functions);
     return __atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE) ? SKF_OK : SKF_EUNSUPPORTED;
 }
 

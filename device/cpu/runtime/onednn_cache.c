@@ -4,10 +4,10 @@
 #include "core/memory.h"
 #include "core/observe/profile.h"
 #include "core/shape.h"
+#include "core/sync.h"
 #include "device/cpu/runtime/cpu.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 enum { CACHE_SETS = 128, CACHE_WAYS = 4 };
 
@@ -31,8 +31,8 @@ const int32_t skf__onednn_forward_names[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNN
                                              DNNL_ARG_SCRATCHPAD};
 
 static dnnl_engine_t engine;
-static pthread_key_t cache_key;
-static pthread_once_t once = PTHREAD_ONCE_INIT;
+static skf__thread_key cache_key;
+static skf__once_flag once = SKF__ONCE_INIT;
 
 static void clear_entry(entry *e)
 {
@@ -65,13 +65,13 @@ static void start(void)
     if (skf__cpu_isa() != SKF__ISA_AVX512)
         dnnl_set_max_cpu_isa(skf__cpu_isa() == SKF__ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
 #endif
-    if (pthread_key_create(&cache_key, free_cache) != 0 || dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success)
+    if (!skf__thread_key_init(&cache_key, free_cache) || dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success)
         engine = NULL;
 }
 
 bool skf__onednn_has_vnni(void)
 {
-    pthread_once(&once, start);
+    skf__once(&once, start);
 #ifdef __x86_64__
     const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
     return (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni ||
@@ -83,8 +83,8 @@ bool skf__onednn_has_vnni(void)
 
 static cache *thread_cache(const char *who)
 {
-    pthread_once(&once, start);
-    cache *c = engine ? pthread_getspecific(cache_key) : NULL;
+    skf__once(&once, start);
+    cache *c = engine ? skf__thread_key_get(cache_key) : NULL;
     if (c)
         return c;
     c = skf__calloc(1, sizeof *c);
@@ -93,7 +93,7 @@ static cache *thread_cache(const char *who)
     if (engine && dnnl_stream_create(&c->stream, engine, dnnl_stream_default_flags) == dnnl_success &&
         dnnl_primitive_attr_create(&c->attr) == dnnl_success &&
         dnnl_primitive_attr_set_scratchpad_mode(c->attr, dnnl_scratchpad_mode_user) == dnnl_success &&
-        pthread_setspecific(cache_key, c) == 0)
+        skf__thread_key_set(cache_key, c))
         return c;
     free_cache(c);
     skf__raise(SKF_ENOMEM, who, "oneDNN could not start");

@@ -1,11 +1,11 @@
 /* How many threads the CPU kernels use, and the loop that shares work among them. */
 #include "core/shape.h"
+#include "core/sync.h"
 #include "core/thread.h"
 #include "device/cpu/runtime/cpu.h"
 
 #include <limits.h>
 #include <omp.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,8 +61,8 @@ static void read_quota(void)
 
 int32_t skf__cpu_threads(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_quota);
+    static skf__once_flag once = SKF__ONCE_INIT;
+    skf__once(&once, read_quota);
     /* libgomp's threads do not survive a fork, and it would wait for them. */
     const int32_t limit = skf__fork_depth() > 0 || skf__self()->serial ? 1 : quota, team = omp_get_max_threads();
     if (team > limit)

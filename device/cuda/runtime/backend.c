@@ -151,11 +151,7 @@ static bool start_gpu(skf__gpu *gpu, skf__reason *why)
     }
     gpu->notes = memset(notes, 0, sizeof *gpu->notes);
     gpu->notes->state = gpu->state = state;
-    pthread_mutexattr_t recursive;
-    pthread_mutexattr_init(&recursive);
-    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutex_init(&gpu->lock, &recursive);
-    pthread_mutexattr_destroy(&recursive);
+    skf__mutex_init(&gpu->lock, true);
     return true;
 }
 

@@ -21,10 +21,10 @@ typedef struct postponed_segment {
 } postponed_segment;
 
 static struct {
-    pthread_mutex_t lock;
+    skf__mutex lock;
     int32_t captures;
     postponed_segment *first;
-} postponed = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} postponed = {.lock = SKF__MUTEX_INIT};
 
 bool skf__cuda_capturing(const skf__device *device)
 {
@@ -51,7 +51,7 @@ skf__cuda_draw skf__cuda_draw_of(const skf__device *device, skf__random draw)
 
 void skf__cuda_unreserve(skf__device *device, void *segment)
 {
-    pthread_mutex_lock(&postponed.lock);
+    skf__mutex_lock(&postponed.lock);
     postponed_segment *entry = postponed.captures ? skf__cuda_host->try_malloc(sizeof *entry) : NULL;
     if (entry) {
         *entry = (postponed_segment){postponed.first, segment};
@@ -59,12 +59,12 @@ void skf__cuda_unreserve(skf__device *device, void *segment)
     } else if (skf__cuda_tried(cudaSetDevice(device->index))) {
         skf__cuda_tried(cudaFree(segment));
     }
-    pthread_mutex_unlock(&postponed.lock);
+    skf__mutex_unlock(&postponed.lock);
 }
 
 static void count_captures(int32_t change)
 {
-    pthread_mutex_lock(&postponed.lock);
+    skf__mutex_lock(&postponed.lock);
     postponed.captures += change;
     while (postponed.captures == 0 && postponed.first) {
         postponed_segment *entry = postponed.first;
@@ -72,16 +72,16 @@ static void count_captures(int32_t change)
         skf__cuda_tried(cudaFree(entry->segment));
         skf__cuda_host->free(entry);
     }
-    pthread_mutex_unlock(&postponed.lock);
+    skf__mutex_unlock(&postponed.lock);
 }
 
 static void count_graphs(skf__gpu *gpu, int32_t change)
 {
-    pthread_mutex_lock(&gpu->lock);
+    skf__mutex_lock(&gpu->lock);
     gpu->graphs += change;
     if (gpu->graphs == 0)
         skf__plans_unpin(&gpu->plans);
-    pthread_mutex_unlock(&gpu->lock);
+    skf__mutex_unlock(&gpu->lock);
 }
 
 static bool begin_capture(skf__device *device)
@@ -89,7 +89,7 @@ static bool begin_capture(skf__device *device)
     if (!skf__cuda_enter(device))
         return false;
     skf__gpu *gpu = skf__gpu_of(device);
-    pthread_mutex_lock(&gpu->lock);
+    skf__mutex_lock(&gpu->lock);
     count_captures(1);
     cudaError_t status = cudaSuccess;
     if (!gpu->capture_stream)
@@ -98,7 +98,7 @@ static bool begin_capture(skf__device *device)
     status = status ? status : cudaStreamBeginCapture(gpu->capture_stream, cudaStreamCaptureModeRelaxed);
     if (status) {
         count_captures(-1);
-        pthread_mutex_unlock(&gpu->lock);
+        skf__mutex_unlock(&gpu->lock);
         return skf__cuda_check(device, status, "starting a capture");
     }
     count_graphs(gpu, 1);
@@ -117,7 +117,7 @@ static void *end_capture(skf__device *device, bool *repeatable)
     skf__cuda_enter(device);
     cudaError_t status = cudaStreamEndCapture(gpu->capture_stream, &nodes);
     count_captures(-1);
-    pthread_mutex_unlock(&gpu->lock);
+    skf__mutex_unlock(&gpu->lock);
 
     graph *made = status ? NULL : skf__cuda_host->try_malloc(sizeof *made);
     if (!status)
@@ -142,10 +142,10 @@ static bool launch(skf__device *device, void *handle, skf__random random)
     const graph *recorded = handle;
     skf__gpu *gpu = skf__gpu_of(device);
     const skf__random shift = {random.seed, random.draw - recorded->first_draw};
-    pthread_mutex_lock(&gpu->lock); /* no other graph's shift may come between the two */
+    skf__mutex_lock(&gpu->lock); /* no other graph's shift may come between the two */
     const bool ok = (!recorded->draws || skf__cuda_write(device, &gpu->state->random_shift, &shift, sizeof shift)) &&
                     skf__cuda_check(device, cudaGraphLaunch(recorded->executable, gpu->stream), "launching a graph");
-    pthread_mutex_unlock(&gpu->lock);
+    skf__mutex_unlock(&gpu->lock);
     return ok;
 }
 

@@ -4,7 +4,6 @@
 
 #include <cuda_runtime_api.h>
 #include <math.h>
-#include <pthread.h>
 #include <string.h>
 
 #ifdef __cplusplus
@@ -12,6 +11,7 @@ extern "C" {
 #endif
 
 #include "core/shape.h"
+#include "core/sync.h"
 #include "device/cuda/runtime/plans.h"
 #include "device/plugin.h"
 #include "device/queue.h"
@@ -67,7 +67,7 @@ typedef struct {
     struct skf__staging *staging;
 
     /* Guards the rest. It is recursive, and a capture holds it throughout. */
-    pthread_mutex_t lock;
+    skf__mutex lock;
     cudaStream_t capture_stream;
     int32_t graphs; /* alive, or being captured */
     struct cudnnContext *cudnn;

@@ -58,9 +58,9 @@ skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner
                                 const void *problem)
 {
     skf__gpu *gpu = skf__gpu_of(device);
-    pthread_mutex_lock(&gpu->lock);
+    skf__mutex_lock(&gpu->lock);
     const skf__outcome outcome = run_locked(device, planner, key, problem);
-    pthread_mutex_unlock(&gpu->lock);
+    skf__mutex_unlock(&gpu->lock);
     return outcome;
 }
 
@@ -81,8 +81,8 @@ static void read_workspace_limit(void)
 
 int64_t skf__cuda_workspace_limit(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_workspace_limit);
+    static skf__once_flag once = SKF__ONCE_INIT;
+    skf__once(&once, read_workspace_limit);
     return workspace_limit;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
 } slot;
 
 typedef struct skf__staging {
-    pthread_mutex_t lock;
+    skf__mutex lock;
     cudaStream_t stream;
     int32_t count;
     slot slots[MAX_SLOTS]; /* the one used longest ago comes first */
@@ -28,7 +28,7 @@ bool skf__cuda_start_transfers(skf__gpu *gpu)
         skf__cuda_host->free(ring);
         return false;
     }
-    pthread_mutex_init(&ring->lock, NULL);
+    skf__mutex_init(&ring->lock, false);
     ring->count = 0;
     gpu->staging = ring;
     return true;
@@ -103,7 +103,7 @@ bool skf__cuda_upload(skf__device *device, void *destination, const void *host, 
     if (bytes <= SMALL_UPLOAD_BYTES)
         return skf__cuda_write(device, destination, host, bytes);
     cudaError_t status = cudaSuccess;
-    pthread_mutex_lock(&gpu->staging->lock);
+    skf__mutex_lock(&gpu->staging->lock);
     for (size_t done = 0; done < bytes && !status; done += SLOT_BYTES) {
         const size_t part = bytes - done < SLOT_BYTES ? bytes - done : SLOT_BYTES;
         const slot *through = next_slot(device, gpu->staging);
@@ -112,7 +112,7 @@ bool skf__cuda_upload(skf__device *device, void *destination, const void *host, 
         status =
             through ? stage(gpu, through, to, from, part) : copy_and_wait(gpu, to, from, part, cudaMemcpyHostToDevice);
     }
-    pthread_mutex_unlock(&gpu->staging->lock);
+    skf__mutex_unlock(&gpu->staging->lock);
     return skf__cuda_check(device, status, "upload");
 }
 
