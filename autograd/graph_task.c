@@ -1,12 +1,13 @@
 /* Searches a graph, without recursion, for the nodes that a backward pass has to run. */
 #include "autograd/graph_task.h"
 
+#include "core/hash.h"
 #include "core/memory.h"
 
 static uint32_t *place_of(const skf__graph_task *task, const skf__node *node)
 {
     const size_t mask = task->index_size - 1;
-    size_t at = (size_t)(((uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15)) >> 32) & mask;
+    size_t at = (size_t)(skf__mix(0, (uintptr_t)node) >> 32) & mask;
     while (task->index[at] != SKF__NO_VISIT && task->visits[task->index[at]].node != node)
         at = (at + 1) & mask;
     return &task->index[at];

@@ -2,6 +2,7 @@
 #ifndef SKF_CORE_GUARDS_H
 #define SKF_CORE_GUARDS_H
 
+#include "core/hash.h"
 #include "core/storage.h"
 
 /* A weak reference to a buffer, shared by all the recordings that have its address. */
@@ -61,13 +62,6 @@ void skf__note_increment(skf__buffer *buffer);
 /* Notes that a tensor has gained or lost something that changes a step's kernels, such as its need of a gradient. A
  * loss passes the negative of the number that the gain did, so that a change which is undone costs no recording. */
 void skf__note_trait(skf__buffer *buffer, uint64_t change);
-
-/* Adds a word to a digest. A change in any one word changes the result. */
-static inline uint64_t skf__mix(uint64_t digest, uint64_t word)
-{
-    digest = (digest ^ word) * 0x9e3779b97f4a7c15U;
-    return digest ^ digest >> 29;
-}
 
 /* Notes that the step depends on an object's settings, if this thread is recording. The object must then be forgotten
  * before it is freed. */

@@ -2,20 +2,17 @@
 #ifndef SKF_CORE_NAMES_H
 #define SKF_CORE_NAMES_H
 
-#include "core/error.h"
+#include "core/table.h"
 
-enum { SKF__NAME_BUCKETS = 4096, SKF__LONGEST_NAME = 200 };
+enum { SKF__LONGEST_NAME = 200 };
 
-typedef struct skf__name {
-    struct skf__name *next;
+typedef struct {
+    UT_hash_handle hh;
     void *value; /* the owner's; NULL at first */
     char text[];
 } skf__name;
 
-typedef struct {
-    size_t count;
-    skf__name *buckets[SKF__NAME_BUCKETS];
-} skf__names;
+typedef skf__name *skf__names; /* NULL is empty */
 
 /* The entry for the first `longest` bytes of `text`. NULL, with no error raised, if the set is full or memory is out.
  */

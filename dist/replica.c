@@ -3,6 +3,7 @@
 
 #include "autograd/leaf.h"
 #include "core/blame.h"
+#include "core/hash.h"
 #include "core/memory.h"
 #include "core/random.h"
 #include "core/sync.h"
@@ -29,7 +30,7 @@ static uint64_t fingerprint_of(const skf_module *m, uint64_t hash)
 {
     for (size_t i = 0; i < m->member_count; i++)
         if (!m->members[i].is_buffer)
-            hash = (hash ^ (uintptr_t)m->members[i].tensor) * UINT64_C(0x100000001b3);
+            hash = skf__mix(hash, (uintptr_t)m->members[i].tensor);
     for (size_t i = 0; i < m->child_count; i++)
         hash = fingerprint_of(m->children[i], hash);
     return hash;

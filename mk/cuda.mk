@@ -65,7 +65,7 @@ NVCC_FLAGS := -O2 $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),cod
 
 CUDA_KERNELS := $(wildcard device/cuda/*/*.cu)
 CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*/*.c))
-CUDA_SHARED := $(BUILD)/obj/core/dtype.o
+CUDA_SHARED := $(BUILD)/obj/core/cache.o $(BUILD)/obj/core/dtype.o
 CUDA_ATTENTION := $(BUILD)/obj/device/cuda/product/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
 CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED)
 $(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)

@@ -1,6 +1,7 @@
 /* Listing all the tensors of a tree, and the public calls that go through such a list. */
 #include "autograd/leaf.h"
 #include "core/memory.h"
+#include "core/table.h"
 #include "nn/module.h"
 
 #include <stdio.h>
@@ -41,30 +42,31 @@ static bool list_tree(skf_module *m, const char *prefix, skf__tensor_list *list)
     return ok;
 }
 
-/* Sets `first`, with an open-addressed table of entry numbers that is keyed on the tensor. */
-static bool find_ties(skf__tensor_list *list)
+/* Sets `first`. */
+static bool find_ties(skf__tensor_list *list, const char *who)
 {
-    const size_t size = 2 * list->count + 1;
-    size_t *table = skf__calloc(size, sizeof *table);
-    if (!table)
-        return false;
-    for (size_t i = 0; i < list->count; i++) {
-        const skf__tensor *tensor = list->items[i].tensor;
-        size_t slot = (size_t)(((uintptr_t)tensor * UINT64_C(0x9e3779b97f4a7c15) >> 16) % size);
-        while (table[slot] && list->items[table[slot] - 1].tensor != tensor)
-            slot = (slot + 1) % size;
-        if (!table[slot])
-            table[slot] = i + 1;
-        list->items[i].first = table[slot] - 1;
+    struct {
+        UT_hash_handle hh;
+    } *const rows = skf__calloc(list->count, sizeof *rows), *table = NULL, *first;
+    bool ok = rows != NULL;
+    for (size_t i = 0; ok && i < list->count; i++) {
+        HASH_FIND_PTR(table, &list->items[i].tensor, first);
+        if (!first) {
+            first = &rows[i];
+            HASH_ADD_KEYPTR(hh, table, &list->items[i].tensor, sizeof(void *), first);
+            ok = SKF__WAS_ADDED(first) || skf__fail(SKF_ENOMEM, who, "out of host memory for a table of tensors");
+        }
+        list->items[i].first = (size_t)(first - rows);
     }
-    skf__free(table);
-    return true;
+    HASH_CLEAR(hh, table);
+    skf__free(rows);
+    return ok;
 }
 
 bool skf__list_tensors(skf_module *m, const char *who, skf__tensor_list *list)
 {
     SKF__BLAME(who);
-    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list))
+    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list, who))
         return true;
     skf__tensor_list_free(list);
     return false;

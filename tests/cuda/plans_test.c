@@ -1,4 +1,4 @@
-/* Plan keys, and the caches of plans in memory and on disk. */
+/* Plan keys, and the cache of plans on disk. */
 #include "device/cuda/runtime/plans.h"
 #include "tests/test.h"
 
@@ -11,7 +11,7 @@ TEST(every_field_of_a_convolution_is_in_its_key)
 {
     skf__conv_args args = {.bias = ""};
     int64_t alignments[4] = {0}, limit = 0;
-    const skf__plan_key plain = skf__conv_key(&args, alignments, limit);
+    const skf__cache_key plain = skf__conv_key(&args, alignments, limit);
     void *fields[] = {&args.pass,     &args.dtype,       &args.channels_last, &args.flags,       &args.batch,
                       &args.groups,   &args.in_channels, &args.out_channels,  &args.window.rank, &alignments[0],
                       &alignments[1], &alignments[2],    &alignments[3],      &args.epilogue,    &limit};
@@ -19,40 +19,13 @@ TEST(every_field_of_a_convolution_is_in_its_key)
     for (size_t i = 0; i < named + sizeof args.window.axis / (sizeof(int64_t)); i++) {
         char *field = i < named ? fields[i] : (char *)args.window.axis + (i - named) * sizeof(int64_t);
         *field = 1;
-        const skf__plan_key changed = skf__conv_key(&args, alignments, limit);
+        const skf__cache_key changed = skf__conv_key(&args, alignments, limit);
         ck_assert_msg(memcmp(&changed, &plain, sizeof plain) != 0, "field %zu", i);
         *field = 0;
     }
 }
 
-static void count_destruction(void *count)
-{
-    ++*(int *)count;
-}
-
-#define KEY(number) (&(skf__plan_key){{SKF__KEY_CONV, number}})
-
-TEST(a_full_cache_gives_up_its_oldest_plan_that_no_graph_holds)
-{
-    static skf__plan_cache cache;
-    static int destroyed[SKF__MAX_PLANS];
-    for (int i = 0; i < SKF__MAX_PLANS; i++) {
-        skf__plan_entry *entry = skf__plans_add(&cache, KEY(i));
-        entry->plan = &destroyed[i];
-        entry->destroy = count_destruction;
-        entry->pinned = i == 1;
-    }
-    ck_assert_ptr_eq(skf__plans_find(&cache, KEY(0))->plan, &destroyed[0]);
-    ck_assert_ptr_nonnull(skf__plans_add(&cache, KEY(-1)));
-    ck_assert(destroyed[0] == 0 && destroyed[1] == 0 && destroyed[2] == 1);
-    ck_assert_ptr_null(skf__plans_find(&cache, KEY(2)));
-    for (int i = 0; i < SKF__MAX_PLANS; i++)
-        cache.entries[i].pinned = true;
-    ck_assert_ptr_null(skf__plans_add(&cache, KEY(-2)));
-    skf__plans_unpin(&cache);
-    ck_assert_ptr_nonnull(skf__plans_add(&cache, KEY(-2)));
-    ck_assert_int_eq(destroyed[1], 1);
-}
+#define KEY(number) (&(skf__cache_key){{SKF__KEY_CONV, number}})
 
 TEST(the_file_is_named_for_the_gpu_and_the_library)
 {

@@ -175,7 +175,7 @@ static void read_onnx(const char *path)
 /* A cache is never an error: what lies past its limit is not read. */
 static void read_plans(const char *path)
 {
-    ck_assert(!skf__plan_file_find(path, &(skf__plan_key){{SKF__KEY_CONV}}, &(skf__engine_choice){0}));
+    ck_assert(!skf__plan_file_find(path, &(skf__cache_key){{SKF__KEY_CONV}}, &(skf__engine_choice){0}));
 }
 
 #define FOLDERS_16 "a/a/a/a/a/a/a/a/a/a/a/a/a/a/a/a/"

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-static const skf__plan_key key = {{SKF__KEY_CONV}};
+static const skf__cache_key key = {{SKF__KEY_CONV}};
 
 bool fuzz_seed(int index, const char *path)
 {

@@ -112,10 +112,10 @@ static dnnl_status_t describe_conv(entry *e, dnnl_engine_t engine, const_dnnl_pr
     return skf__onednn_build(e, backward ? backward : forward, layouts, args->pass == SKF__CONV_WEIGHT_GRADIENT);
 }
 
-static key conv_key(const skf__conv_args *args, bool variant)
+static skf__cache_key conv_key(const skf__conv_args *args, bool variant)
 {
-    key k = {{args->pass, args->dtype, args->channels_last, variant, args->batch, args->groups, args->in_channels,
-              args->out_channels, args->window.rank}};
+    skf__cache_key k = {{args->pass, args->dtype, args->channels_last, variant, args->batch, args->groups,
+                         args->in_channels, args->out_channels, args->window.rank}};
     memcpy(&k.word[9], args->window.axis, sizeof args->window.axis);
     return k;
 }

@@ -9,12 +9,8 @@
 
 #include <omp.h>
 
-enum { CACHE_SETS = 128, CACHE_WAYS = 4 };
-
 struct skf__onednn_entry {
-    key key;
-    uint64_t used;              /* when; 0 for a free entry */
-    dnnl_primitive_t primitive; /* NULL if oneDNN has no fast kernel */
+    dnnl_primitive_t primitive;
     dnnl_primitive_t reorder;
     dnnl_memory_t memory[ROLES];
     size_t scratch_bytes, packed_bytes;
@@ -23,8 +19,7 @@ struct skf__onednn_entry {
 typedef struct {
     dnnl_stream_t stream;
     dnnl_primitive_attr_t attr;
-    uint64_t clock;
-    entry entries[CACHE_SETS][CACHE_WAYS];
+    skf__cache entries;
 } cache;
 
 const int32_t skf__onednn_forward_names[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_BIAS,
@@ -34,8 +29,9 @@ static dnnl_engine_t engine;
 static skf__thread_key cache_key;
 static skf__once_flag once = SKF__ONCE_INIT;
 
-static void clear_entry(entry *e)
+static void free_entry(void *pointer)
 {
+    entry *e = pointer;
     if (e->primitive)
         dnnl_primitive_destroy(e->primitive);
     if (e->reorder)
@@ -43,15 +39,13 @@ static void clear_entry(entry *e)
     for (int32_t role = 0; role < ROLES; role++)
         if (e->memory[role])
             dnnl_memory_destroy(e->memory[role]);
-    memset(e, 0, sizeof *e);
+    skf__free(e);
 }
 
 static void free_cache(void *pointer)
 {
     cache *c = pointer;
-    for (int32_t set = 0; set < CACHE_SETS; set++)
-        for (int32_t way = 0; way < CACHE_WAYS; way++)
-            clear_entry(&c->entries[set][way]);
+    skf__cache_destroy(&c->entries);
     if (c->stream)
         dnnl_stream_destroy(c->stream);
     if (c->attr)
@@ -100,22 +94,6 @@ static cache *thread_cache(const char *who)
     return NULL;
 }
 
-/* The entry with this key, or else a free one, for which the least recently used of its set may have made room. */
-static entry *find_entry(cache *c, const key *k)
-{
-    uint64_t hash = 0;
-    for (int32_t i = 0; i < KEY_WORDS; i++)
-        hash = (hash ^ (hash >> 29) ^ (uint64_t)k->word[i]) * 0x9E3779B97F4A7C15U;
-    entry *set = c->entries[(hash >> 32) % CACHE_SETS], *oldest = set;
-    for (entry *e = set; e < set + CACHE_WAYS; e++) {
-        if (e->used && memcmp(&e->key, k, sizeof *k) == 0)
-            return e;
-        oldest = e->used < oldest->used ? e : oldest;
-    }
-    clear_entry(oldest);
-    return oldest;
-}
-
 dnnl_status_t skf__onednn_build(entry *e, const_dnnl_primitive_desc_t description, const layout_view layouts[BIAS + 1],
                                 bool writes_weights)
 {
@@ -148,21 +126,24 @@ bool skf__onednn_check(int32_t status, const char *who)
                                                "oneDNN failed with status %d", status);
 }
 
-/* The request's entry, which has no primitive if oneDNN declines it. NULL after an error. */
-static const entry *look_up(cache *c, request *r)
+/* Sets `found` to the request's entry, unless oneDNN has no fast kernel for it. */
+static skf__onednn_result look_up(cache *c, request *r, const entry **found)
 {
-    r->key.word[KEY_WORDS - 1] = skf__cpu_threads();
-    entry *e = find_entry(c, &r->key);
-    if (!e->used) {
+    r->key.word[SKF__KEY_WORDS - 1] = skf__cpu_threads();
+    const skf__cache_entry *cached = skf__cache_find(&c->entries, &r->key);
+    if (!cached) {
+        entry *e = skf__calloc(1, sizeof *e);
+        if (!e)
+            return SKF__ONEDNN_FAILED;
         const dnnl_status_t status = r->describe(e, engine, c->attr, r->args);
         if (status != dnnl_success)
-            clear_entry(e);
+            free_entry(e);
         if (status == dnnl_out_of_memory && !skf__onednn_check(status, r->who))
-            return NULL;
-        e->key = r->key;
+            return SKF__ONEDNN_FAILED;
+        cached = skf__cache_add(&c->entries, &r->key, status == dnnl_success ? e : NULL, free_entry);
     }
-    e->used = ++c->clock;
-    return e;
+    *found = cached->value;
+    return *found ? SKF__ONEDNN_DONE : SKF__ONEDNN_DECLINED;
 }
 
 static dnnl_status_t reorder(const entry *e, dnnl_stream_t stream, int32_t from, int32_t to)
@@ -207,9 +188,10 @@ static dnnl_status_t execute(const entry *e, dnnl_stream_t stream, const request
 skf__onednn_result skf__onednn_run(skf__device *device, request *r)
 {
     cache *c = thread_cache(r->who);
-    const entry *e = c ? look_up(c, r) : NULL;
-    if (!e || !e->primitive)
-        return e ? SKF__ONEDNN_DECLINED : SKF__ONEDNN_FAILED;
+    const entry *e = NULL;
+    const skf__onednn_result result = c ? look_up(c, r, &e) : SKF__ONEDNN_FAILED;
+    if (!e)
+        return result;
     skf__note_kernel("onednn");
     const size_t packed_at = (e->scratch_bytes / 256 + 1) * 256;
     SKF__WORKSPACE skf__memory memory = skf__allocate(device, packed_at + e->packed_bytes);
@@ -272,10 +254,11 @@ skf__onednn_result skf__onednn_prepare(skf__device *device, request *r, skf__kep
     skf__cpu_threads();
     const int team = omp_get_max_threads();
     omp_set_num_threads(alone ? 1 : team);
-    const entry *e = c ? look_up(c, r) : NULL;
+    const entry *e = NULL;
+    const skf__onednn_result result = c ? look_up(c, r, &e) : SKF__ONEDNN_FAILED;
     omp_set_num_threads(team);
-    if (!e || !e->primitive)
-        return e ? SKF__ONEDNN_DECLINED : SKF__ONEDNN_FAILED;
+    if (!e)
+        return result;
     *product = (skf__onednn_product){e, r->data[WEIGHTS], NULL, e->scratch_bytes, alone};
     return !e->reorder || find_packed(device, c->stream, kept, product) ? SKF__ONEDNN_DONE : SKF__ONEDNN_FAILED;
 }

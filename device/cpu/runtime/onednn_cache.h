@@ -3,23 +3,19 @@
 #ifndef SKF_DEVICE_CPU_RUNTIME_ONEDNN_CACHE_H
 #define SKF_DEVICE_CPU_RUNTIME_ONEDNN_CACHE_H
 
+#include "core/cache.h"
 #include "device/cpu/runtime/onednn.h"
 #include "device/cpu/runtime/onednn_shim.h"
 
 /* The memory objects of a primitive. It sees PACKED, where the weights have to be reordered to or from its liking. */
 enum { SOURCE, WEIGHTS, TARGET, BIAS, SCRATCH, PACKED, ROLES };
 
-enum { KEY_WORDS = 32 }; /* the last is the cache's own */
-typedef struct {
-    int64_t word[KEY_WORDS];
-} key;
-
 typedef struct skf__onednn_entry entry;
 
 /* One call: its operands, and their names in oneDNN's terms, in the order of the roles. */
 typedef struct {
     const char *who;
-    key key;
+    skf__cache_key key; /* whose last word is the cache's own */
     dnnl_status_t (*describe)(entry *e, dnnl_engine_t engine, const_dnnl_primitive_attr_t attr, const void *args);
     const void *args;
     void *data[ROLES];

@@ -209,7 +209,7 @@ typedef struct {
     skf__device *device;
     const skf__conv_args *args;
     bool applies[ROUTES];
-    skf__plan_key key;
+    skf__cache_key key;
     route way;            /* that is being timed */
     skf__outcome outcome; /* of its last run */
 } race;

@@ -10,7 +10,7 @@ enum { FULL_ALIGNMENT = 32, MAX_TIMED = 10, MAX_TIMED_FUSED = 3 };
 typedef struct {
     const skf__conv_args *args;
     int64_t alignments[IN_MEMORY], workspace_limit;
-    skf__plan_key key;
+    skf__cache_key key;
 } convolution;
 
 /* A plan keeps every descriptor that it was built from. */

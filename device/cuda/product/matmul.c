@@ -253,10 +253,10 @@ static skf__outcome try_cublas(skf__device *device, const skf__matmul_args *args
     const product p = describe(args, epilogue);
     if ((args->rows | args->columns | args->depth | args->a.leading | args->b.leading | p.count) > INT32_MAX)
         return SKF__DECLINED;
-    const skf__plan_key key = {{SKF__KEY_MATMUL, args->dtype, args->flags, args->rows, args->columns, args->depth,
-                                args->a.transposed, args->a.leading, args->b.transposed, args->b.leading, p.count,
-                                p.strides[0], p.strides[1], p.strides[2], p.alignments[0], p.alignments[1],
-                                p.alignments[2], epilogue}};
+    const skf__cache_key key = {{SKF__KEY_MATMUL, args->dtype, args->flags, args->rows, args->columns, args->depth,
+                                 args->a.transposed, args->a.leading, args->b.transposed, args->b.leading, p.count,
+                                 p.strides[0], p.strides[1], p.strides[2], p.alignments[0], p.alignments[1],
+                                 p.alignments[2], epilogue}};
     return skf__cuda_run_plan(device, &planner, &key, &p);
 }
 

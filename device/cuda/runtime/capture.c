@@ -80,7 +80,7 @@ static void count_graphs(skf__gpu *gpu, int32_t change)
     skf__mutex_lock(&gpu->lock);
     gpu->graphs += change;
     if (gpu->graphs == 0)
-        skf__plans_unpin(&gpu->plans);
+        skf__cache_unpin(&gpu->plans);
     skf__mutex_unlock(&gpu->lock);
 }
 

@@ -72,7 +72,7 @@ typedef struct {
     int32_t graphs; /* alive, or being captured */
     struct cudnnContext *cudnn;
     struct cublasLtContext *cublas;
-    skf__plan_cache plans;
+    skf__cache plans;
 } skf__gpu;
 
 extern const skf__host *skf__cuda_host;

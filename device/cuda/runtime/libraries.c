@@ -25,36 +25,32 @@ void skf__cuda_warn_slow(bool *said, const char *who, const char *format, ...)
     skf__cuda_host->warn(who, "%s", text);
 }
 
-static skf__outcome run_locked(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
+static skf__outcome run_locked(skf__device *device, const skf__planner *planner, const skf__cache_key *key,
                                const void *problem)
 {
     skf__gpu *gpu = skf__gpu_of(device);
-    skf__plan_entry *entry = skf__plans_find(&gpu->plans, key);
+    skf__cache_entry *entry = skf__cache_find(&gpu->plans, key);
     if (!entry) {
         bool failed = false;
         void *plan = planner->build(device, problem, &failed);
         if (failed)
             return SKF__FAILED;
         /* The plan that makes room may own kernels that are still queued. */
-        if (gpu->plans.count == SKF__MAX_PLANS)
+        if (gpu->plans.count == SKF__CACHE_ENTRIES)
             skf__cuda_tried(cudaStreamSynchronize(gpu->stream));
-        entry = skf__plans_add(&gpu->plans, key);
+        entry = skf__cache_add(&gpu->plans, key, plan, planner->destroy);
         if (!entry) {
-            if (plan && planner->destroy)
-                planner->destroy(plan);
             SKF__WARN_SLOW(device->name,
                            "recorded steps hold all %d plans, so new shapes run on much slower kernels; free a replay",
-                           SKF__MAX_PLANS);
+                           SKF__CACHE_ENTRIES);
             return SKF__DECLINED;
         }
-        entry->plan = plan;
-        entry->destroy = planner->destroy;
     }
     entry->pinned |= skf__cuda_capturing(device);
-    return entry->plan ? planner->run(device, entry->plan, problem) : SKF__DECLINED;
+    return entry->value ? planner->run(device, entry->value, problem) : SKF__DECLINED;
 }
 
-skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
+skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__cache_key *key,
                                 const void *problem)
 {
     skf__gpu *gpu = skf__gpu_of(device);
@@ -92,13 +88,13 @@ static bool find_file(const skf__device *device, char path[PATH_MAX])
     return skf__plan_file_path(path, PATH_MAX, gpu->model, gpu->processors, cudnnGetVersion());
 }
 
-bool skf__cuda_recall(const skf__device *device, const skf__plan_key *key, skf__engine_choice *choice)
+bool skf__cuda_recall(const skf__device *device, const skf__cache_key *key, skf__engine_choice *choice)
 {
     char path[PATH_MAX];
     return find_file(device, path) && skf__plan_file_find(path, key, choice);
 }
 
-void skf__cuda_remember(const skf__device *device, const skf__plan_key *key, const skf__engine_choice *choice)
+void skf__cuda_remember(const skf__device *device, const skf__cache_key *key, const skf__engine_choice *choice)
 {
     char path[PATH_MAX];
     if (skf__cuda_host->self()->error == SKF_OK && find_file(device, path))

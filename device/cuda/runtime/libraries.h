@@ -18,7 +18,7 @@ typedef struct {
 } skf__planner;
 
 /* Runs the plan for `key`, which it builds the first time. */
-skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
+skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__cache_key *key,
                                 const void *problem);
 
 /* The most bytes that a convolution, or a part of an attention or of a padded product, may borrow. */
@@ -40,8 +40,8 @@ typedef bool (*skf__attempt)(void *state, void *workspace);
 double skf__cuda_time(skf__device *device, size_t workspace_bytes, skf__attempt attempt, void *state);
 
 /* The choices that earlier processes have timed on this model of GPU. */
-bool skf__cuda_recall(const skf__device *device, const skf__plan_key *key, skf__engine_choice *choice);
-void skf__cuda_remember(const skf__device *device, const skf__plan_key *key, const skf__engine_choice *choice);
+bool skf__cuda_recall(const skf__device *device, const skf__cache_key *key, skf__engine_choice *choice);
+void skf__cuda_remember(const skf__device *device, const skf__cache_key *key, const skf__engine_choice *choice);
 
 /* A plan that adds a bias and applies ReLU or ReLU6, and whose output has the channels innermost. */
 typedef struct {

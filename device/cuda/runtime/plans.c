@@ -1,7 +1,7 @@
-/* Plan keys, and the bounded caches that they index. */
+/* Plan keys, and the file that keeps cuDNN's choice for each. */
 #include "device/cuda/runtime/plans.h"
 
-#include "core/guards.h"
+#include "core/hash.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -12,70 +12,21 @@
 
 /* The file is a list of these. Each is appended by one write, so processes can share it. */
 typedef struct {
-    skf__plan_key key;
+    skf__cache_key key;
     skf__engine_choice choice;
     uint64_t checksum;
 } record;
 
-/* A change in any one word changes the result. `bytes` is a multiple of 8. */
-static uint64_t hash_words(const void *words, size_t bytes)
+skf__cache_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[4], int64_t workspace_limit)
 {
-    uint64_t hash = 0x736b696666706c31U;
-    for (size_t at = 0; at < bytes; at += sizeof hash) {
-        uint64_t word;
-        memcpy(&word, (const char *)words + at, sizeof word);
-        hash = skf__mix(hash, word);
-    }
-    return hash;
-}
-
-skf__plan_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[4], int64_t workspace_limit)
-{
-    skf__plan_key key = {{SKF__KEY_CONV, args->pass, args->dtype, args->channels_last, args->flags, args->batch,
-                          args->groups, args->in_channels, args->out_channels, args->window.rank, alignments[0],
-                          alignments[1], alignments[2], workspace_limit, args->bias ? alignments[3] : 0,
-                          args->epilogue}};
+    skf__cache_key key = {{SKF__KEY_CONV, args->pass, args->dtype, args->channels_last, args->flags, args->batch,
+                           args->groups, args->in_channels, args->out_channels, args->window.rank, alignments[0],
+                           alignments[1], alignments[2], workspace_limit, args->bias ? alignments[3] : 0,
+                           args->epilogue}};
     enum { FIRST_AXIS_WORD = 16 };
     _Static_assert(sizeof args->window.axis < (SKF__KEY_WORDS - FIRST_AXIS_WORD) * sizeof(int64_t), "axes must fit");
     memcpy(&key.word[FIRST_AXIS_WORD], args->window.axis, sizeof args->window.axis);
     return key;
-}
-
-skf__plan_entry *skf__plans_find(skf__plan_cache *cache, const skf__plan_key *key)
-{
-    const uint64_t hash = hash_words(key, sizeof *key);
-    for (int32_t i = 0; i < cache->count; i++) {
-        if (cache->hashes[i] == hash && memcmp(&cache->entries[i].key, key, sizeof *key) == 0) {
-            cache->entries[i].last_use = ++cache->clock;
-            return &cache->entries[i];
-        }
-    }
-    return NULL;
-}
-
-skf__plan_entry *skf__plans_add(skf__plan_cache *cache, const skf__plan_key *key)
-{
-    skf__plan_entry *entry = NULL;
-    if (cache->count < SKF__MAX_PLANS) {
-        entry = &cache->entries[cache->count++];
-    } else {
-        for (skf__plan_entry *other = cache->entries; other < cache->entries + SKF__MAX_PLANS; other++)
-            if (!other->pinned && (!entry || other->last_use < entry->last_use))
-                entry = other;
-        if (!entry)
-            return NULL;
-        if (entry->plan && entry->destroy)
-            entry->destroy(entry->plan);
-    }
-    *entry = (skf__plan_entry){.key = *key, .last_use = ++cache->clock};
-    cache->hashes[entry - cache->entries] = hash_words(key, sizeof *key);
-    return entry;
-}
-
-void skf__plans_unpin(skf__plan_cache *cache)
-{
-    for (int32_t i = 0; i < cache->count; i++)
-        cache->entries[i].pinned = false;
 }
 
 bool skf__plan_file_path(char *path, size_t size, const char *model, int32_t processors, size_t version)
@@ -97,11 +48,11 @@ bool skf__plan_file_path(char *path, size_t size, const char *model, int32_t pro
 
 static bool is_sound(const record *saved)
 {
-    return saved->checksum == hash_words(saved, offsetof(record, checksum)) && saved->choice.engine >= 0 &&
+    return saved->checksum == skf__hash_words(saved, offsetof(record, checksum)) && saved->choice.engine >= 0 &&
            saved->choice.knob_count >= 0 && saved->choice.knob_count <= SKF__MAX_KNOBS;
 }
 
-bool skf__plan_file_find(const char *path, const skf__plan_key *key, skf__engine_choice *choice)
+bool skf__plan_file_find(const char *path, const skf__cache_key *key, skf__engine_choice *choice)
 {
     const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
@@ -134,14 +85,14 @@ static void make_folders(const char *path)
     }
 }
 
-void skf__plan_file_add(const char *path, const skf__plan_key *key, const skf__engine_choice *choice)
+void skf__plan_file_add(const char *path, const skf__cache_key *key, const skf__engine_choice *choice)
 {
     make_folders(path);
     const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600);
     if (file < 0)
         return;
     record saved = {*key, *choice, 0};
-    saved.checksum = hash_words(&saved, offsetof(record, checksum));
+    saved.checksum = skf__hash_words(&saved, offsetof(record, checksum));
     struct stat status;
     if (fstat(file, &status) == 0 && S_ISREG(status.st_mode)) {
         const size_t bytes = (size_t)status.st_size;

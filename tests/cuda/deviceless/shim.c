@@ -119,7 +119,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 
 const skf__host *skf__cuda_host = &(const skf__host){.try_malloc = malloc, .free = free};
 static struct {
-    skf__plan_key key;
+    skf__cache_key key;
     skf__engine_choice choice;
 } saved;
 
@@ -178,7 +178,7 @@ bool skf__cuda_clamps_exactly(skf__device *device, const skf__clamp_probe *probe
     return true;
 }
 
-bool skf__cuda_recall(const skf__device *device, const skf__plan_key *key, skf__engine_choice *choice)
+bool skf__cuda_recall(const skf__device *device, const skf__cache_key *key, skf__engine_choice *choice)
 {
     *choice = saved.choice;
     const bool found = memcmp(key, &saved.key, sizeof *key) == 0;
@@ -186,14 +186,14 @@ bool skf__cuda_recall(const skf__device *device, const skf__plan_key *key, skf__
     return found;
 }
 
-void skf__cuda_remember(const skf__device *device, const skf__plan_key *key, const skf__engine_choice *choice)
+void skf__cuda_remember(const skf__device *device, const skf__cache_key *key, const skf__engine_choice *choice)
 {
     saved.key = *key;
     saved.choice = *choice;
     counted.saved++;
 }
 
-skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__plan_key *key,
+skf__outcome skf__cuda_run_plan(skf__device *device, const skf__planner *planner, const skf__cache_key *key,
                                 const void *problem)
 {
     bool failed = false;
