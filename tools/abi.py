@@ -45,7 +45,7 @@ def declarations(header: Path) -> tuple[Facts, dict[tuple[str, str], str]]:
     previous: dict[str, Any] = {}
     for node in nodes:
         name = node.get("name", "")
-        if name.startswith("skf_") and node["kind"] == "FunctionDecl":
+        if name.startswith("skf_") and node["kind"] == "FunctionDecl" and node.get("storageClass") != "static":
             facts["function", name] = node["type"]["qualType"].replace("_Bool", "bool")
         elif name.startswith("skf_") and node["kind"] == "TypedefDecl":
             members = previous.get("inner", []) if previous["kind"] in ("EnumDecl", "RecordDecl") else []
