@@ -1,6 +1,7 @@
 /* Plan keys, and the file that keeps cuDNN's choice for each. */
 #include "device/cuda/runtime/plans.h"
 
+#include "core/error.h"
 #include "core/hash.h"
 
 #include <fcntl.h>
