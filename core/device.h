@@ -7,11 +7,14 @@
 /* One object per device, for the life of the process, so pointers compare. */
 typedef struct skf__device {
     const struct skf__backend *backend;
-    struct skf__cache *cache;       /* of the caching allocator */
-    void *context;                  /* the backend's own */
-    int64_t live_bytes, peak_bytes; /* atomic */
+    const struct skf__listing *listing; /* device/registry.h; NULL for the host */
+    struct skf__cache *cache;           /* of the caching allocator */
+    void *context;                      /* the backend's own */
+    int64_t live_bytes, peak_bytes;     /* atomic */
+    uint64_t noticed;                   /* a bit for each kernel that is known to run on the host instead; atomic */
     int32_t index;
     bool is_host;
+    bool never_defers; /* its backend may decline a kernel, and a deferred op could not fall back */
     char name[16];
 } skf__device;
 

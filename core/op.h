@@ -66,8 +66,9 @@ typedef struct skf__op {
     /* Sets input_grads[i] for each wanted input, with ops. The engine sums each one down to its input's shape and
      * casts it to its dtype. `grad` is that of output 0. NULL for an op that has no gradient. */
     void (*backward)(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads);
-    /* Instead of `kernel` and `backward`: builds the one output from other ops, in a scope of its own with autocast
-     * off. `infer`, if there is one, only checks. */
+    /* Builds output 0 from other ops, in a scope of its own with autocast off; there is no other output. With no
+     * `kernel`, `infer` is optional and only checks. Beside a `kernel`, it runs where the backend declines, in place of
+     * that and `backward`, and its result is cast to the dtype that `infer` gave. */
     skf_tensor (*compose)(const skf_tensor *inputs, const void *attrs);
     /* For attrs that own something: called once, when the node that copied them lets go of its saved tensors. */
     void (*release)(void *attrs);

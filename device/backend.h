@@ -1,12 +1,14 @@
-/* What a device can do: one table of functions that the CPU and CUDA backends each fill. */
+/* What a device can do: one table of functions that each backend fills. */
 #ifndef SKF_DEVICE_BACKEND_H
 #define SKF_DEVICE_BACKEND_H
 
 #include "core/device.h"
 #include "core/dtype.h"
+#include "core/library.h"
 
 /* Each kernel NAME is `bool NAME(skf__device *, const skf__NAME_args *)`, and device/kernels/ defines and explains its
- * arguments. Pointers in them are device addresses. A kernel that returns false has raised an error. */
+ * arguments. Pointers in them are device addresses. A kernel that returns false has raised an error, or has declined
+ * (device/fallback.h). A NULL one always declines. Every backend has `map`, and the CPU has them all. */
 #define SKF__KERNELS(X)       \
     X(map)                    \
     X(random)                 \
@@ -40,6 +42,8 @@
 SKF__KERNELS(SKF__DECLARE_ARGS)
 #undef SKF__DECLARE_ARGS
 
+enum { SKF__MAX_DEVICES = 64 }; /* of one backend */
+
 typedef struct skf__backend {
     /* Large segments for the caching allocator, aligned to 256 bytes. NULL, with no error raised, when out of memory.
      */
@@ -48,11 +52,17 @@ typedef struct skf__backend {
     /* Both are ordered with the device's kernels, and the host memory is free for reuse when they return. */
     bool (*upload)(skf__device *device, void *destination, const void *host, size_t bytes);
     bool (*download)(skf__device *device, void *host, const void *source, size_t bytes);
-    /* Waits for queued work. This and `download` report the faults that kernels met. */
+    /* Optional. Waits for queued work. This and `download` report the faults that kernels met. */
     bool (*synchronize)(skf__device *device);
-    /* Whether arithmetic in this low-precision dtype is faster than in f32. */
+    /* Optional. Whether arithmetic in this low-precision dtype is faster than in f32. */
     bool (*accelerates)(skf__device *device, skf_dtype dtype);
-    const struct skf__queue *queue; /* device/queue.h; NULL for the CPU */
+    const struct skf__queue *queue; /* device/queue.h; NULL if each call waits for its work */
+    /* For device/registry.h. Neither raises an error: `count` sets `why` if there is no device, and `open`, which gives
+     * a device with an index its context, if it fails. */
+    int32_t (*count)(skf__reason *why);
+    bool (*open)(skf__device *device, skf__reason *why);
+    /* Ops may be deferred: it declines no product, convolution, pool or norm. */
+    bool fuses;
 
 #define SKF__DECLARE_KERNEL(name) bool (*name)(skf__device *, const skf__##name##_args *);
     SKF__KERNELS(SKF__DECLARE_KERNEL)

@@ -4,13 +4,14 @@
 #include "core/shape.h"
 #include "core/thread.h"
 #include "device/allocator.h"
+#include "device/fallback.h"
 #include "device/kernels/conv.h"
 #include "device/kernels/map.h"
 #include "device/queue.h"
 
 #include <math.h>
 
-enum { FEW_CHANNELS = 4, MANY_CHANNELS = 64, BATCH = 8, CELLS = 4096, ROUNDS = 3, REMEMBERED_DEVICES = 64 };
+enum { FEW_CHANNELS = 4, MANY_CHANNELS = 64, BATCH = 8, CELLS = 4096, ROUNDS = 3 };
 /* Row-major must be this many times as fast, since the ops around a convolution favour channels-last. */
 #define MARGIN 1.15
 
@@ -37,6 +38,7 @@ static double time_once(skf__device *device, const skf__conv_args *conv)
     bool ran = device->backend->conv(device, conv);
     for (int32_t i = 0; ran && !conv->channels_last && i < 2; i++)
         ran = reorder(device, conv);
+    skf__take_declined();
     void *end = ran ? queue->mark(device) : NULL;
     const double seconds = end ? queue->seconds_between(device, start, end) : NAN;
     queue->free_mark(device, start);
@@ -90,11 +92,10 @@ static verdict probe(skf__device *device, skf_dtype dtype, int32_t rank, int64_t
 
 bool skf__conv_prefers_channels_last(skf__device *device, skf_dtype dtype, int32_t spatial_rank, int64_t channels)
 {
-    static int32_t verdicts[REMEMBERED_DEVICES][SKF_BF16][SKF__WINDOW_AXES][2];
+    static int32_t verdicts[SKF__MAX_DEVICES][SKF_BF16][SKF__WINDOW_AXES][2];
     const bool few = channels <= FEW_CHANNELS;
     if (!device->backend->queue || !skf__is_float(dtype) || spatial_rank < 1 || spatial_rank > SKF__WINDOW_AXES ||
-        (skf__is_low(dtype) && !few && spatial_rank < 3) || device->index >= REMEMBERED_DEVICES ||
-        skf__mode(SKF__MODE_DETERMINISTIC))
+        (skf__is_low(dtype) && !few && spatial_rank < 3) || skf__mode(SKF__MODE_DETERMINISTIC))
         return true;
     int32_t *slot = &verdicts[device->index][dtype - SKF_F32][spatial_rank - 1][few];
     int32_t known = __atomic_load_n(slot, __ATOMIC_RELAXED);

@@ -100,14 +100,14 @@ static void lower(tracer *self, const skf__call *call)
     } else if (row && row->lower) {
         g->row_type = row->type;
         g->results[0] = row->lower(g);
-    } else if (row || !call->op->compose || call->op->is_custom) {
+    } else if (row || call->op->kernel || call->op->is_custom) {
         const skf_onnx_value refused = skf__refuse(g, row                   ? row->type
                                                       : call->op->is_custom ? "a custom op; give it one of .lowerings"
                                                                             : NULL);
         for (int32_t i = 0; i < call->output_count; i++)
             g->results[i] = refused;
     }
-    if (g->results[0] || !call->op->compose || users)
+    if (g->results[0] || call->op->kernel || users)
         mark_outputs(g);
 }
 

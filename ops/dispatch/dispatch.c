@@ -4,6 +4,7 @@
 #include "amp/policy.h"
 #include "autograd/segment.h"
 #include "core/free_list.h"
+#include "device/fallback.h"
 #include "fusion/policy.h"
 #include "layout/policy.h"
 #include "ops/dispatch/watch.h"
@@ -87,6 +88,8 @@ STAGE bool check_stage(dispatch *d, const skf_tensor *handles)
     }
     if (!call->device)
         call->device = skf__find_device(NULL, op->name);
+    if (SKF__UNLIKELY(call->device->never_defers))
+        call->flags &= ~(uint32_t)SKF__MODE_FUSION;
     call->recorded = tracked && call->flags & SKF__MODE_GRAD && op->backward && !d->in_place;
     return !scalars || op->takes_scalars || realize_scalars(d);
 }
@@ -95,7 +98,7 @@ static bool amp_stage(dispatch *d)
 {
     const skf__call *call = &d->call;
     const skf_dtype dtype = skf__amp_dtype(call, &d->thread->modes);
-    d->widens = dtype == SKF_F32 && call->op->reads_low && !call->op->compose;
+    d->widens = dtype == SKF_F32 && call->op->reads_low && call->op->kernel;
     if (dtype == SKF_DEFAULT_DTYPE || d->widens)
         return true;
     for (int32_t i = 0; i < call->input_count; i++)
@@ -202,11 +205,28 @@ static bool compose_stage(dispatch *d)
         return false;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     const skf_status before = d->thread->error; /* a part that fails need not poison the result */
-    skf__tensor *result = skf__resolve(call->op->compose(d->handles, call->attrs), call->op->name);
+    const skf_tensor built = call->op->compose(d->handles, call->attrs);
+    skf__tensor *result =
+        skf__resolve(call->op->kernel ? skf__cast(built, call->specs[0].dtype) : built, call->op->name);
     call->outputs[0] = result ? skf__retain(result) : NULL;
     if (result && skf__write_state_of(result->storage) != SKF__ORDINARY) /* a reshape among the parts */
         skf__set_write_state(result->storage, SKF__ORDINARY);
     return result && d->thread->error == before;
+}
+
+/* After a kernel has failed: if the backend only declined, the composed form runs, or else the host does. */
+static __attribute__((cold, noinline)) bool fall_back(dispatch *d)
+{
+    skf__call *call = &d->call;
+    const char *kernel = skf__take_declined();
+    if (!kernel || !call->op->compose || d->in_place)
+        return kernel && skf__run_on_host(call, kernel);
+    for (int32_t i = 0; i < call->output_count; i++) {
+        skf__release(call->outputs[i]);
+        call->outputs[i] = NULL;
+    }
+    call->recorded = false; /* its parts are */
+    return compose_stage(d);
 }
 
 /* Evaluates a stage inside a span of its own, if `timed`. */
@@ -223,12 +243,12 @@ STAGE bool run_stages(dispatch *d, bool timed)
     if ((call->flags & SKF__MODE_AUTOCAST && !d->in_place && !PART(timed, "amp", amp_stage(d))) || !infer_stage(d))
         return false;
     if (d->in_place)
-        return PART(timed, "kernel", in_place_stage(d));
-    const bool ran = op->compose ? compose_stage(d)
+        return PART(timed, "kernel", in_place_stage(d) || fall_back(d));
+    const bool ran = !op->kernel ? compose_stage(d)
                      : op->layout == SKF__LAYOUT_VIEW
                          ? op->kernel(call)
                          : PART(timed && op->layout == SKF__LAYOUT_HEAVY, "layout", layout_stage(d)) &&
-                               PART(timed, "kernel", kernel_stage(call));
+                               PART(timed, "kernel", kernel_stage(call) || fall_back(d));
     if (!ran || (call->recorded && !skf__record(call)))
         return false;
     skf__tracer *tracer = d->thread->modes.tracer;

@@ -211,29 +211,39 @@ static const skf__op backward_op = {
     .kernel = backward_kernel,
 };
 
-/* The factors that dropout gave the weights, which come in only for their shape. They are a constant. */
-static skf_tensor dropout_factors(skf_tensor weights, const skf__attention_attrs *attrs)
+static bool factors_infer(skf__call *call)
 {
-    const skf__tensor *like = skf__resolve(weights, "attention");
-    SKF__OWNED skf__tensor *factors =
-        like ? skf__empty(&like->shape, like->dtype, like->device, skf__row_major()) : NULL;
-    SKF__OWNED skf__tensor *ones =
-        factors ? skf__empty(&like->shape, like->dtype, like->device, skf__row_major()) : NULL;
+    return skf__set_output(call, 0, &call->inputs[0]->shape, call->inputs[0]->dtype) &&
+           skf__set_order(call, 0, skf__row_major());
+}
+
+static bool factors_kernel(skf__call *call)
+{
+    const skf__attention_attrs *attrs = call->attrs;
+    const skf__tensor *factors = call->outputs[0];
+    SKF__OWNED skf__tensor *ones = skf__empty(&factors->shape, factors->dtype, call->device, skf__row_major());
     if (!ones || !skf__fill(ones, 1))
-        return SKF__POISON;
+        return false;
     const skf__dropout_args args = {.draw = attrs->draw,
                                     .threshold = skf__drop_threshold(attrs->dropout),
                                     .scale = skf__attention_dropout_scale(attrs->dropout),
-                                    .dtype = like->dtype,
+                                    .dtype = factors->dtype,
                                     .x = skf__data(ones),
                                     .y = skf__data(factors),
-                                    .count = like->numel,
-                                    .positions = like->numel,
+                                    .count = factors->numel,
+                                    .positions = factors->numel,
                                     .rank = 1,
-                                    .shape = {like->numel},
+                                    .shape = {factors->numel},
                                     .steps = {1}};
-    return skf__handle(like->numel == 0 || SKF__RUN(like->device, dropout, &args) ? skf__retain(factors) : NULL);
+    return SKF__RUN(call->device, dropout, &args);
 }
+
+/* The factors that dropout gave the weights, which come in only for their shape. They are a constant. */
+static const skf__op factors_op = {.name = "attention_dropout",
+                                   .attrs_size = sizeof(skf__attention_attrs),
+                                   .amp = SKF__AMP_NONE,
+                                   .infer = factors_infer,
+                                   .kernel = factors_kernel};
 
 /* One of the saved statistics, as [..., queries, 1]. */
 static skf_tensor statistic(const skf__backward *pass, skf__attention_statistic which)
@@ -271,7 +281,7 @@ static void composite_backward(const skf__backward *pass, skf_tensor grad, skf_t
     grad = skf__cast(grad, dtype);
     skf_tensor kept = weights;
     if (attrs->dropout > 0)
-        kept = skf_mul(weights, dropout_factors(weights, attrs));
+        kept = skf_mul(weights, SKF__APPLY(&factors_op, (skf__attention_attrs[]){*attrs}, weights));
     if (skf__wants(pass, V))
         input_grads[V] = skf_matmul(skf_transpose(kept, -1, -2), grad);
     const skf_tensor pull = skf_mul(kept, skf_matmul(grad, skf_transpose(v, -1, -2)));

@@ -89,6 +89,32 @@ static void softmax_backward(const skf__backward *pass, skf_tensor grad, skf_ten
         is_log ? skf_sub(wide_grad, skf_mul(skf_exp(wide_y), sum)) : skf_mul(wide_y, skf_sub(wide_grad, sum));
 }
 
+/* x less the peak of its line, in f32 or f64. A lone +inf takes all of its line's probability, as in the kernel, and
+ * a line with any other infinite peak has no softmax. */
+static skf_tensor below_peak(skf_tensor x, skf_dims axes)
+{
+    x = skf__widened(x);
+    const skf_tensor peak = skf_amax(skf_detach(x), .axes = axes, .keepdim = true), below = skf__from_peak(x, peak);
+    const skf_tensor peaks = skf_sum(skf_eq(x, peak), .axes = axes, .keepdim = true);
+    const skf_tensor is_shared = skf_logical_and(skf__equals(peak, INFINITY), skf_gt(peaks, skf_scalar(1)));
+    return skf_add(below,
+                   skf_where(skf_logical_or(is_shared, skf__equals(peak, -INFINITY)), skf_scalar(NAN), skf_scalar(0)));
+}
+
+static skf_tensor compose_softmax(const skf_tensor *inputs, const void *attrs)
+{
+    const skf_dims axes = SKF_DIMS(((const skf__axis_attrs *)attrs)->axis);
+    const skf_tensor terms = skf_exp(below_peak(inputs[0], axes));
+    return skf_div(terms, skf_sum(terms, .axes = axes, .keepdim = true));
+}
+
+static skf_tensor compose_log_softmax(const skf_tensor *inputs, const void *attrs)
+{
+    const skf_dims axes = SKF_DIMS(((const skf__axis_attrs *)attrs)->axis);
+    const skf_tensor below = below_peak(inputs[0], axes);
+    return skf_sub(below, skf_log(skf_sum(skf_exp(below), .axes = axes, .keepdim = true)));
+}
+
 #define SOFTMAX(op)                                                                          \
     static const skf__op op_##op = {.name = #op,                                             \
                                     .attrs_size = sizeof(skf__axis_attrs),                   \
@@ -97,7 +123,8 @@ static void softmax_backward(const skf__backward *pass, skf_tensor grad, skf_ten
                                     .needs = {SKF__OUT(0)},                                  \
                                     .infer = infer_softmax,                                  \
                                     .kernel = softmax_kernel,                                \
-                                    .backward = softmax_backward};                           \
+                                    .backward = softmax_backward,                            \
+                                    .compose = compose_##op};                                \
     static const skf__op op_##op##_backward = {.name = #op "_backward",                      \
                                                .attrs_size = sizeof(softmax_backward_attrs), \
                                                .amp = SKF__AMP_NONE,                         \

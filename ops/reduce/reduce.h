@@ -42,6 +42,8 @@ skf_tensor skf__apply_reduction(const skf__op *op, skf_tensor x, const skf_reduc
 skf_tensor skf__sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double divisor);
 /* The square root of that, taken before the sum is rounded. It is untracked. */
 skf_tensor skf__root_sum_squares(skf_tensor x, skf_dims axes, bool keepdim, double divisor);
+/* x - peak, for an untracked peak. Elements that equal an infinite peak share its slope, as at any other tie. */
+skf_tensor skf__from_peak(skf_tensor x, skf_tensor peak);
 /* For a reduction's backward rule: a result or its gradient, in a shape that broadcasts to the input's. */
 skf_tensor skf__lined_up(const skf__backward *pass, skf_tensor result);
 

@@ -137,9 +137,13 @@ static void from_peak_backward(const skf__backward *pass, skf_tensor grad, skf_t
     input_grads[0] = grad;
 }
 
-/* x - peak, for an untracked peak. Elements that equal an infinite peak share its slope, as at any other tie. */
 static const skf__op op_from_peak = {SKF__ELEMENTWISE("from_peak", FROM_PEAK, skf__infer_float), .amp = SKF__AMP_NONE,
                                      .backward = from_peak_backward};
+
+skf_tensor skf__from_peak(skf_tensor x, skf_tensor peak)
+{
+    return SKF__APPLY(&op_from_peak, NULL, x, peak);
+}
 
 static skf_tensor compose_logsumexp(const skf_tensor *inputs, const void *op_attrs)
 {
@@ -148,8 +152,7 @@ static skf_tensor compose_logsumexp(const skf_tensor *inputs, const void *op_att
     const skf_tensor x = skf__widened(inputs[0]);
     const skf_tensor peak =
         attrs->count > 0 ? skf_amax(skf_detach(x), .axes = attrs->axes, .keepdim = true) : skf_scalar(-INFINITY);
-    const skf_tensor total =
-        skf_sum(skf_exp(SKF__APPLY(&op_from_peak, NULL, x, peak)), .axes = attrs->axes, .keepdim = true);
+    const skf_tensor total = skf_sum(skf_exp(skf__from_peak(x, peak)), .axes = attrs->axes, .keepdim = true);
     const skf_tensor result = skf_add(attrs->count > 0 ? skf_log(total) : total, peak);
     return skf__cast(without_dropped_axes(result, attrs), skf__is_float(dtype) ? dtype : SKF_F32);
 }
