@@ -27,10 +27,6 @@ typedef struct {
 /* A plugin's one export: it returns its own table, or NULL if the host's version is not its own. */
 __attribute__((visibility("default"))) const void *skf__plugin(const skf__host *host);
 
-typedef struct {
-    char text[512];
-} skf__reason;
-
 /* The table of the library called `file`, which stays loaded. The environment variable `variable` may name its path;
  * otherwise it is sought beside libskiff, and then on the loader's path. NULL sets `why`, and raises no error. */
 const void *skf__load_plugin(const char *file, const char *variable, skf__reason *why);
