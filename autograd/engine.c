@@ -16,15 +16,12 @@ typedef struct skf__engine {
     uint32_t *ready;    /* a heap of visits by their nodes' serials */
     size_t ready_count;
     const skf__visit *running;
-    const skf__accumulation_observer *observer;
-    void *observed; /* its state, if it follows this pass */
+    void *averaging; /* its state, if this pass averages over ranks */
     /* For the running node: */
     skf_tensor *grads, *input_grads;
     skf__tensor **sent;
     bool *wanted;
 } engine;
-
-const skf__accumulation_observer *skf__observer_of_accumulation;
 
 /* Later nodes run first, but a leaf takes its gradient as soon as that is whole. */
 static bool runs_before(const engine *e, uint32_t a, uint32_t b)
@@ -72,7 +69,7 @@ static skf__tensor *conformed(const engine *e, skf_tensor grad, const skf__port 
         return skf__retain(t);
     skf_dims joint = port->shape;
     if (skf__broadcast(&joint, &t->shape) && skf__same_dims(&joint, &t->shape))
-        return new_reference(e, e->request->ops->conform(grad, port));
+        return new_reference(e, skf__conform_gradient(grad, port));
     skf__raise(SKF_ESHAPE, e->request->who, "%s gave a gradient of shape %s for a tensor of shape %s", source,
                SKF__DIMS_TEXT(&t->shape), SKF__DIMS_TEXT(&port->shape));
     return NULL;
@@ -95,7 +92,7 @@ static bool add_in_place(skf__tensor *sum, const skf__tensor *term)
 static skf__tensor *sum_of(const engine *e, skf__tensor *a, skf__tensor *b)
 {
     SKF_SCOPED;
-    return new_reference(e, e->request->ops->add(skf__handle(skf__retain(a)), skf__handle(skf__retain(b))));
+    return new_reference(e, skf__add_gradients(skf__handle(skf__retain(a)), skf__handle(skf__retain(b))));
 }
 
 /* Replaces a reference with one to a differentiable cast, or with NULL after an error. */
@@ -103,7 +100,7 @@ static __attribute__((noinline)) bool cast(const engine *e, skf__tensor **t, skf
 {
     SKF_SCOPED;
     const skf__port port = {.shape = (*t)->shape, .dtype = dtype, .device = (*t)->device};
-    *t = new_reference(e, e->request->ops->conform(skf__handle(*t), &port));
+    *t = new_reference(e, skf__conform_gradient(skf__handle(*t), &port));
     return *t != NULL;
 }
 
@@ -391,7 +388,7 @@ static bool run_task(engine *e)
         if (!run_visit(e, visit))
             return false;
         visit->done = !visit->node->op;
-        if (e->observed && visit->done && !e->observer->leaf_done(e->observed))
+        if (e->averaging && visit->done && !skf__averaging_leaf_done(e->averaging))
             return false;
     }
     return repeat_results(e);
@@ -422,10 +419,10 @@ static bool check_and_run(engine *e)
     e->input_grads = e->grads + widest;
     e->ready = (uint32_t *)(e->input_grads + widest);
     e->wanted = (bool *)(e->ready + e->task.count);
-    e->observer = e->request->inputs ? NULL : __atomic_load_n(&skf__observer_of_accumulation, __ATOMIC_ACQUIRE);
-    bool ok = (!e->observer || e->observer->begin(&e->task, e->request->create_graph, &e->observed)) && run_task(e);
-    if (e->observer && e->observed)
-        ok = e->observer->end(e->observed, ok);
+    bool ok =
+        (e->request->inputs || skf__averaging_begin(&e->task, e->request->create_graph, &e->averaging)) && run_task(e);
+    if (e->averaging)
+        ok = skf__averaging_end(e->averaging, ok);
     for (size_t i = 0; i < ports; i++)
         skf__release(e->sums[i]);
     skf__free_list_give(e->sums, bytes);

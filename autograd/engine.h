@@ -4,16 +4,8 @@
 
 #include "autograd/graph_task.h"
 
-/* The ops that the engine needs from the folder above it. */
-typedef struct {
-    skf_tensor (*add)(skf_tensor a, skf_tensor b);
-    /* Sums a gradient down to the port's shape, and gives it the port's dtype and device. */
-    skf_tensor (*conform)(skf_tensor grad, const skf__port *port);
-} skf__engine_ops;
-
 typedef struct {
     const char *who;
-    const skf__engine_ops *ops;
     const skf__edge *roots;
     const skf_tensor *seeds; /* the gradient of each root, in its shape */
     size_t root_count;
@@ -25,17 +17,6 @@ typedef struct {
 
 /* Runs one pass on this thread, which has no error pending. After a failure, the caller releases the results. */
 bool skf__run_backward(const skf__backward_request *request);
-
-/* Follows the passes that accumulate into leaves. dist/ sets it. */
-typedef struct {
-    /* The next two are called only if this sets `state`, and `end` then even if it fails. */
-    bool (*begin)(const skf__graph_task *task, bool create_graph, void **state);
-    bool (*leaf_done)(void *state);
-    bool (*end)(void *state, bool ok);
-    /* After any such pass that failed, even before it began. */
-    void (*failed)(void);
-} skf__accumulation_observer;
-extern const skf__accumulation_observer *skf__observer_of_accumulation; /* atomic */
 
 /* For a rule whose kernel can add as it writes: takes what has reached a wanted input so far, which the rule must then
  * include in that input's gradient. SKF_NONE if nothing has, or if the engine is adding up 16-bit terms in f32. */

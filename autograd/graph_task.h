@@ -16,7 +16,7 @@ typedef struct {
     bool runs;                       /* its rule leads to a wanted gradient */
 } skf__visit;
 
-typedef struct {
+typedef struct skf__graph_task {
     skf__visit *visits;
     size_t count, capacity;
     uint32_t *targets; /* for each edge, the visit it leads to */

@@ -16,7 +16,7 @@ static int32_t count_bits(uint32_t bits)
     return count;
 }
 
-static skf__history history_of(const skf__tensor *t)
+skf__history skf__history_of(const skf__tensor *t)
 {
     const skf__node *node = t->node;
     if (node->op && skf__sole(&node->refs))
@@ -27,10 +27,6 @@ static skf__history history_of(const skf__tensor *t)
 /* One block holds the node and its arrays. The edges, ports and wrappers are left to the caller. */
 static skf__node *node_new(const skf__op *op, int32_t inputs, int32_t outputs, uint32_t saved_mask)
 {
-    if (SKF__UNLIKELY(!__atomic_load_n(&skf__graph.drop_history, __ATOMIC_ACQUIRE))) {
-        __atomic_store_n(&skf__graph.history_of, history_of, __ATOMIC_RELAXED);
-        __atomic_store_n(&skf__graph.drop_history, skf__drop_history, __ATOMIC_RELEASE);
-    }
     const size_t saved = (size_t)count_bits(saved_mask);
     const size_t bytes = sizeof(skf__node) + (size_t)inputs * sizeof(skf__edge) + (size_t)outputs * sizeof(skf__port) +
                          saved * sizeof(skf__wrapper) + (op ? op->attrs_size : 0);

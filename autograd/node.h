@@ -29,7 +29,7 @@ typedef struct skf__hook {
 } skf__hook;
 
 /* One output of a node: what its gradient must look like, and who is interested in it. */
-typedef struct {
+typedef struct skf__port {
     skf_dims shape;
     skf_dtype dtype;
     bool accumulates; /* into `grad`: a leaf that is not frozen, or after skf_retain_grad() */
@@ -105,8 +105,6 @@ void skf__share_history(skf__tensor *t, const skf__tensor *source);
 skf_tensor skf__frozen_copy(const skf__tensor *t);
 /* Replaces a port's accumulated gradient, taking over the reference. */
 void skf__replace_grad(skf__port *port, skf__tensor *grad);
-/* Takes a tensor out of the graph. */
-void skf__drop_history(skf__tensor *t);
 /* Sets the shape, dtype, order and device of a port. */
 void skf__describe_port(skf__port *port, const skf__tensor *t);
 /* A node with one port that describes t, and no inputs. */

@@ -2,13 +2,13 @@
 #include "core/memory.h"
 
 #include "core/free_list.h"
+#include "core/upcalls.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static void *(*allocate_hook)(size_t) = malloc;
 static void (*release_hook)(void *) = free;
-bool (*skf__reclaim_host_memory)(void);
 
 skf_status skf_set_allocator(void *(*allocate)(size_t bytes), void (*release)(void *block))
 {
@@ -32,8 +32,7 @@ void *skf__malloc(size_t bytes)
     void *block = skf__try_malloc(bytes);
     if (SKF__LIKELY(block))
         return block;
-    bool (*const reclaim)(void) = __atomic_load_n(&skf__reclaim_host_memory, __ATOMIC_ACQUIRE);
-    if (!reclaim || !reclaim() || !(block = skf__try_malloc(bytes)))
+    if (!skf__reclaim_host_memory() || !(block = skf__try_malloc(bytes)))
         skf__raise(SKF_ENOMEM, "allocate", "out of host memory for %zu bytes", bytes);
     return block;
 }

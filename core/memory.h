@@ -10,8 +10,6 @@ char *skf__strdup(const char *text);
 void skf__free(void *block);
 /* Like skf__malloc, but empties no cache and raises nothing: for callers that have another way. */
 void *skf__try_malloc(size_t bytes);
-/* The slot that device/ fills: returns idle host memory to the system, and says whether there was any. Atomic. */
-extern bool (*skf__reclaim_host_memory)(void);
 
 /* Makes room for `needed` items in a growing array. On failure the array is as it was. */
 #define SKF__RESERVE(items, capacity, needed) \

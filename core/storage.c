@@ -2,7 +2,7 @@
 #include "core/storage.h"
 
 #include "core/free_list.h"
-#include "core/guards.h"
+#include "core/upcalls.h"
 
 int32_t skf__read_watchers;
 
@@ -97,8 +97,8 @@ void skf__storage_release(skf__storage *storage)
         skf__buffer_release(storage->before_export);
         skf__buffer_release(storage->unrounded);
     }
-    if (storage->buffer->weak_ref && storage->buffer->weak_ref->writer == storage)
-        skf__note_loss(storage->buffer);
+    if (SKF__UNLIKELY(storage->buffer->weak_ref))
+        skf__forget_writer(storage);
     skf__buffer_release(storage->buffer);
     skf__free_list_give(storage, sizeof *storage);
 }

@@ -27,7 +27,7 @@ struct skf__buffer {
     skf__recipe *recipe;                  /* may outlast the computation, as a hint for the backward pass */
     skf__buffer *casts[2];                /* the whole buffer in f16 and in bf16, element for element; atomic */
     skf__buffer *last_copy;               /* of external bytes, for snapshots to share while it is equal; atomic */
-    struct skf__weak_ref *weak_ref;       /* if a recorded step has its address: see core/guards.h */
+    struct skf__weak_ref *weak_ref;       /* if a recorded step has its address: see train/replay/guards.h */
 };
 
 /* A reshape's result is a copy that callers can take for a view. A write to it that nothing reads was meant for the

@@ -3,7 +3,6 @@
 
 #include "core/free_list.h"
 
-skf__graph_slots skf__graph;
 static int64_t live_tensors;
 
 int64_t skf__live_tensors(void)
@@ -107,7 +106,7 @@ void skf__tensor_update(skf__tensor *t)
 void skf__tensor_destroy(skf__tensor *t)
 {
     if (t->node)
-        __atomic_load_n(&skf__graph.drop_history, __ATOMIC_RELAXED)(t);
+        skf__drop_history(t);
     skf__tensor_unview(t);
     skf__storage_release(t->storage);
     __atomic_fetch_sub(&live_tensors, 1, __ATOMIC_RELAXED);

@@ -4,9 +4,9 @@
 #define SKF_CORE_TENSOR_H
 
 #include "core/dtype.h"
-#include "core/guards.h"
 #include "core/shape.h"
 #include "core/storage.h"
+#include "core/upcalls.h"
 
 typedef struct skf__node skf__node;
 
@@ -30,19 +30,6 @@ typedef struct skf__tensor {
     double scalar;
     int64_t integer;
 } skf__tensor;
-
-typedef enum {
-    SKF__HISTORY_USED,   /* a leaf, or a value that later ops have taken into a graph whose backward pass is to come */
-    SKF__HISTORY_SPENT,  /* its backward pass has run */
-    SKF__HISTORY_ENDING, /* no op has taken it further */
-} skf__history;
-
-/* Slots that autograd/ fills before it makes its first node. */
-typedef struct {
-    void (*drop_history)(skf__tensor *t);
-    skf__history (*history_of)(const skf__tensor *t);
-} skf__graph_slots;
-extern skf__graph_slots skf__graph;
 
 /* A dense tensor over `storage`, whose reference it takes over even on failure. NULL passes through. */
 skf__tensor *skf__tensor_over(skf__storage *storage, const skf_dims *shape, skf_dtype dtype, skf__order order);

@@ -25,21 +25,13 @@ enum {
     SKF__MODES_WATCHED = SKF__MODE_CHECK_FINITE | SKF__MODE_LOG | SKF__MODE_SEGMENT,
 };
 
-struct skf__call;
-struct skf__tensor;
-/* Sees each op that the dispatcher has run, and may fail it. A composite is seen after its parts. */
-typedef struct skf__tracer {
-    bool (*op)(struct skf__tracer *self, const struct skf__call *call);
-    bool (*host_read)(struct skf__tracer *self, const struct skf__tensor *t, const char *who); /* which it may refuse */
-} skf__tracer;
-
 typedef struct {
     uint32_t flags;
     skf_amp_level amp_level;
     skf_dtype amp_dtype;
     const struct skf__amp_lists *amp_lists; /* immortal; NULL for the defaults */
     skf__device *device;                    /* NULL for the CPU */
-    skf__tracer *tracer;
+    struct skf__tracer *tracer;
     int32_t log_level;
     const char *module; /* the path of the module that is running, while ops are watched; interned */
     uint64_t module_span, module_scope;

@@ -3,6 +3,7 @@
 
 #include "core/lock.h"
 #include "core/random.h"
+#include "core/upcalls.h"
 #include "core/world.h"
 
 enum { GROUPS = 32, MOST_RANKS = 1024 };
@@ -16,7 +17,6 @@ typedef struct {
     uint64_t members[MOST_RANKS / 64];
 } group;
 
-const skf__seed_exchange *skf__job_seeds;
 static group groups[GROUPS]; /* the latest, in a ring */
 static size_t group_count;
 
@@ -53,9 +53,8 @@ bool skf__choose_shared_seed(const skf_loader_options *options, int64_t length, 
 {
     bool is_first;
     *seed = (skf__shared_seed){.seed = skf__next_shared_loader_seed(&is_first)};
-    const skf__seed_exchange *job = __atomic_load_n(&skf__job_seeds, __ATOMIC_ACQUIRE);
-    if (job && job->has_ranks(options->world_size))
-        return job->offer(seed, length);
+    if (skf__job_has_ranks(options->world_size))
+        return skf__offer_seed(seed, length);
     /* A launcher's ranks that have not joined, or only some of them, can agree on nothing but a constant. */
     if (skf__launched_ranks() > 1) {
         seed->seed = 0;
@@ -72,5 +71,5 @@ bool skf__choose_shared_seed(const skf_loader_options *options, int64_t length, 
 
 bool skf__await_shared_seed(skf__shared_seed *seed, int64_t length, const char *who)
 {
-    return seed->ticket == 0 || __atomic_load_n(&skf__job_seeds, __ATOMIC_ACQUIRE)->redeem(seed, length, who);
+    return seed->ticket == 0 || skf__redeem_seed(seed, length, who);
 }

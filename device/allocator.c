@@ -5,6 +5,7 @@
 #include "core/free_list.h"
 #include "core/lock.h"
 #include "core/observe/scope_growth.h"
+#include "core/upcalls.h"
 #include "device/device.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -150,15 +151,18 @@ static cache *new_cache(skf__device *device)
     return c;
 }
 
-static bool trim_host_cache(void)
+static skf__device *cached_host; /* once it has taken a block; atomic */
+
+bool skf__reclaim_host_memory(void)
 {
-    return skf__trim_cache(skf__cpu());
+    skf__device *host = __atomic_load_n(&cached_host, __ATOMIC_ACQUIRE);
+    return host && skf__trim_cache(host);
 }
 
 static block *take_block(skf__device *device, size_t bytes)
 {
     if (!device->cache && device->is_host)
-        __atomic_store_n(&skf__reclaim_host_memory, trim_host_cache, __ATOMIC_RELEASE);
+        __atomic_store_n(&cached_host, device, __ATOMIC_RELEASE);
     if (!device->cache && !(device->cache = new_cache(device)))
         return NULL;
     cache *c = open_arena && open_arena->device == device ? open_arena : device->cache;

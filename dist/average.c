@@ -187,8 +187,10 @@ static bool start_poll(pass *p)
     return p->poll != NULL;
 }
 
-static bool begin(const skf__graph_task *task, bool create_graph, void **state)
+bool skf__averaging_begin(const skf__graph_task *task, bool create_graph, void **state)
 {
+    if (!skf__has_replicas())
+        return true;
     skf__shared_parameter *parameters;
     size_t count;
     if (!skf__list_shared(task, !skf__mode(SKF__MODE_LOCAL_GRADIENTS), &parameters, &count) || count == 0)
@@ -207,12 +209,12 @@ static bool begin(const skf__graph_task *task, bool create_graph, void **state)
     return start_poll(p);
 }
 
-static bool leaf_done(void *state)
+bool skf__averaging_leaf_done(void *state)
 {
     return send_whole_buckets(state, false) && skf__transfers_advance();
 }
 
-static bool end(void *state, bool ok)
+bool skf__averaging_end(void *state, bool ok)
 {
     pass *p = state;
     ok = ok && send_whole_buckets(p, true);
@@ -228,10 +230,8 @@ static bool end(void *state, bool ok)
     return ok;
 }
 
-static void failed(void)
+void skf__averaging_failed(void)
 {
     if (skf__has_replicas())
         skf__leave_collective(false);
 }
-
-const skf__accumulation_observer skf__averaging = {begin, leaf_done, end, failed};

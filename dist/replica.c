@@ -23,7 +23,7 @@ typedef struct replica {
 } replica;
 
 static skf__mutex lock = SKF__MUTEX_INIT;
-static replica *replicas; /* newest first */
+static replica *replicas; /* newest first; changed under the lock, and atomic */
 
 /* Changes when a parameter of the tree is added, replaced or tied. */
 static uint64_t fingerprint_of(const skf_module *m, uint64_t hash)
@@ -91,10 +91,7 @@ void skf__shared_list_free(skf__shared_parameter *list, size_t count)
 
 bool skf__has_replicas(void)
 {
-    skf__mutex_lock(&lock);
-    const bool any = replicas != NULL;
-    skf__mutex_unlock(&lock);
-    return any;
+    return __atomic_load_n(&replicas, __ATOMIC_ACQUIRE) != NULL;
 }
 
 static void release_replica(skf__module_attachment *attachment)
@@ -103,7 +100,7 @@ static void release_replica(skf__module_attachment *attachment)
     skf__mutex_lock(&lock);
     while (*link != r)
         link = &(*link)->next;
-    *link = r->next;
+    __atomic_store_n(link, r->next, __ATOMIC_RELEASE);
     skf__mutex_unlock(&lock);
     for (size_t i = 0; i < r->count; i++)
         skf__release(r->parameters[i].tensor);
@@ -172,9 +169,8 @@ static bool add_replica(skf__world *world, skf_module *m, const skf__tensor_list
     m->replica = &r->attachment;
     skf__mutex_lock(&lock);
     r->next = replicas;
-    replicas = r;
+    __atomic_store_n(&replicas, r, __ATOMIC_RELEASE);
     skf__mutex_unlock(&lock);
-    __atomic_store_n(&skf__observer_of_accumulation, &skf__averaging, __ATOMIC_RELEASE);
     return true;
 }
 

@@ -20,6 +20,4 @@ bool skf__list_shared(const skf__graph_task *task, bool sends, skf__shared_param
 void skf__shared_list_free(skf__shared_parameter *list, size_t count);
 bool skf__has_replicas(void);
 
-extern const skf__accumulation_observer skf__averaging;
-
 #endif

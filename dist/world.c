@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/shape.h"
 #include "core/sync.h"
+#include "core/upcalls.h"
 #include "core/world.h"
 #include "data/seeds.h"
 #include "device/cpu/runtime/cpu.h"
@@ -20,7 +21,7 @@ static struct {
     bool refused; /* joining failed, for the reason in `why` */
     skf__reason why;
     uint32_t fork_depth;
-    bool failed;                      /* atomic */
+    bool joined, failed;              /* atomic */
     skf__notice verdict;              /* the first error */
     skf__notice exits[SKF__CHANNELS]; /* of the ranks that have exited, the one that made fewest collectives */
     int32_t farewells;
@@ -147,12 +148,12 @@ static bool can_communicate(void)
     return world.transport && !job.has_left && job.fork_depth == skf__fork_depth() && world.transport->is_alive();
 }
 
-static bool has_ranks(int32_t count)
+bool skf__job_has_ranks(int32_t count)
 {
-    return count == world.place.size && can_communicate();
+    return __atomic_load_n(&job.joined, __ATOMIC_ACQUIRE) && count == world.place.size && can_communicate();
 }
 
-static bool offer_seed(skf__shared_seed *seed, int64_t length)
+bool skf__offer_seed(skf__shared_seed *seed, int64_t length)
 {
     const bool sends = world.place.rank == 0;
     struct parcel *parcel = sends ? skf__calloc(1, sizeof *parcel) : NULL;
@@ -172,7 +173,7 @@ static bool offer_seed(skf__shared_seed *seed, int64_t length)
     return true;
 }
 
-static bool redeem_seed(skf__shared_seed *seed, int64_t length, const char *who)
+bool skf__redeem_seed(skf__shared_seed *seed, int64_t length, const char *who)
 {
     int64_t their_length = -1;
     bool hopeless = !can_communicate();
@@ -224,8 +225,7 @@ static void join_once(void)
     world = (skf__world){transport, place, .timeout = timeout ? timeout : DEFAULT_TIMEOUT};
     job.fork_depth = skf__fork_depth();
     __atomic_store_n(&skf__joined_rank, place.rank, __ATOMIC_RELAXED);
-    static const skf__seed_exchange exchange = {offer_seed, redeem_seed, has_ranks};
-    __atomic_store_n(&skf__job_seeds, &exchange, __ATOMIC_RELEASE);
+    __atomic_store_n(&job.joined, true, __ATOMIC_RELEASE);
     share_processors();
     skf__leave_job_at_exit();
 }

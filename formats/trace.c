@@ -3,6 +3,7 @@
 #include "core/memory.h"
 #include "core/observe/recording.h"
 #include "core/shape.h"
+#include "core/upcalls.h"
 #include "device/backend.h"
 #include "device/queue.h"
 #include "formats/files/text_file.h"

@@ -75,7 +75,4 @@ static inline void skf__count_kernel(const char *name)
         skf__append_kernel(self, name, false);
 }
 
-/* Starts the profile that SKIFF_PROFILE asks for. The writer of traces defines it. */
-void skf__profile_from_environment(void);
-
 #endif

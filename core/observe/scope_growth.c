@@ -36,8 +36,7 @@ static int32_t load(const int32_t *count)
 static void count_handle(const skf__tensor *t, void *state)
 {
     census *c = state;
-    const skf__history history =
-        t->node ? __atomic_load_n(&skf__graph.history_of, __ATOMIC_RELAXED)(t) : SKF__HISTORY_SPENT;
+    const skf__history history = t->node ? skf__history_of(t) : SKF__HISTORY_SPENT;
     c->in_graphs += history == SKF__HISTORY_USED;
     c->idle += history != SKF__HISTORY_USED;
     c->ends += history == SKF__HISTORY_ENDING;

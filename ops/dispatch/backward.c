@@ -4,14 +4,17 @@
 #include "ops/dispatch/dispatch.h"
 #include "ops/elementwise/convert.h"
 
-static skf_tensor conform(skf_tensor grad, const skf__port *port)
+skf_tensor skf__conform_gradient(skf_tensor grad, const skf__port *port)
 {
     const skf_dims shape = skf_shape(grad);
     return skf__move(skf__same_dims(&shape, &port->shape) ? grad : skf__sum_to(grad, &port->shape), port->dtype,
                      port->device);
 }
 
-static const skf__engine_ops engine_ops = {skf_add, conform};
+skf_tensor skf__add_gradients(skf_tensor a, skf_tensor b)
+{
+    return skf_add(a, b);
+}
 
 static bool edge_of(skf_tensor handle, const char *who, const char *what, skf__edge *edge)
 {
@@ -60,7 +63,6 @@ static bool run(const skf_tensor *outputs, size_t count, const skf_backward_many
     for (size_t i = 0; i < input_count; i++)
         edge_of(options->inputs[i], who, "the input", &inputs[i]);
     const skf__backward_request request = {who,
-                                           &engine_ops,
                                            roots,
                                            seeds,
                                            count,
@@ -102,10 +104,10 @@ static bool backward(const skf_tensor *outputs, size_t count, const skf_backward
         skf__free_list_give(block, bytes);
     for (size_t i = 0; !ok && well_formed && i < inputs; i++)
         options->results[i] = SKF__POISON;
-    skf__self()->failed_backwards += !ok && inputs == 0;
-    const skf__accumulation_observer *observer = __atomic_load_n(&skf__observer_of_accumulation, __ATOMIC_ACQUIRE);
-    if (!ok && inputs == 0 && observer)
-        observer->failed();
+    if (!ok && inputs == 0) {
+        skf__self()->failed_backwards++;
+        skf__averaging_failed();
+    }
     return ok;
 }
 

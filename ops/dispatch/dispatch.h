@@ -53,8 +53,6 @@ bool skf__read_placement(const skf_tensor_options *options, skf_dtype fallback, 
 /* Returns a tensor that was just made, as a leaf if the placement asks for one. */
 skf_tensor skf__placed(skf_tensor t, const skf__placement *place, const char *who);
 
-/* A differentiable cast; t itself if it has that dtype. */
-skf_tensor skf__cast(skf_tensor t, skf_dtype dtype);
 /* A tensor of one value with the shape, dtype, order and device of a port. */
 skf_tensor skf__full_port(const skf__port *port, double value);
 /* A skf_scalar() that is an integer if it is whole, for a number that arrives as a double whatever its kind. */

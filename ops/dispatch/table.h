@@ -40,7 +40,5 @@ SKF__OP_FAMILIES(SKF__DECLARE_FAMILY)
 
 /* The op at this position, or NULL past the end. */
 const skf__op *skf__op_at(size_t index);
-/* The op with this name, of `length` bytes, or NULL. */
-const skf__op *skf__find_op(const char *name, size_t length);
 
 #endif

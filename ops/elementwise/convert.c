@@ -123,12 +123,10 @@ skf_tensor skf__cast(skf_tensor t, skf_dtype dtype)
     return skf__move(t, dtype, NULL);
 }
 
-skf_tensor skf__autocast(skf_tensor t, skf_dtype dtype)
+skf_tensor skf__cast_from_cache(skf_tensor t, skf_dtype dtype)
 {
     const skf__tensor *tensor = skf__resolve(t, "to");
-    if (!tensor || !skf__amp_caches(tensor, dtype))
-        return skf__cast(t, dtype);
-    return SKF__APPLY(&cached_op, (&(skf__to_attrs){dtype, tensor->device}), t);
+    return tensor ? SKF__APPLY(&cached_op, (&(skf__to_attrs){dtype, tensor->device}), t) : SKF__POISON;
 }
 
 skf_tensor skf_to_with(skf_tensor t, const skf_tensor_options *options)

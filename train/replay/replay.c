@@ -10,6 +10,7 @@
 #include "device/allocator.h"
 #include "device/data.h"
 #include "device/queue.h"
+#include "train/replay/guards.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Weak references to the buffers that recorded steps use, and the settings that those steps rest on. */
-#include "core/guards.h"
+#include "train/replay/guards.h"
 
 #include "core/lock.h"
 #include "core/memory.h"
@@ -24,6 +24,12 @@ void skf__expire_weak_ref(skf__buffer *buffer)
     weak_ref->buffer = NULL;
     weak_ref->writer = NULL;
     release_weak_ref(weak_ref);
+}
+
+void skf__forget_writer(const skf__storage *storage)
+{
+    if (storage->buffer->weak_ref->writer == storage)
+        skf__expire_weak_ref(storage->buffer);
 }
 
 static skf__use *use_of(skf__guards *guards, skf__buffer *buffer)
