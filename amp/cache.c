@@ -1,5 +1,5 @@
 /* Low-precision copies of weights. They hang from the buffer, so the write gate drops them and none can be stale. */
-#include "amp/policy.h"
+#include "amp/amp.h"
 #include "device/data.h"
 
 bool skf__amp_caches(const skf__tensor *t, skf_dtype dtype)

@@ -1,12 +1,12 @@
 /* The dispatcher: check, AMP, layout, fusion, kernel, record. */
 #include "ops/dispatch/dispatch.h"
 
-#include "amp/policy.h"
+#include "amp/amp.h"
 #include "autograd/segment.h"
 #include "core/free_list.h"
 #include "device/fallback.h"
 #include "fusion/policy.h"
-#include "layout/policy.h"
+#include "layout/layout.h"
 #include "ops/dispatch/watch.h"
 #include "ops/elementwise/convert.h"
 

@@ -1,7 +1,7 @@
 /* Casts and moves between devices. */
 #include "ops/elementwise/convert.h"
 
-#include "amp/policy.h"
+#include "amp/amp.h"
 #include "fusion/policy.h"
 #include "fusion/recipe.h"
 #include "ops/dispatch/dispatch.h"

@@ -1,6 +1,6 @@
 /* Mixed precision: the dtype that an op's inputs should have, and the cache of cast weights. */
-#ifndef SKF_AMP_POLICY_H
-#define SKF_AMP_POLICY_H
+#ifndef SKF_AMP_AMP_H
+#define SKF_AMP_AMP_H
 
 #include "core/op.h"
 #include "core/thread.h"

@@ -1,5 +1,5 @@
 /* Turns autocast on, and reads its lists of op names. */
-#include "amp/policy.h"
+#include "amp/amp.h"
 #include "core/blame.h"
 #include "core/memory.h"
 #include "device/device.h"

@@ -1,5 +1,5 @@
 /* Chooses memory orders by an op's layout class. */
-#include "layout/policy.h"
+#include "layout/layout.h"
 
 #include "core/thread.h"
 #include "device/order_probe.h"

@@ -1,6 +1,6 @@
 /* Layout: the memory order in which an op reads its activations and writes its outputs. */
-#ifndef SKF_LAYOUT_POLICY_H
-#define SKF_LAYOUT_POLICY_H
+#ifndef SKF_LAYOUT_LAYOUT_H
+#define SKF_LAYOUT_LAYOUT_H
 
 #include "core/op.h"
 

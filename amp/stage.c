@@ -1,5 +1,5 @@
 /* Chooses the dtype that an op runs in. */
-#include "amp/policy.h"
+#include "amp/amp.h"
 
 static skf__amp_class class_of(const skf__op *op, const skf__amp_lists *lists)
 {
