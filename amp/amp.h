@@ -1,9 +1,8 @@
-/* Mixed precision: the dtype that an op's inputs should have, and the cache of cast weights. */
+/* Mixed precision: the dispatcher's stage, the dtypes of a model under O2, and the cache of low-precision copies. */
 #ifndef SKF_AMP_AMP_H
 #define SKF_AMP_AMP_H
 
-#include "core/op.h"
-#include "core/thread.h"
+#include "core/stage.h"
 
 /* The ops that a caller has moved to another list. */
 typedef struct skf__amp_lists {
@@ -12,13 +11,25 @@ typedef struct skf__amp_lists {
     const skf__op *ops[]; /* the allowed ones first */
 } skf__amp_lists;
 
-/* The dtype for the inputs of which skf__amp_casts() holds, or SKF_DEFAULT_DTYPE to leave them. */
-skf_dtype skf__amp_dtype(const skf__call *call, const skf__modes *modes);
-bool skf__amp_casts(const skf__call *call, int32_t input);
+/* Casts the inputs to the dtype that the op should run in, or sets `widens`. */
+bool skf__amp_stage(skf__dispatching *d);
 
-/* Whether a cast of t to this dtype should come from skf__cached_cast(). */
+/* The dtype of a module's tensor under O2 in `low`. Optimizers then keep master weights: train/optim/step.c. */
+skf_dtype skf__o2_dtype(skf_dtype own, skf_dtype low, bool keeps_f32);
+
+/* Whether t is a weight whose cast to this dtype should come from skf__cached_cast(). */
 bool skf__amp_caches(const skf__tensor *t, skf_dtype dtype);
 /* t in low precision, with t's strides, over a copy of its whole buffer that lasts until that is next written. */
 skf__tensor *skf__cached_cast(const skf__tensor *t, skf_dtype dtype);
+
+/* For a kernel that has written t, which is f32 and new, in f16 or bf16 too: its casts share that until it changes. */
+void skf__attach_cast(const skf__tensor *t, const skf__tensor *low);
+bool skf__has_attached_cast(const skf__tensor *t, skf_dtype dtype);
+
+/* Takes a weight's cached cast out of the write gate's way, so that the kernel that updates the weight can refresh it.
+ * NULL unless there is one that nothing else holds. */
+skf__buffer *skf__take_cast(const skf__tensor *weight, skf_dtype *dtype);
+/* Puts it back, and takes over the reference. */
+void skf__return_cast(const skf__tensor *weight, skf__buffer *cast, skf_dtype dtype);
 
 #endif

@@ -3,7 +3,6 @@
 #include "core/blame.h"
 #include "core/memory.h"
 #include "device/device.h"
-#include "ops/dispatch/table.h"
 
 enum { MOST_NAMES = 512, MOST_LISTS = 4096 };
 

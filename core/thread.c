@@ -105,11 +105,6 @@ void skf_set_grad(bool on)
     skf__set_mode(SKF__MODE_GRAD, on);
 }
 
-void skf_set_layout_autotune(bool on)
-{
-    skf__set_mode(SKF__MODE_AUTOTUNE, on);
-}
-
 void skf_set_fusion(bool on)
 {
     skf__set_mode(SKF__MODE_FUSION, on && skf__switch("SKIFF_FUSION", true));

@@ -1,7 +1,8 @@
-/* Chooses memory orders by an op's layout class. */
+/* Chooses memory orders by an op's layout class, and reorders its inputs. */
 #include "layout/layout.h"
 
-#include "core/thread.h"
+#include "autograd/node.h"
+#include "device/data.h"
 #include "device/order_probe.h"
 
 static bool is_activation(const skf__call *call, int32_t input)
@@ -53,8 +54,32 @@ static skf__order order_of_largest(const skf__call *call, int32_t rank)
     return largest ? skf__order_of(largest) : skf__row_major();
 }
 
-void skf__choose_layout(skf__call *call)
+bool skf__replace_with_copy(skf__dispatching *d, int32_t input, skf_dtype dtype, skf__order order)
 {
+    const skf__tensor *t = d->call.inputs[input];
+    skf__tensor *copy = skf__open_call_scope(d) ? skf__convert(t, dtype, d->call.device, order) : NULL;
+    if (copy)
+        skf__share_history(copy, t);
+    return copy && skf__replace_input(d, input, skf__handle(copy));
+}
+
+static bool reorder_activations(skf__dispatching *d)
+{
+    const skf__call *call = &d->call;
+    for (int32_t i = 0; i < call->input_count; i++) {
+        if (!is_activation(call, i))
+            continue;
+        const skf__tensor *t = call->inputs[i];
+        const skf__order order = heavy_order(call, t->shape.rank);
+        if (!skf__is_in_order(t, order) && !skf__replace_with_copy(d, i, t->dtype, order))
+            return false;
+    }
+    return true;
+}
+
+bool skf__layout_stage(skf__dispatching *d)
+{
+    skf__call *call = &d->call;
     const skf__layout_class layout = call->op->layout;
     call->channels_last = layout == SKF__LAYOUT_HEAVY && runs_channels_last(call);
     const skf__tensor *first = call->input_count > 0 ? call->inputs[0] : NULL;
@@ -72,12 +97,10 @@ void skf__choose_layout(skf__call *call)
         else
             spec->order = first && first->shape.rank == rank ? skf__order_of(first) : skf__row_major();
     }
+    return layout != SKF__LAYOUT_HEAVY || reorder_activations(d);
 }
 
-bool skf__must_reorder(const skf__call *call, int32_t input, skf__order *order)
+void skf_set_layout_autotune(bool on)
 {
-    if (call->op->layout != SKF__LAYOUT_HEAVY || !is_activation(call, input))
-        return false;
-    *order = heavy_order(call, call->inputs[input]->shape.rank);
-    return !skf__is_in_order(call->inputs[input], *order);
+    skf__set_mode(SKF__MODE_AUTOTUNE, on);
 }

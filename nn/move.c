@@ -1,4 +1,5 @@
 /* Moving a tree to another device or dtype, all of it or none. */
+#include "amp/amp.h"
 #include "autograd/leaf.h"
 #include "core/memory.h"
 #include "device/data.h"
@@ -39,10 +40,8 @@ static bool convert(const skf__named_tensor *item, const destination *to, moved_
 {
     const skf__tensor *t = item->tensor;
     skf_dtype dtype = to->dtype && skf__is_float(t->dtype) ? to->dtype : t->dtype;
-    if (to->o2 && t->dtype == SKF_F64)
-        dtype = SKF_F64;
-    else if (to->o2 && item->owner->keeps_f32 && skf__is_float(t->dtype))
-        dtype = SKF_F32;
+    if (to->o2)
+        dtype = skf__o2_dtype(t->dtype, to->dtype, item->owner->keeps_f32);
     skf__device *device = to->device && !item->is_counter ? to->device : t->device;
     if (dtype == t->dtype && device == t->device)
         return true;

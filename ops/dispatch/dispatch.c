@@ -8,48 +8,14 @@
 #include "fusion/policy.h"
 #include "layout/layout.h"
 #include "ops/dispatch/watch.h"
-#include "ops/elementwise/convert.h"
 
 /* A stage is compiled into both paths, and the fast one has no trace of the watchers. */
 #define STAGE static inline __attribute__((always_inline))
 
 enum { FEW_INPUTS = 8, FEW_OUTPUTS = 4 };
 
-typedef struct {
-    skf__call call;
-    skf__thread *thread;
-    skf_tensor *handles; /* of call.inputs, which are borrowed from them */
-    skf_scope scope;     /* opened for the first input that is replaced */
-    bool in_place;
-    bool widens; /* autocast wants f32, and the kernel converts as it reads */
-} dispatch;
-
-static bool open_scope(dispatch *d)
-{
-    if (d->scope.id == 0)
-        d->scope = skf_scope_begin();
-    return d->scope.id != 0;
-}
-
-static bool replace_input(dispatch *d, int32_t input, skf_tensor handle)
-{
-    d->handles[input] = handle;
-    d->call.inputs[input] = skf__resolve(handle, d->call.op->name);
-    return d->call.inputs[input] != NULL;
-}
-
-/* A copy has the input's value, so it can stand at the same place in the graph with no node of its own. */
-static bool replace_with_copy(dispatch *d, int32_t input, skf_dtype dtype, skf__order order)
-{
-    const skf__tensor *t = d->call.inputs[input];
-    skf__tensor *copy = open_scope(d) ? skf__convert(t, dtype, d->call.device, order) : NULL;
-    if (copy)
-        skf__share_history(copy, t);
-    return copy && replace_input(d, input, skf__handle(copy));
-}
-
 /* Gives each skf_scalar() the device and dtype of the other operands. */
-static bool realize_scalars(dispatch *d)
+static bool realize_scalars(skf__dispatching *d)
 {
     const skf__call *call = &d->call;
     skf_dtype others = SKF_DEFAULT_DTYPE;
@@ -58,12 +24,12 @@ static bool realize_scalars(dispatch *d)
             others = skf__promote(others, call->inputs[i]->dtype);
     for (int32_t i = 0; i < call->input_count; i++)
         if (call->inputs[i] && call->inputs[i]->is_scalar &&
-            !replace_with_copy(d, i, skf__promote_scalar(others, call->inputs[i]->is_integer), skf__row_major()))
+            !skf__replace_with_copy(d, i, skf__promote_scalar(others, call->inputs[i]->is_integer), skf__row_major()))
             return false;
     return true;
 }
 
-STAGE bool check_stage(dispatch *d, const skf_tensor *handles)
+STAGE bool check_stage(skf__dispatching *d, const skf_tensor *handles)
 {
     skf__call *call = &d->call;
     const skf__op *op = call->op;
@@ -94,21 +60,7 @@ STAGE bool check_stage(dispatch *d, const skf_tensor *handles)
     return !scalars || op->takes_scalars || realize_scalars(d);
 }
 
-static bool amp_stage(dispatch *d)
-{
-    const skf__call *call = &d->call;
-    const skf_dtype dtype = skf__amp_dtype(call, &d->thread->modes);
-    d->widens = dtype == SKF_F32 && call->op->reads_low && call->op->kernel;
-    if (dtype == SKF_DEFAULT_DTYPE || d->widens)
-        return true;
-    for (int32_t i = 0; i < call->input_count; i++)
-        if (skf__amp_casts(call, i) && call->inputs[i]->dtype != dtype &&
-            !(open_scope(d) && replace_input(d, i, skf__autocast(d->handles[i], dtype))))
-            return false;
-    return true;
-}
-
-STAGE bool infer_stage(dispatch *d)
+STAGE bool infer_stage(skf__dispatching *d)
 {
     skf__call *call = &d->call;
     for (int32_t i = 0; i < call->output_count; i++) {
@@ -120,17 +72,6 @@ STAGE bool infer_stage(dispatch *d)
     for (int32_t i = 0; d->widens && i < call->output_count; i++)
         if (skf__is_low(call->specs[i].dtype))
             call->specs[i].dtype = SKF_F32;
-    return true;
-}
-
-STAGE bool layout_stage(dispatch *d)
-{
-    skf__call *call = &d->call;
-    skf__choose_layout(call);
-    skf__order order;
-    for (int32_t i = 0; call->op->layout == SKF__LAYOUT_HEAVY && i < call->input_count; i++)
-        if (skf__must_reorder(call, i, &order) && !replace_with_copy(d, i, call->inputs[i]->dtype, order))
-            return false;
     return true;
 }
 
@@ -180,7 +121,7 @@ static bool overlaps_unevenly(const skf__tensor *target, const skf__tensor *sour
     return !same && first[0] < last[1] && first[1] < last[0];
 }
 
-static bool in_place_stage(dispatch *d)
+static bool in_place_stage(skf__dispatching *d)
 {
     skf__call *call = &d->call;
     if (call->input_count < 1 || !call->inputs[0])
@@ -192,16 +133,16 @@ static bool in_place_stage(dispatch *d)
     call->outputs[0] = skf__retain(target);
     for (int32_t i = 1; i < call->input_count && target->numel > 0; i++) {
         const skf__tensor *t = call->inputs[i];
-        if (t && overlaps_unevenly(target, t) && !replace_with_copy(d, i, t->dtype, skf__order_of(t)))
+        if (t && overlaps_unevenly(target, t) && !skf__replace_with_copy(d, i, t->dtype, skf__order_of(t)))
             return false;
     }
     return target->numel == 0 || call->op->kernel(call);
 }
 
-static bool compose_stage(dispatch *d)
+static bool compose_stage(skf__dispatching *d)
 {
     skf__call *call = &d->call;
-    if (!open_scope(d))
+    if (!skf__open_call_scope(d))
         return false;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     const skf_status before = d->thread->error; /* a part that fails need not poison the result */
@@ -215,7 +156,7 @@ static bool compose_stage(dispatch *d)
 }
 
 /* After a kernel has failed: if the backend only declined, the composed form runs, or else the host does. */
-static __attribute__((cold, noinline)) bool fall_back(dispatch *d)
+static __attribute__((cold, noinline)) bool fall_back(skf__dispatching *d)
 {
     skf__call *call = &d->call;
     const char *kernel = skf__take_declined();
@@ -236,18 +177,18 @@ static __attribute__((cold, noinline)) bool fall_back(dispatch *d)
         stage;                            \
     }))
 
-STAGE bool run_stages(dispatch *d, bool timed)
+STAGE bool run_stages(skf__dispatching *d, bool timed)
 {
     skf__call *call = &d->call;
     const skf__op *op = call->op;
-    if ((call->flags & SKF__MODE_AUTOCAST && !d->in_place && !PART(timed, "amp", amp_stage(d))) || !infer_stage(d))
+    if ((call->flags & SKF__MODE_AUTOCAST && !d->in_place && !PART(timed, "amp", skf__amp_stage(d))) || !infer_stage(d))
         return false;
     if (d->in_place)
         return PART(timed, "kernel", in_place_stage(d) || fall_back(d));
     const bool ran = !op->kernel ? compose_stage(d)
                      : op->layout == SKF__LAYOUT_VIEW
                          ? op->kernel(call)
-                         : PART(timed && op->layout == SKF__LAYOUT_HEAVY, "layout", layout_stage(d)) &&
+                         : PART(timed && op->layout == SKF__LAYOUT_HEAVY, "layout", skf__layout_stage(d)) &&
                                PART(timed, "kernel", kernel_stage(call) || fall_back(d));
     if (!ran || (call->recorded && !skf__record(call)))
         return false;
@@ -255,14 +196,14 @@ STAGE bool run_stages(dispatch *d, bool timed)
     return !(call->flags & SKF__MODE_TRACE) || tracer->op(tracer, call);
 }
 
-static __attribute__((noinline)) bool run_watched(dispatch *d, const skf_tensor *handles)
+static __attribute__((noinline)) bool run_watched(skf__dispatching *d, const skf_tensor *handles)
 {
     skf__call *call = &d->call;
     const bool in_segment = call->flags & SKF__MODE_SEGMENT;
     size_t step = 0;
     for (int32_t i = 0; i < call->input_count; i++)
         d->handles[i] = handles[i];
-    if ((in_segment && !(open_scope(d) && skf__segment_step(call, d->in_place, d->handles, &step))) ||
+    if ((in_segment && !(skf__open_call_scope(d) && skf__segment_step(call, d->in_place, d->handles, &step))) ||
         !check_stage(d, d->handles))
         return false;
     skf__op_watch watch;
@@ -281,7 +222,7 @@ static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t i
         skf_tensor handles[FEW_INPUTS];
     } few;
     skf__thread *thread = skf__self();
-    dispatch d; /* one initializer for all of it would compile to a slow string instruction */
+    skf__dispatching d; /* one initializer for all of it would compile to a slow string instruction */
     d.call = (skf__call){.op = op,
                          .attrs = attrs,
                          .flags = thread->modes.flags,

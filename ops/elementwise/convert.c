@@ -94,19 +94,6 @@ static const skf__op attached_op = {
     .backward = attached_backward,
 };
 
-void skf__attach_cast(const skf__tensor *t, const skf__tensor *low)
-{
-    skf__ref(&low->storage->buffer->refs);
-    t->storage->buffer->casts[low->dtype == SKF_BF16] = low->storage->buffer;
-}
-
-static bool has_attached_cast(const skf__tensor *t, const skf__to_attrs *to)
-{
-    return skf__is_low(to->dtype) &&
-           __atomic_load_n(&t->storage->buffer->casts[to->dtype == SKF_BF16], __ATOMIC_ACQUIRE) &&
-           !t->storage->parameter && to->device == t->device && skf__is_whole(t);
-}
-
 skf_tensor skf__move(skf_tensor t, skf_dtype dtype, skf__device *device)
 {
     skf__tensor *tensor = skf__resolve(t, "to");
@@ -115,7 +102,8 @@ skf_tensor skf__move(skf_tensor t, skf_dtype dtype, skf__device *device)
     skf__to_attrs attrs = {dtype ? dtype : tensor->dtype, device ? device : tensor->device};
     if (attrs.dtype == tensor->dtype && attrs.device == tensor->device && !tensor->is_scalar)
         return skf__handle(skf__retain(tensor));
-    return SKF__APPLY(has_attached_cast(tensor, &attrs) ? &attached_op : &to_op, &attrs, t);
+    const bool is_attached = attrs.device == tensor->device && skf__has_attached_cast(tensor, attrs.dtype);
+    return SKF__APPLY(is_attached ? &attached_op : &to_op, &attrs, t);
 }
 
 skf_tensor skf__cast(skf_tensor t, skf_dtype dtype)

@@ -1,4 +1,5 @@
 /* Layer and RMS norm. */
+#include "amp/amp.h"
 #include "autograd/engine.h"
 #include "fusion/patterns.h"
 #include "fusion/policy.h"

@@ -1,4 +1,5 @@
 /* An optimizer's step. All that can fail comes first, and changes no value; then one kernel updates every tensor. */
+#include "amp/amp.h"
 #include "autograd/leaf.h"
 #include "core/blame.h"
 #include "train/optim/ema.h"
@@ -144,32 +145,6 @@ skf__device *skf__step_device(skf_optimizer *o, const char *who)
     return NULL;
 }
 
-/* Takes a cached cast that nothing else holds out of the write gate's way, so that the kernel can refresh it. */
-static void take_cast(skf__parameter_slot *slot, skf__update_tensor *entry)
-{
-    const skf__tensor *parameter = slot->parameter;
-    skf__buffer *buffer = parameter->storage->buffer;
-    if (parameter->dtype != SKF_F32 || skf__bytes(parameter) != buffer->bytes || !skf__sole(&buffer->refs))
-        return;
-    for (int i = 0; i < 2 && !slot->cast; i++) {
-        skf__buffer *cast = __atomic_load_n(&buffer->casts[i], __ATOMIC_ACQUIRE);
-        if (cast && cast->data && skf__sole(&cast->refs)) {
-            slot->cast = __atomic_exchange_n(&buffer->casts[i], NULL, __ATOMIC_ACQ_REL);
-            entry->low = cast->data;
-            entry->low_dtype = i == 0 ? SKF_F16 : SKF_BF16;
-        }
-    }
-}
-
-static void return_cast(skf__parameter_slot *slot, const skf__update_tensor *entry, bool refreshed)
-{
-    skf__buffer *expected = NULL, **place = &slot->parameter->storage->buffer->casts[entry->low_dtype == SKF_BF16];
-    if (!refreshed ||
-        !__atomic_compare_exchange_n(place, &expected, slot->cast, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
-        skf__buffer_release(slot->cast);
-    slot->cast = NULL;
-}
-
 static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const char *who)
 {
     skf__parameter_slot *slot = &o->slots[index];
@@ -191,7 +166,11 @@ static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const cha
     }
     if (!skf__follow_master(slot) || (slot->master && !skf__begin_write(slot->master, who)))
         return false;
-    take_cast(slot, entry);
+    skf_dtype low = SKF_DEFAULT_DTYPE;
+    if ((slot->cast = skf__take_cast(parameter, &low))) {
+        entry->low = slot->cast->data;
+        entry->low_dtype = (uint8_t)low;
+    }
     if (!skf__begin_write(parameter, who))
         return false;
     entry->value = skf__data(slot->master ? slot->master : parameter);
@@ -228,9 +207,14 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
     for (int32_t i = 0; ok && (size_t)i < o->slot_count; i++)
         ok = add_entry(o, i, &args.count, who);
     ok = ok && skf__measure(device, &args) && run_update(o, device, &args);
-    for (int32_t i = 0; i < args.count; i++)
-        if (o->slots[o->entries[i].slot].cast)
-            return_cast(&o->slots[o->entries[i].slot], &o->entries[i], ok);
+    for (int32_t i = 0; i < args.count; i++) {
+        skf__parameter_slot *slot = &o->slots[o->entries[i].slot];
+        if (slot->cast && ok)
+            skf__return_cast(slot->parameter, slot->cast, o->entries[i].low_dtype);
+        else if (slot->cast)
+            skf__buffer_release(slot->cast);
+        slot->cast = NULL;
+    }
     o->unscaled = o->unscaled && !ok;
     return ok;
 }
