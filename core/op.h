@@ -29,8 +29,8 @@ typedef enum {
     SKF__FUSE_ACTIVATION_BACKWARD,
     SKF__FUSE_CHANNEL_NORM,
     SKF__FUSE_POOL_BACKWARD,
-    SKF__FUSE_POOL, /* its attrs start with a skf__pooling */
-    SKF__FUSE_INT8, /* its attrs are a skf__chain */
+    SKF__FUSE_POOL,  /* its attrs start with a skf__pooling */
+    SKF__FUSE_CHAIN, /* always waits, and later ops may join it: see skf__op.chain */
 } skf__fusion_class;
 
 /* Bits of skf__op.needs. */
@@ -74,6 +74,7 @@ typedef struct skf__op {
     void (*release)(void *attrs);
     /* If they share it: called when a node copies them. */
     void (*retain)(void *attrs);
+    const struct skf__chain_rules *chain; /* SKF__FUSE_CHAIN: fusion/policy.h */
 } skf__op;
 
 typedef struct {

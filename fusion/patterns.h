@@ -3,7 +3,7 @@
  *   forward    activation(norm(a) + norm(b)), with any part left out, written once or read by a pool
  *              a + b, read by a layer norm
  *              activation(conv or linear)
- *              the chains of int8 products, in quantize/chain.h
+ *              whatever a chain accepts: see skf__chain_rules
  *   backward   activation_backward(g + h, or a pool's gradient), with any part left out, read by a norm's backward
  */
 #ifndef SKF_FUSION_PATTERNS_H

@@ -1,8 +1,8 @@
 /* Decides which ops wait, and which of their inputs may go on waiting. */
 #include "fusion/policy.h"
 
+#include "device/data.h"
 #include "fusion/recipe.h"
-#include "quantize/chain.h"
 
 /* Whether an input lies in memory as the output will, so that a kernel can walk both flat. */
 static bool lines_up(const skf__call *call, int32_t input)
@@ -43,16 +43,39 @@ static bool can_hold_inputs(const skf__call *call)
     return true;
 }
 
+static const skf__chain_rules *chain_rules(const skf__tensor *t)
+{
+    const skf__deferred *recipe = skf__pending(t, SKF__FUSE_CHAIN);
+    return recipe ? recipe->call.op->chain : NULL;
+}
+
+/* The input whose chain the call can join, or -1. */
+static int32_t joined_input(const skf__call *call)
+{
+    for (int32_t i = 0; i < (call->op->fusion == SKF__FUSE_ADD ? 2 : 1); i++) {
+        const skf__chain_rules *rules = chain_rules(call->inputs[i]);
+        if (rules && rules->accepts(call, i))
+            return i;
+    }
+    return -1;
+}
+
+skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t)
+{
+    const skf__chain_rules *rules = chain_rules(t);
+    return rules ? rules->row_major_copy(call, t) : skf__convert(t, t->dtype, t->device, skf__row_major());
+}
+
 bool skf__should_defer(const skf__call *call)
 {
     if (!skf__is_float(call->specs[0].dtype))
         return false;
     if (!can_hold_inputs(call))
         return false;
-    if (skf__joins_chain(call))
+    if (joined_input(call) >= 0)
         return true;
     switch (call->op->fusion) {
-    case SKF__FUSE_INT8:
+    case SKF__FUSE_CHAIN:
         return true;
     case SKF__FUSE_POOL:
         return false;
@@ -73,8 +96,9 @@ bool skf__should_defer(const skf__call *call)
 
 bool skf__defer(const skf__call *call)
 {
-    if (skf__joins_chain(call))
-        return skf__join_chain(call);
+    const int32_t joined = joined_input(call);
+    if (joined >= 0)
+        return chain_rules(call->inputs[joined])->join(call, joined);
     if (call->op->fusion == SKF__FUSE_CHANNEL_NORM)
         return skf__force(call->inputs[0]) &&
                skf__attach_recipe(call, (skf__tensor *[]){call->inputs[0], call->outputs[1]}, 2);

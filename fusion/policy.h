@@ -24,6 +24,17 @@ static inline bool skf__may_defer(const skf__call *call)
     return elements >= SKF__FUSION_ELEMENTS;
 }
 
+/* How a deferred op of class SKF__FUSE_CHAIN takes the ops that follow it into its own kernel. */
+typedef struct skf__chain_rules {
+    /* Whether a call can join the chain that is this input, and giving its output that longer chain. */
+    bool (*accepts)(const skf__call *call, int32_t input);
+    bool (*join)(const skf__call *call, int32_t input);
+    skf__tensor *(*row_major_copy)(const skf__call *call, const skf__tensor *t);
+} skf__chain_rules;
+
+/* A dense, row-major copy of t. It is a longer chain if t is one that can write that order. */
+skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t);
+
 /* Whether output 0 of a call that has its layout should get a recipe rather than bytes. */
 bool skf__should_defer(const skf__call *call);
 /* Gives it that recipe. */

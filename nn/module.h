@@ -4,6 +4,7 @@
 
 #include "core/blame.h"
 #include "core/handle.h"
+#include "skiff/conv.h"
 #include "skiff/module.h"
 #include "skiff/norm.h"
 
@@ -28,6 +29,16 @@ typedef struct skf__module_wrapper {
     void (*release)(struct skf__module_wrapper *self);
 } skf__module_wrapper;
 
+/* All that a convolution or linear layer does, for a wrapper that does it another way. */
+typedef struct {
+    skf_tensor weight, bias;
+    /* Both are NULL for a linear layer. */
+    skf_tensor (*convolve)(skf_tensor x, skf_tensor weight, const skf_conv_options *options);
+    const skf_conv_options *options;
+    bool transposed;
+    bool swapped; /* `weight` is a view of a parameter that is [in, out] */
+} skf__product_layer;
+
 /* A reference that can outlive its module. */
 typedef struct {
     int32_t refs;
@@ -37,7 +48,9 @@ typedef struct {
 
 struct skf_module {
     skf_tensor (*forward)(skf_module *self, skf_tensor x);
-    skf__module_wrapper *wrapper; /* owned; NULL unless it is quantized */
+    skf__module_wrapper *wrapper; /* owned; may be NULL */
+    /* NULL unless it is such a layer. Any new handle is in the caller's scope. */
+    skf__product_layer (*as_product)(const skf_module *self);
     void *state;
     void (*on_free)(void *state); /* the user's, which runs first */
     void (*destroy)(void *state); /* of a state that the library made */

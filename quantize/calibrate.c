@@ -125,14 +125,12 @@ static skf_tensor trace_module(watcher *w, skf_module *m, skf_tensor x)
     const skf_tensor y = m->forward(m, x);
     c->running = self.outer;
     const uint32_t output = skf_is_none(y) ? 0 : value_of(c, skf__resolve(y, c->who));
-    skf__product_layer layer;
-    skf__convolution run = NULL;
-    const bool multiplies = !w->skipped && skf__describe_product_layer(m, &layer, &run);
+    const bool multiplies = !w->skipped && m->as_product;
     w->ranges[SKF__INPUT].wanted |= multiplies;
     if (output && output != self.input) {
         c->values[output].returner = w;
         c->values[output].depth += multiplies;
-        c->values[output].convolved |= run != NULL;
+        c->values[output].convolved |= multiplies && m->as_product(m).convolve;
     }
     return y;
 }

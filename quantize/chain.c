@@ -6,7 +6,6 @@
 #include "device/cpu/conv/geometry.h"
 #include "device/data.h"
 #include "device/kernels/pool.h"
-#include "fusion/policy.h"
 #include "fusion/recipe.h"
 
 enum { FORK_CALLS = 100 };
@@ -97,7 +96,7 @@ bool skf__chain_kernel(skf__call *call)
 
 static skf__chain *chain_of(const skf__tensor *t)
 {
-    const skf__deferred *recipe = skf__pending(t, SKF__FUSE_INT8);
+    const skf__deferred *recipe = skf__pending(t, SKF__FUSE_CHAIN);
     return recipe ? recipe->call.attrs : NULL;
 }
 
@@ -159,7 +158,7 @@ static bool lines_up(const skf__call *call, const skf__tensor *t)
            skf__is_in_order(t, call->specs[0].order);
 }
 
-static bool joins(const skf__call *call, int32_t input)
+static bool accepts(const skf__call *call, int32_t input)
 {
     const skf__tensor *t = call->inputs[input];
     const skf__chain *chain = chain_of(t);
@@ -181,11 +180,6 @@ static bool joins(const skf__call *call, int32_t input)
     }
 }
 
-bool skf__joins_chain(const skf__call *call)
-{
-    return joins(call, 0) || (call->op->fusion == SKF__FUSE_ADD && joins(call, 1));
-}
-
 /* A new reference to what a sum's other operand is made of: its bytes, if it is nothing else. */
 static skf__tensor *addend_of(const skf__tensor *t, float *scale)
 {
@@ -199,7 +193,7 @@ static skf__tensor *addend_of(const skf__tensor *t, float *scale)
 /* Gives `out` a recipe like t's, whose chain this one continues. */
 static bool attach(const skf__tensor *t, skf__chain *chain, skf__tensor *out, skf__spec *spec)
 {
-    const skf__deferred *shorter = skf__pending(t, SKF__FUSE_INT8);
+    const skf__deferred *shorter = skf__pending(t, SKF__FUSE_CHAIN);
     chain_of(t)->taken = true;
     chain->length++;
     skf__call longer = shorter->call;
@@ -209,10 +203,9 @@ static bool attach(const skf__tensor *t, skf__chain *chain, skf__tensor *out, sk
     return skf__attach_recipe(&longer, shorter->inputs, longer.input_count);
 }
 
-bool skf__join_chain(const skf__call *call)
+static bool join(const skf__call *call, int32_t input)
 {
     const skf__fusion_class fusion = call->op->fusion;
-    const int32_t input = !joins(call, 0);
     skf__chain chain = *chain_of(call->inputs[input]);
     SKF__OWNED skf__tensor *addend = NULL;
     if (fusion == SKF__FUSE_POOL) {
@@ -238,7 +231,7 @@ bool skf__join_chain(const skf__call *call)
     return attach(call->inputs[input], &chain, call->outputs[0], &call->specs[0]);
 }
 
-skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t)
+static skf__tensor *row_major_copy(const skf__call *call, const skf__tensor *t)
 {
     const skf__chain *shorter = chain_of(t);
     if (!is_free(shorter) || shorter->args.plane || !skf__is_fusing(call->flags) || t->shape.rank < 3 ||
@@ -250,6 +243,8 @@ skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t)
     SKF__OWNED skf__tensor *copy = skf__empty_deferred(&spec.shape, spec.dtype, t->device, spec.order);
     return copy && attach(t, &chain, copy, &spec) ? skf__retain(copy) : NULL;
 }
+
+const skf__chain_rules skf__int8_chain_rules = {accepts, join, row_major_copy};
 
 bool skf__quantize(const skf__tensor *t, skf__quantized *x)
 {
@@ -268,7 +263,7 @@ bool skf__quantize(const skf__tensor *t, skf__quantized *x)
     memset((int8_t *)values.data + t->numel, 0, SKF__INT8_SLACK);
     uint32_t seen = 0;
     if (fuses) {
-        const skf__call *call = &skf__pending(t, SKF__FUSE_INT8)->call;
+        const skf__call *call = &skf__pending(t, SKF__FUSE_CHAIN)->call;
         SKF__SPAN("deferred", call->op->name, t->device);
         if (!run(call, values, &seen))
             return false;

@@ -7,8 +7,8 @@
 #ifndef SKF_QUANTIZE_CHAIN_H
 #define SKF_QUANTIZE_CHAIN_H
 
-#include "core/op.h"
 #include "device/cpu/int8/driver.h"
+#include "fusion/policy.h"
 
 /* A weight in int8, which threads may share. */
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     bool negative; /* some are */
 } skf__quantized;
 
-/* The attrs of an op of class SKF__FUSE_INT8, whose inputs are the bytes to read and any bias. */
+/* The attrs of an op of class SKF__FUSE_CHAIN, whose inputs are the bytes to read and any bias. */
 typedef struct {
     skf__int8_weight *weight; /* NULL: there is no product, and the tensor is `result` times its scale */
     skf__int8_args args;      /* of which the pointers are set as it runs */
@@ -43,13 +43,7 @@ skf__chain skf__start_chain(skf__int8_weight *weight, const skf__conv_args *geom
 bool skf__chain_kernel(skf__call *call);
 void skf__chain_retain(void *chain);
 void skf__chain_release(void *chain);
-
-/* Whether a call can join the chain of one of its inputs, and giving its output that longer chain. */
-bool skf__joins_chain(const skf__call *call);
-bool skf__join_chain(const skf__call *call);
-
-/* A dense, row-major copy of t. It is a longer chain if t is one that can write that order. */
-skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t);
+extern const skf__chain_rules skf__int8_chain_rules;
 
 /* Quantizes a dense f32 tensor on the CPU, by `x->scale`. The bytes are a new reference, or NULL if t holds a NaN. */
 bool skf__quantize(const skf__tensor *t, skf__quantized *x);

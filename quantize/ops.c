@@ -121,9 +121,9 @@ static bool infer_chain(skf__call *call)
 /* A recipe copies only the chain, since the rest is for `infer`. */
 #define CHAIN_OP(op_name)                                                                                       \
     {                                                                                                           \
-        .name = op_name, .attrs_size = sizeof(skf__chain), .amp = SKF__AMP_NONE, .fusion = SKF__FUSE_INT8,      \
+        .name = op_name, .attrs_size = sizeof(skf__chain), .amp = SKF__AMP_NONE, .fusion = SKF__FUSE_CHAIN,     \
         .optional = SKF__IN(1), .infer = infer_chain, .kernel = skf__chain_kernel, .retain = skf__chain_retain, \
-        .release = skf__chain_release                                                                           \
+        .release = skf__chain_release, .chain = &skf__int8_chain_rules                                          \
     }
 static const skf__op product_op = CHAIN_OP("int8_product"), dequantize_op = CHAIN_OP("int8_dequantize");
 

@@ -3,15 +3,8 @@
 #ifndef SKF_QUANTIZE_OPS_H
 #define SKF_QUANTIZE_OPS_H
 
+#include "nn/module.h"
 #include "quantize/chain.h"
-#include "skiff/conv.h"
-
-typedef struct {
-    skf_tensor weight, bias;
-    const skf_conv_options *options; /* NULL for a linear layer */
-    bool transposed;
-    bool swapped; /* `weight` is a view of a parameter that is [in, out] */
-} skf__product_layer;
 
 /* Whether the layer's own tensors are f32 on the CPU. */
 bool skf__has_int8_kernel(const skf__product_layer *layer);

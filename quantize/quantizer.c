@@ -17,12 +17,6 @@ typedef struct {
     skf__int8_weight *weight;
 } quantizer;
 
-bool skf__describe_product_layer(const skf_module *m, skf__product_layer *layer, skf__convolution *run)
-{
-    return skf__describe_conv_layer(m, layer, run) || skf__describe_linear_layer(m, layer) ||
-           skf__describe_projection_layer(m, layer);
-}
-
 static bool uses_integers(const quantizer *q)
 {
     return q->mode == SKF_INT8_ON && !skf__mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST | SKF__MODE_TRACE);
@@ -65,7 +59,7 @@ static skf_tensor rounded_weight(const skf__product_layer *layer)
     return skf_transpose(skf_fake_quantize(skf_transpose(layer->weight, 0, 1), scales, .axis = 1), 0, 1);
 }
 
-static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf__convolution convolve, skf_tensor x)
+static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf_tensor x)
 {
     if (uses_integers(q) && skf__has_int8_kernel(layer)) {
         skf__int8_weight *integers = current_weight(q, layer);
@@ -75,13 +69,13 @@ static skf_tensor run_product(quantizer *q, const skf__product_layer *layer, skf
             return y;
     }
     const skf_tensor weight = rounded_weight(layer);
-    if (!convolve)
+    if (!layer->convolve)
         return skf_linear(skf_fake_quantize(x, q->buffers[SKF__INPUT]), weight, layer->bias);
     /* Permuted first, so that in an exported graph nothing comes between the quantizer and the convolution. */
     skf_conv_options options = *layer->options;
     options.data_format = SKF_NCHW;
     x = skf_fake_quantize(skf__from_format(x, layer->options->data_format, "int8"), q->buffers[SKF__INPUT]);
-    return skf__to_format(convolve(x, weight, &options), layer->options->data_format);
+    return skf__to_format(layer->convolve(x, weight, &options), layer->options->data_format);
 }
 
 static skf_tensor forward(skf__module_wrapper *wrapper, skf_module *m, skf_tensor x)
@@ -89,11 +83,10 @@ static skf_tensor forward(skf__module_wrapper *wrapper, skf_module *m, skf_tenso
     quantizer *q = (quantizer *)wrapper;
     if (q->mode == SKF_INT8_OFF)
         return m->forward(m, x);
-    skf__product_layer layer;
-    skf__convolution convolve = NULL;
-    const bool multiplies = !skf_is_none(q->buffers[SKF__INPUT]) && skf__describe_product_layer(m, &layer, &convolve);
-    return quantized(q, SKF__OUTPUT,
-                     multiplies ? run_product(q, &layer, convolve, x) : m->forward(m, quantized(q, SKF__INPUT, x)));
+    if (skf_is_none(q->buffers[SKF__INPUT]) || !m->as_product)
+        return quantized(q, SKF__OUTPUT, m->forward(m, quantized(q, SKF__INPUT, x)));
+    const skf__product_layer layer = m->as_product(m);
+    return quantized(q, SKF__OUTPUT, run_product(q, &layer, x));
 }
 
 static void release(skf__module_wrapper *wrapper)

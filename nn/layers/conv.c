@@ -2,7 +2,6 @@
 #include "nn/layers/build.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/nn/window.h"
-#include "quantize/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,15 +25,11 @@ static skf_tensor conv_forward(skf_module *self, skf_tensor x)
     return layer->variant->run(x, layer->weight, &layer->options);
 }
 
-bool skf__describe_conv_layer(const skf_module *m, skf__product_layer *layer, skf__convolution *run)
+static skf__product_layer conv_as_product(const skf_module *self)
 {
-    if (m->forward != conv_forward)
-        return false;
-    const conv *own = m->state;
-    *layer =
-        (skf__product_layer){own->weight, own->options.bias, &own->options, .transposed = own->variant->transposed};
-    *run = own->variant->run;
-    return true;
+    const conv *layer = self->state;
+    return (skf__product_layer){layer->weight, layer->options.bias, layer->variant->run, &layer->options,
+                                .transposed = layer->variant->transposed};
 }
 
 static bool weight_shape(const variant *v, int64_t in, int64_t out, const skf_nn_conv_options *o, skf_dims *shape)
@@ -82,6 +77,7 @@ static skf_module *conv_layer(const variant *v, int64_t in, int64_t out, const s
     skf_module *m = skf__layer(skf__kind_of(v->who), conv_forward, &initial, sizeof initial);
     if (!m)
         return NULL;
+    m->as_product = conv_as_product;
     conv *layer = m->state;
     const double bound = 1 / sqrt((double)skf__product(&shape, 1, shape.rank));
     layer->weight =

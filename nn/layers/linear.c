@@ -1,6 +1,5 @@
 /* The linear and embedding layers. */
 #include "nn/layers/build.h"
-#include "quantize/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -15,12 +14,10 @@ static skf_tensor linear_forward(skf_module *self, skf_tensor x)
     return skf_linear(x, layer->weight, layer->bias);
 }
 
-bool skf__describe_linear_layer(const skf_module *m, skf__product_layer *layer)
+static skf__product_layer linear_as_product(const skf_module *self)
 {
-    const linear *own = m->forward == linear_forward ? m->state : NULL;
-    if (own)
-        *layer = (skf__product_layer){.weight = own->weight, .bias = own->bias};
-    return own != NULL;
+    const linear *layer = self->state;
+    return (skf__product_layer){.weight = layer->weight, .bias = layer->bias};
 }
 
 skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_options *options)
@@ -33,6 +30,7 @@ skf_module *skf_nn_linear_with(int64_t in, int64_t out, const skf_nn_linear_opti
     skf_module *m = skf__layer("linear", linear_forward, NULL, sizeof(linear));
     if (!m)
         return NULL;
+    m->as_product = linear_as_product;
     linear *layer = m->state;
     const double bound = 1 / sqrt((double)in);
     layer->weight = skf__add_uniform(m, "weight", SKF_DIMS(out, in), bound);

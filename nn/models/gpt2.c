@@ -1,6 +1,5 @@
 /* GPT-2, with the names and weight shapes of its published files. */
 #include "nn/layers/build.h"
-#include "quantize/quantizer.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -15,17 +14,18 @@ static skf_tensor projection_forward(skf_module *self, skf_tensor x)
     return skf_linear(x, skf_transpose(self->members[0].handle, 0, 1), self->members[1].handle);
 }
 
-bool skf__describe_projection_layer(const skf_module *m, skf__product_layer *layer)
+static skf__product_layer projection_as_product(const skf_module *self)
 {
-    if (m->forward == projection_forward)
-        *layer = (skf__product_layer){skf_transpose(m->members[0].handle, 0, 1), m->members[1].handle, .swapped = true};
-    return m->forward == projection_forward;
+    return (skf__product_layer){skf_transpose(self->members[0].handle, 0, 1), self->members[1].handle, .swapped = true};
 }
 
 /* A linear layer whose weight is [in, out], but lies in memory as [out, in] does. */
 static skf_module *projection(int64_t in, int64_t out, double std)
 {
     skf_module *m = skf__layer("projection", projection_forward, NULL, 0);
+    if (!m)
+        return NULL;
+    m->as_product = projection_as_product;
     skf__add_initialized(m, "weight", skf_normal(SKF_DIMS(in, out), 0, std), (skf__order){{1, 0, 2, 3, 4, 5, 6, 7}});
     skf__add_initialized(m, "bias", skf_zeros(SKF_DIMS(out)), skf__row_major());
     return skf__finish(m);
