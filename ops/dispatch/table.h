@@ -14,12 +14,12 @@
     X(compare)              \
     X(conv)                 \
     X(convert)              \
+    X(cumsum)               \
     X(generate)             \
     X(in_place)             \
     X(index)                \
     X(join)                 \
     X(layer_norm)           \
-    X(line)                 \
     X(loss)                 \
     X(maths)                \
     X(matmul)               \
@@ -30,7 +30,9 @@
     X(random)               \
     X(reduce)               \
     X(reshape)              \
+    X(softmax)              \
     X(statistics)           \
+    X(topk)                 \
     X(upsample)             \
     X(view)
 

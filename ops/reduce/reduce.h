@@ -32,6 +32,21 @@ typedef struct {
     bool smallest;
 } skf__topk_attrs;
 
+/* For `infer`: resolves a skf__axis_attrs, and describes an output with the input's shape and order. */
+static inline bool skf__infer_along_axis(skf__call *call, skf_dtype dtype)
+{
+    skf__axis_attrs *attrs = call->attrs;
+    const skf_dims *shape = &call->inputs[0]->shape;
+    return skf__resolve_axis(attrs->axis, shape->rank, call->op->name, &attrs->axis) &&
+           skf__set_output_in_order(call, shape, dtype);
+}
+
+/* Input 0's lines along an axis, once it is dense in the output's order. */
+static inline skf__lines skf__input_lines(const skf__call *call, int32_t axis)
+{
+    return skf__lines_along(&call->inputs[0]->shape, call->specs[0].order, axis);
+}
+
 /* For `infer`: derives `reduced`, `dropped` and `count`. */
 bool skf__resolve_reduction(skf__call *call);
 /* For `infer`, after that: refuses to take an extreme of nothing. */

@@ -1,27 +1,13 @@
-/* The ops that map each line along one axis to another line: softmax, running sums and top-k. */
+/* Softmax and its logarithm. */
 #include "device/kernels/softmax.h"
 #include "ops/dispatch/table.h"
-#include "ops/index/index.h"
 #include "ops/reduce/reduce.h"
 
-static const skf__op op_log_softmax, op_softmax_backward, op_log_softmax_backward, op_cumsum;
-
-static bool infer_same_shape(skf__call *call, skf_dtype dtype)
-{
-    skf__axis_attrs *attrs = call->attrs;
-    const skf_dims *shape = &call->inputs[0]->shape;
-    return skf__resolve_axis(attrs->axis, shape->rank, call->op->name, &attrs->axis) &&
-           skf__set_output_in_order(call, shape, dtype);
-}
-
-static skf__lines lines_of(const skf__call *call, int32_t axis)
-{
-    return skf__lines_along(&call->inputs[0]->shape, call->specs[0].order, axis);
-}
+static const skf__op op_log_softmax, op_softmax_backward, op_log_softmax_backward;
 
 static bool infer_softmax(skf__call *call)
 {
-    return skf__check_float(call, 0, "the input") && infer_same_shape(call, call->inputs[0]->dtype);
+    return skf__check_float(call, 0, "the input") && skf__infer_along_axis(call, call->inputs[0]->dtype);
 }
 
 static bool softmax_kernel(skf__call *call)
@@ -31,7 +17,7 @@ static bool softmax_kernel(skf__call *call)
     SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
     if (!x)
         return false;
-    const skf__softmax_args args = {.lines = lines_of(call, attrs->axis),
+    const skf__softmax_args args = {.lines = skf__input_lines(call, attrs->axis),
                                     .log = call->op == &op_log_softmax,
                                     .dtype = x->dtype,
                                     .y_dtype = y->dtype,
@@ -59,7 +45,7 @@ static bool softmax_backward_kernel(skf__call *call)
     SKF__OWNED skf__tensor *grad = skf__in_order(call->inputs[1], call->specs[0].order);
     if (!y || !grad)
         return false;
-    const skf__softmax_backward_args args = {.lines = lines_of(call, attrs->axis),
+    const skf__softmax_backward_args args = {.lines = skf__input_lines(call, attrs->axis),
                                              .log = call->op == &op_log_softmax_backward,
                                              .dtype = attrs->dtype,
                                              .y_dtype = y->dtype,
@@ -154,109 +140,5 @@ skf_tensor skf_log_softmax(skf_tensor x, int axis)
     return skf_escape(skf__cast(SKF__APPLY(&op_log_softmax, &attrs, skf__widened(x)), t->dtype));
 }
 
-static bool infer_cumsum(skf__call *call)
-{
-    const skf_dtype dtype = call->inputs[0]->dtype;
-    return infer_same_shape(call, skf__is_float(dtype) ? dtype : SKF_I64);
-}
-
-static bool cumsum_kernel(skf__call *call)
-{
-    const skf__axis_attrs *attrs = call->attrs;
-    const skf__tensor *out = call->outputs[0];
-    SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
-    if (!x)
-        return false;
-    const skf__scan_args args = {.lines = lines_of(call, attrs->axis),
-                                 .x = skf__data(x),
-                                 .out = skf__data(out),
-                                 .dtype = x->dtype,
-                                 .out_dtype = out->dtype,
-                                 .reverse = attrs->reverse};
-    return SKF__RUN(call->device, scan, &args);
-}
-
-static void cumsum_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
-{
-    const skf__axis_attrs *forward = skf__attrs(pass);
-    skf__axis_attrs attrs = {forward->axis, !forward->reverse};
-    input_grads[0] = SKF__APPLY(&op_cumsum, &attrs, grad);
-}
-
-static const skf__op op_cumsum = {
-    .name = "cumsum",
-    .attrs_size = sizeof(skf__axis_attrs),
-    .amp = SKF__AMP_BLOCK,
-    .reads_low = true,
-    .infer = infer_cumsum,
-    .kernel = cumsum_kernel,
-    .backward = cumsum_backward,
-};
-
-skf_tensor skf_cumsum(skf_tensor x, int axis)
-{
-    return SKF__APPLY(&op_cumsum, &(skf__axis_attrs){.axis = axis}, x);
-}
-
-static bool infer_topk(skf__call *call)
-{
-    skf__topk_attrs *attrs = call->attrs;
-    const skf__tensor *x = call->inputs[0];
-    if (!skf__resolve_axis(attrs->axis, x->shape.rank, call->op->name, &attrs->axis))
-        return false;
-    if (attrs->k < (x->shape.rank == 0) || attrs->k > skf__length(&x->shape, attrs->axis))
-        return skf__fail(SKF_EINVAL, call->op->name, "cannot take %lld elements along axis %d of input %s",
-                         (long long)attrs->k, attrs->axis, SKF__DIMS_TEXT(&x->shape));
-    skf_dims shape = x->shape;
-    shape.dim[attrs->axis] = shape.rank > 0 ? attrs->k : 0;
-    return skf__set_output_in_order(call, &shape, x->dtype) && skf__set_output(call, 1, &shape, SKF_I64) &&
-           skf__set_order(call, 1, call->specs[0].order);
-}
-
-static bool topk_kernel(skf__call *call)
-{
-    const skf__topk_attrs *attrs = call->attrs;
-    SKF__OWNED skf__tensor *x = skf__in_order(call->inputs[0], call->specs[0].order);
-    if (!x)
-        return false;
-    const skf__topk_args args = {.lines = lines_of(call, attrs->axis),
-                                 .k = attrs->k,
-                                 .smallest = attrs->smallest,
-                                 .dtype = x->dtype,
-                                 .x = skf__data(x),
-                                 .values = skf__data(call->outputs[0]),
-                                 .indices = skf__data(call->outputs[1])};
-    return SKF__RUN(call->device, topk, &args);
-}
-
-static void topk_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
-{
-    const skf__index_attrs attrs = {.axis = ((const skf__topk_attrs *)skf__attrs(pass))->axis, .per_element = true};
-    input_grads[0] = skf__gather_backward(grad, skf__saved_output(pass, 1), skf__input_port(pass, 0), &attrs);
-}
-
-static const skf__op op_topk = {
-    .name = "topk",
-    .attrs_size = sizeof(skf__topk_attrs),
-    .needs = {SKF__OUT(1)},
-    .infer = infer_topk,
-    .kernel = topk_kernel,
-    .backward = topk_backward,
-};
-
-skf_tensor skf_topk_with(skf_tensor x, int64_t k, int axis, const skf_topk_options *options)
-{
-    if (!(options = SKF__READ_OPTIONS(options, op_topk.name)))
-        return SKF__POISON;
-    skf__topk_attrs attrs = {axis, k, options->smallest};
-    skf_tensor outputs[2];
-    const bool ok = skf__dispatch(&op_topk, &x, 1, &attrs, outputs, 2);
-    if (options->indices)
-        *options->indices = outputs[1];
-    else if (ok)
-        skf_drop(outputs[1]);
-    return outputs[0];
-}
-
-const skf__op *const skf__ops_line[] = {
-    &op_softmax, &op_log_softmax, &op_softmax_backward, &op_log_softmax_backward, &op_cumsum, &op_topk, NULL};
+const skf__op *const skf__ops_softmax[] = {&op_softmax, &op_log_softmax, &op_softmax_backward, &op_log_softmax_backward,
+                                           NULL};
