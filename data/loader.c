@@ -5,7 +5,7 @@
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/random.h"
-#include "data/queue.h"
+#include "data/prefetch.h"
 #include "data/seeds.h"
 #include "device/cpu/runtime/cpu.h"
 #include "device/data.h"

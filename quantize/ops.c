@@ -6,7 +6,7 @@
 #include "device/cpu/conv/geometry.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/nn/window.h"
-#include "quantize/fake.h"
+#include "quantize/fake_quantize.h"
 
 #include <math.h>
 

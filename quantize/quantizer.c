@@ -6,7 +6,7 @@
 #include "core/thread.h"
 #include "nn/layers/build.h"
 #include "ops/dispatch/dispatch.h"
-#include "quantize/fake.h"
+#include "quantize/fake_quantize.h"
 
 typedef struct {
     skf__module_wrapper base;

@@ -4,7 +4,7 @@
 #include "onnx/export/window.h"
 #include "ops/nn/attention.h"
 #include "ops/nn/conv.h"
-#include "quantize/fake.h"
+#include "quantize/fake_quantize.h"
 
 #include <math.h>
 

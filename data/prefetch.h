@@ -1,7 +1,7 @@
 /* The bounded queue of batches that workers fill. Only the loader's caller adds and removes batches, and so only it
  * allocates tensors. Workers share out the rows of the oldest batch first. */
-#ifndef SKF_DATA_QUEUE_H
-#define SKF_DATA_QUEUE_H
+#ifndef SKF_DATA_PREFETCH_H
+#define SKF_DATA_PREFETCH_H
 
 #include "data/batch.h"
 

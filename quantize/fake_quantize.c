@@ -1,5 +1,5 @@
 /* Fake quantization: rounding to int8 and back, with a straight-through gradient. */
-#include "quantize/fake.h"
+#include "quantize/fake_quantize.h"
 
 #include "device/kernels/formulas.h"
 #include "ops/dispatch/table.h"

@@ -1,5 +1,5 @@
 /* A ring of batches, and the libuv threads that fill them. */
-#include "data/queue.h"
+#include "data/prefetch.h"
 
 #include "core/memory.h"
 #include "core/observe/profile.h"

@@ -1,6 +1,6 @@
 /* The attrs of fake quantization, and the scales of a layer's weight. */
-#ifndef SKF_QUANTIZE_FAKE_H
-#define SKF_QUANTIZE_FAKE_H
+#ifndef SKF_QUANTIZE_FAKE_QUANTIZE_H
+#define SKF_QUANTIZE_FAKE_QUANTIZE_H
 
 #include "core/tensor.h"
 
