@@ -15,7 +15,7 @@ enum { USUAL_PREFETCH = 3, MOST_USUAL_WORKERS = 32, MAX_WORKERS = 1024, MAX_PREF
 
 struct skf_loader {
     skf__batch_spec spec;
-    skf__queue *queue;
+    skf__batch_queue *queue;
     skf__loader_position position;
     uint64_t seed_ticket; /* unless it is 0, the position's seed is still to come from rank 0 */
     skf_tensor lent[SKF__FIELDS];
@@ -94,7 +94,7 @@ static bool shape_fields(skf__batch_spec *spec, const char *who)
     return true;
 }
 
-static bool make_plan(skf__batch_spec *spec, const skf_loader_options *given, const char *who)
+static bool make_spec(skf__batch_spec *spec, const skf_loader_options *given, const char *who)
 {
     const skf_dataset *dataset = spec->dataset;
     if (!shape_fields(spec, who) || !SKF__COPY_OPTIONS(&spec->options, given, who) || !complete_options(spec, who) ||
@@ -138,7 +138,7 @@ skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *op
     }
     loader->spec.dataset = owned;
     loader->fork_depth = skf__fork_depth();
-    if (!make_plan(&loader->spec, options, who) || !(loader->queue = skf__queue_new(&loader->spec)) ||
+    if (!make_spec(&loader->spec, options, who) || !(loader->queue = skf__batch_queue_new(&loader->spec)) ||
         !choose_seed(loader, who)) {
         skf_loader_free(loader);
         return NULL;
@@ -161,7 +161,7 @@ void skf_loader_free(skf_loader *loader)
     if (!loader)
         return;
     end_loans(loader);
-    skf__queue_free(loader->queue, loader->fork_depth != skf__fork_depth());
+    skf__batch_queue_free(loader->queue, loader->fork_depth != skf__fork_depth());
     skf_dataset_free(loader->spec.dataset);
     skf__free(loader->spec.skipped);
     skf__free(loader);
@@ -201,7 +201,7 @@ static void pass(skf_loader *loader, const skf__batch *batch)
             loader->skipped += !(__atomic_fetch_or(marks, SKF__SKIP_COUNTED, __ATOMIC_RELAXED) & SKF__SKIP_COUNTED);
         }
     loader->position.consumed = batch->consumed_after;
-    skf__queue_pop(loader->queue);
+    skf__batch_queue_pop(loader->queue);
 }
 
 static void start_next_epoch(skf_loader *loader)
@@ -216,19 +216,19 @@ static bool advance(skf_loader *loader)
         return false;
     loader->seed_ticket = 0;
     for (bool retried = false; !skf__epoch_over(&loader->spec, &loader->position);) {
-        const skf__batch *batch = skf__queue_wait(loader->queue, &loader->position);
+        const skf__batch *batch = skf__batch_queue_wait(loader->queue, &loader->position);
         if (!batch)
             return false;
         /* It was made ahead, perhaps in a shortage that is over, and that the caller has dealt with. */
         if (batch->status == SKF_ENOMEM && !retried) {
             retried = true;
-            skf__queue_clear(loader->queue);
+            skf__batch_queue_clear(loader->queue);
             continue;
         }
         if (batch->status != SKF_OK) {
             skf__raise(batch->status, "loader_next", "%s", batch->message);
             if (batch->status == SKF_ENOMEM)
-                skf__queue_clear(loader->queue);
+                skf__batch_queue_clear(loader->queue);
             else
                 pass(loader, batch);
             return false;
@@ -269,7 +269,7 @@ void skf_loader_reset(skf_loader *loader)
     if (loader->position.consumed == 0)
         return;
     if (!skf__epoch_over(&loader->spec, &loader->position))
-        skf__queue_clear(loader->queue);
+        skf__batch_queue_clear(loader->queue);
     start_next_epoch(loader);
 }
 
@@ -306,7 +306,7 @@ bool skf__loader_check_position(const skf_loader *loader, const skf__loader_posi
 
 void skf__loader_set_position(skf_loader *loader, const skf__loader_position *position)
 {
-    skf__queue_clear(loader->queue);
+    skf__batch_queue_clear(loader->queue);
     loader->position = *position;
     loader->seed_ticket = 0;
 }

@@ -8,12 +8,12 @@
 #include <stdio.h>
 
 typedef struct {
-    skf__queue *queue;
+    skf__batch_queue *queue;
     uv_thread_t thread;
     skf__studio studio;
 } worker;
 
-struct skf__queue {
+struct skf__batch_queue {
     const skf__batch_spec *spec;
     skf__batch *ring;
     int32_t size;
@@ -27,13 +27,13 @@ struct skf__queue {
     bool stopping;
 };
 
-static skf__batch *batch_at(const skf__queue *queue, int32_t age)
+static skf__batch *batch_at(const skf__batch_queue *queue, int32_t age)
 {
     return &queue->ring[(queue->oldest + age) % queue->size];
 }
 
 /* Moves this thread's error to the batch. The earliest row's wins, so that timing does not choose the message. */
-static void record_error(skf__queue *queue, skf__batch *batch, int64_t row)
+static void record_error(skf__batch_queue *queue, skf__batch *batch, int64_t row)
 {
     uv_mutex_lock(&queue->lock);
     if (batch->status == SKF_OK || row < batch->failed_row) {
@@ -45,7 +45,7 @@ static void record_error(skf__queue *queue, skf__batch *batch, int64_t row)
     skf_error_clear();
 }
 
-static void fill_rows(skf__queue *queue, skf__batch *batch, int64_t first, int64_t end, skf__studio *studio)
+static void fill_rows(skf__batch_queue *queue, skf__batch *batch, int64_t first, int64_t end, skf__studio *studio)
 {
     SKF__SPAN("loader", "batch", NULL);
     for (int64_t row = first; row < end; row++)
@@ -54,7 +54,7 @@ static void fill_rows(skf__queue *queue, skf__batch *batch, int64_t first, int64
 }
 
 /* Fills some rows, if any are unclaimed. Called with the lock, which it gives up meanwhile. */
-static bool work(skf__queue *queue, skf__studio *studio)
+static bool work(skf__batch_queue *queue, skf__studio *studio)
 {
     enum { COSTLY_ROWS = 4 };
     skf__batch *batch = NULL;
@@ -91,7 +91,7 @@ static bool work(skf__queue *queue, skf__studio *studio)
 static void run_worker(void *argument)
 {
     worker *self = argument;
-    skf__queue *queue = self->queue;
+    skf__batch_queue *queue = self->queue;
     skf__self()->quiet = skf__self()->serial = true;
     skf__name_thread("loader");
     uv_mutex_lock(&queue->lock);
@@ -101,7 +101,7 @@ static void run_worker(void *argument)
     uv_mutex_unlock(&queue->lock);
 }
 
-static bool start_workers(skf__queue *queue)
+static bool start_workers(skf__batch_queue *queue)
 {
     for (; queue->threads < queue->spec->options.workers; queue->threads++) {
         worker *next = &queue->workers[queue->threads];
@@ -112,9 +112,9 @@ static bool start_workers(skf__queue *queue)
     return true;
 }
 
-skf__queue *skf__queue_new(const skf__batch_spec *spec)
+skf__batch_queue *skf__batch_queue_new(const skf__batch_spec *spec)
 {
-    skf__queue *queue = skf__calloc(1, sizeof *queue);
+    skf__batch_queue *queue = skf__calloc(1, sizeof *queue);
     if (!queue)
         return NULL;
     queue->spec = spec;
@@ -127,11 +127,11 @@ skf__queue *skf__queue_new(const skf__batch_spec *spec)
         (queue->workers = skf__calloc((size_t)skf__max(spec->options.workers, 1), sizeof *queue->workers)) &&
         start_workers(queue))
         return queue;
-    skf__queue_free(queue, !locked);
+    skf__batch_queue_free(queue, !locked);
     return NULL;
 }
 
-static bool order_batches(skf__queue *queue)
+static bool order_batches(skf__batch_queue *queue)
 {
     while (queue->count < queue->size) {
         if (skf__epoch_over(queue->spec, &queue->ahead)) {
@@ -150,7 +150,7 @@ static bool order_batches(skf__queue *queue)
     return true;
 }
 
-static void work_here(skf__queue *queue)
+static void work_here(skf__batch_queue *queue)
 {
     skf__thread *self = skf__self();
     const bool was_quiet = self->quiet, was_serial = self->serial;
@@ -160,7 +160,7 @@ static void work_here(skf__queue *queue)
     self->serial = was_serial;
 }
 
-const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position *position)
+const skf__batch *skf__batch_queue_wait(skf__batch_queue *queue, const skf__loader_position *position)
 {
     SKF__SPAN("loader", "wait", NULL);
     if (queue->count == 0)
@@ -178,7 +178,7 @@ const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position 
     return batch;
 }
 
-void skf__queue_pop(skf__queue *queue)
+void skf__batch_queue_pop(skf__batch_queue *queue)
 {
     skf__batch *batch = batch_at(queue, 0);
     uv_mutex_lock(&queue->lock);
@@ -188,7 +188,7 @@ void skf__queue_pop(skf__queue *queue)
     skf__batch_release(batch);
 }
 
-void skf__queue_clear(skf__queue *queue)
+void skf__batch_queue_clear(skf__batch_queue *queue)
 {
     uv_mutex_lock(&queue->lock);
     const int32_t count = queue->count;
@@ -200,7 +200,7 @@ void skf__queue_clear(skf__queue *queue)
         skf__batch_release(batch_at(queue, age));
 }
 
-static void stop_workers(skf__queue *queue)
+static void stop_workers(skf__batch_queue *queue)
 {
     uv_mutex_lock(&queue->lock);
     queue->stopping = true;
@@ -213,7 +213,7 @@ static void stop_workers(skf__queue *queue)
     uv_mutex_destroy(&queue->lock);
 }
 
-void skf__queue_free(skf__queue *queue, bool inherited)
+void skf__batch_queue_free(skf__batch_queue *queue, bool inherited)
 {
     if (!queue)
         return;

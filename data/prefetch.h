@@ -5,18 +5,18 @@
 
 #include "data/batch.h"
 
-typedef struct skf__queue skf__queue;
+typedef struct skf__batch_queue skf__batch_queue;
 
 /* Starts the spec's workers. The spec outlasts the queue. NULL after an error. */
-skf__queue *skf__queue_new(const skf__batch_spec *spec);
+skf__batch_queue *skf__batch_queue_new(const skf__batch_spec *spec);
 /* The finished batch at `position`, which is the oldest one unless the queue is empty. First orders the batches that
  * follow it, into later epochs too. NULL after SKF_ENOMEM. */
-const skf__batch *skf__queue_wait(skf__queue *queue, const skf__loader_position *position);
-/* Removes the batch that skf__queue_wait() gave. */
-void skf__queue_pop(skf__queue *queue);
+const skf__batch *skf__batch_queue_wait(skf__batch_queue *queue, const skf__loader_position *position);
+/* Removes the batch that skf__batch_queue_wait() gave. */
+void skf__batch_queue_pop(skf__batch_queue *queue);
 /* Removes all batches, once the rows that workers have begun are done. */
-void skf__queue_clear(skf__queue *queue);
+void skf__batch_queue_clear(skf__batch_queue *queue);
 /* Accepts NULL. A queue that came through a fork has no threads, and its lock is left alone. */
-void skf__queue_free(skf__queue *queue, bool inherited);
+void skf__batch_queue_free(skf__batch_queue *queue, bool inherited);
 
 #endif

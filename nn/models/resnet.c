@@ -66,15 +66,15 @@ static skf_tensor resnet_forward(skf_module *self, skf_tensor x)
 
 typedef struct {
     int depth, blocks[4];
-} plan;
+} architecture;
 
-static const plan *find_plan(int depth, const char *who)
+static const architecture *find_architecture(int depth, const char *who)
 {
-    static const plan plans[] = {
+    static const architecture architectures[] = {
         {18, {2, 2, 2, 2}}, {34, {3, 4, 6, 3}}, {50, {3, 4, 6, 3}}, {101, {3, 4, 23, 3}}, {152, {3, 8, 36, 3}}};
-    for (size_t i = 0; i < SKF__COUNT(plans); i++)
-        if (plans[i].depth == depth)
-            return &plans[i];
+    for (size_t i = 0; i < SKF__COUNT(architectures); i++)
+        if (architectures[i].depth == depth)
+            return &architectures[i];
     skf__raise(SKF_EINVAL, who, "depth is %d, but must be 18, 34, 50, 101 or 152", depth);
     return NULL;
 }
@@ -84,7 +84,7 @@ skf_module *skf_nn_resnet_with(int depth, const skf_nn_resnet_options *options)
     const char *who = "nn_resnet";
     SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
-    const plan *chosen = options ? find_plan(depth, who) : NULL;
+    const architecture *chosen = options ? find_architecture(depth, who) : NULL;
     if (!chosen || (options->classes && !skf__check_count(options->classes, who, "classes")))
         return NULL;
     const bool bottleneck = depth >= 50, small = options->small_input;

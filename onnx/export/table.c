@@ -28,13 +28,13 @@ const skf__target *skf__find_target(skf_onnx_target target)
     return (uint32_t)target < SKF__COUNT(targets) ? &targets[target] : NULL;
 }
 
-static bool matches(const char *pattern, const char *op)
+static bool matches(const char *wildcard, const char *op)
 {
-    while (*pattern && (*pattern == *op || (*pattern == '#' && *op >= '0' && *op <= '9'))) {
-        pattern++;
+    while (*wildcard && (*wildcard == *op || (*wildcard == '#' && *op >= '0' && *op <= '9'))) {
+        wildcard++;
         op++;
     }
-    return !*pattern && !*op;
+    return !*wildcard && !*op;
 }
 
 const skf__lowering *skf__find_lowering(skf_onnx_target target, const char *op)

@@ -1,4 +1,4 @@
-/* The attrs of the ops that make a tensor from a rule or at random, and what their two files share. */
+/* The attrs of the ops that make a tensor from a rule or at random, and what their files share. */
 #ifndef SKF_OPS_CREATE_GENERATE_H
 #define SKF_OPS_CREATE_GENERATE_H
 

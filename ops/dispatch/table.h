@@ -15,6 +15,7 @@
     X(conv)                 \
     X(convert)              \
     X(cumsum)               \
+    X(dropout)              \
     X(generate)             \
     X(in_place)             \
     X(index)                \

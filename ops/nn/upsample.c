@@ -41,8 +41,8 @@ static bool describe_resized(skf__call *call)
     const skf__upsample_attrs *attrs = call->attrs;
     skf_dims shape = call->inputs[0]->shape;
     for (int32_t axis = 2; axis < shape.rank; axis++) {
-        const skf__resample_axis *plan = &attrs->axes[3 + axis - shape.rank];
-        shape.dim[axis] = call->op == &op_upsample ? plan->output : plan->input;
+        const skf__resample_axis *lengths = &attrs->axes[3 + axis - shape.rank];
+        shape.dim[axis] = call->op == &op_upsample ? lengths->output : lengths->input;
     }
     return skf__check_shape(&shape, op_upsample.name) && skf__set_output(call, 0, &shape, call->inputs[0]->dtype);
 }

@@ -95,7 +95,7 @@ static bool is_padded(const skf__pad_attrs *attrs, int32_t axis)
 }
 
 /* Describes the pass over the three axes that end at memory position `last`, and gives `shape` their new lengths. */
-static void plan_pass(const skf__call *call, int32_t last, skf_dims *shape, skf__resample_args *args)
+static void describe_pass(const skf__call *call, int32_t last, skf_dims *shape, skf__resample_args *args)
 {
     const skf__pad_attrs *attrs = call->attrs;
     const skf_dims *result = &call->outputs[0]->shape;
@@ -146,7 +146,7 @@ static bool pad_kernel(skf__call *call)
         skf_dims shape = source->shape;
         skf__resample_args args = {
             .transposed = call->op == &op_pad_backward, .dtype = out->dtype, .x = skf__data(source)};
-        plan_pass(call, last, &shape, &args);
+        describe_pass(call, last, &shape, &args);
         last = next_padded(call, last - 3);
         x = last < 0 ? skf__retain(out) : skf__empty(&shape, out->dtype, call->device, order);
         args.y = skf__data(x);

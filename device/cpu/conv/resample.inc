@@ -1,4 +1,4 @@
-/* The loops of resample.c that blend cells, for one compute type. */
+/* The loops of resample.simd.c that blend cells, for one compute type. */
 
 /* Blends the rows of x that a row of y reads along the first two axes. */
 static void TYPED(mix_rows)(const resample_job *job, int64_t row, T *restrict mixed)

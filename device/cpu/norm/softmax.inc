@@ -1,4 +1,4 @@
-/* The loops of softmax.c, for one compute type. */
+/* The loops of softmax.simd.c, for one compute type. */
 
 /* A row is cut into runs along its length. Any other strip is cut into one run for each class, across its lines. */
 typedef struct {

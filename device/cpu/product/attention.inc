@@ -1,4 +1,4 @@
-/* The loops of attention.c, for one compute type. */
+/* The loops of attention.simd.c, for one compute type. */
 
 /* One thread's workspace. Rows are `widest` apart, and "columns" are [width][QUERIES]. */
 typedef struct {

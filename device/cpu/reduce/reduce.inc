@@ -1,4 +1,4 @@
-/* The loops of reduce.c, for one compute type. */
+/* The loops of reduce.simd.c, for one compute type. */
 
 SKF__SHARED T TYPED(identity)(skf__reducer reducer)
 {
