@@ -8,7 +8,7 @@
 typedef struct skf__device {
     const struct skf__backend *backend;
     const struct skf__listing *listing; /* device/registry.h; NULL for the host */
-    struct skf__cache *cache;           /* of the caching allocator */
+    struct skf__arena *cache;           /* of the caching allocator */
     void *context;                      /* the backend's own */
     int64_t live_bytes, peak_bytes;     /* atomic */
     uint64_t noticed;                   /* a bit for each kernel that is known to run on the host instead; atomic */

@@ -28,12 +28,12 @@ typedef struct skf__block {
     char *data;
     size_t bytes;
     bool used, small;
-    struct skf__cache *cache;
+    struct skf__arena *cache;
     struct skf__block *left, *right; /* its neighbours in the segment */
     struct skf__block *next, **link; /* in its bin, while it is free */
 } block;
 
-typedef struct skf__cache {
+typedef struct skf__arena {
     block *bins[2][BINS]; /* by `small`, and by the size's highest bit */
     size_t reserved, used, most_used;
     skf__device *device;

@@ -25,7 +25,7 @@ bool skf__trim_cache(skf__device *device);
 /* An arena, for a recorded step: its memory is never lent to anything else, because each replay uses it again.
  * While it is open, it serves all of this thread's requests on the device. Other memory that the thread frees meanwhile
  * is held back, since the recorded work has yet to run. */
-typedef struct skf__cache skf__arena;
+typedef struct skf__arena skf__arena;
 skf__arena *skf__arena_open(skf__device *device);
 /* Frees what was held back. Returns the blocks of the arena that are still in use, less the number held back. */
 int64_t skf__arena_close(skf__arena *arena);
