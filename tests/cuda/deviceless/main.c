@@ -64,20 +64,20 @@ static void report(bool ok, int32_t architecture, const char *name, int pass)
 static bool plans_convolution(skf__device *device, const convolution *c, skf__conv_pass pass)
 {
     static _Alignas(32) char memory[4][32];
-    skf__conv_args args = {pass,
-                           c->dtype,
-                           !c->row_major,
-                           SKF__MODE_TF32_CONV,
-                           64,
-                           c->groups,
-                           c->in,
-                           c->out,
-                           {.rank = c->rank},
-                           memory[0],
-                           memory[1],
-                           memory[2],
-                           c->bias ? memory[3] : NULL,
-                           c->epilogue};
+    skf__conv_args args = {.pass = pass,
+                           .dtype = c->dtype,
+                           .channels_last = !c->row_major,
+                           .flags = SKF__MODE_TF32_CONV,
+                           .batch = 64,
+                           .groups = c->groups,
+                           .in_channels = c->in,
+                           .out_channels = c->out,
+                           .window.rank = c->rank,
+                           .x = memory[0],
+                           .w = memory[1],
+                           .y = memory[2],
+                           .bias = c->bias ? memory[3] : NULL,
+                           .epilogue = c->epilogue};
     const int64_t padding = c->kernel / 2;
     for (int i = 0; i < SKF__WINDOW_AXES; i++)
         args.window.axis[i] = i < SKF__WINDOW_AXES - c->rank
