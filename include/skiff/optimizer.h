@@ -30,7 +30,7 @@ skf_optimizer *skf_sgd_with(skf_module *m, double lr, const skf_sgd_options *opt
 /** Options of skf_adam_with() and skf_adamw_with(). */
 typedef struct {
     SKF__HEADER;
-    double betas[2];           /**< {0.9, 0.999}; the first is literal, zero included, once the second is given */
+    double betas[2];           /**< {0.9, 0.999}; in a struct of your own, a first 0 is zero once the second is given */
     double eps;                /**< 1e-8 */
     double weight_decay;       /**< 0, unlike PyTorch's AdamW */
     bool amsgrad;              /**< divide by the largest second moment so far */

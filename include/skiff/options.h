@@ -26,8 +26,7 @@
 #define SKF__CALL5(fn, type, a, b, c, d, e, ...) fn(a, b, c, d, e, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__CALL6(fn, type, a, b, c, d, e, f, ...) fn(a, b, c, d, e, f, SKF__OPTIONS(type, __VA_ARGS__))
 
-/* The options in which zero makes sense and is not the default. C pads `.betas = {0.5}` with a zero, so the SECOND of a
- * pair counts as written only where that cannot have happened. It is listed before the first, which it looks at. */
+/* The options in which zero makes sense and is not the default. */
 /* clang-format off */
 #define SKF__ZEROS_skf_adam_options(F, t) F(t, eps, REAL) SKF__PAIR(F, t, betas)
 #define SKF__ZEROS_skf_attention_options(F, t) F(t, scale, REAL)
@@ -41,6 +40,7 @@
 #define SKF__ZEROS_skf_nn_mobilenet_options(F, t) F(t, dropout, REAL)
 #define SKF__ZEROS_skf_nn_norm_options(F, t) F(t, eps, REAL) F(t, momentum, REAL)
 #define SKF__ZEROS_skf_norm_options(F, t) F(t, eps, REAL) F(t, momentum, REAL)
+#define SKF__ZEROS_skf_normalize_options(F, t) F(t, mean[0], REAL)
 #define SKF__ZEROS_skf_one_cycle_options(F, t) F(t, rise, REAL) SKF__PAIR(F, t, momentums)
 #define SKF__ZEROS_skf_optimizer_group_options(F, t) \
     F(t, lr, REAL) F(t, weight_decay, REAL) F(t, momentum, REAL) F(t, eps, REAL) F(t, alpha, REAL) SKF__PAIR(F, t, betas)
@@ -49,7 +49,7 @@
 #define SKF__ZEROS_skf_random_flip_options(F, t) F(t, probability, REAL)
 #define SKF__ZEROS_skf_rmsprop_options(F, t) F(t, alpha, REAL) F(t, eps, REAL)
 #define SKF__ZEROS_skf_vector_norm_options(F, t) F(t, p, REAL)
-#define SKF__PAIR(F, t, pair) F(t, pair[1], SECOND) F(t, pair[0], REAL)
+#define SKF__PAIR(F, t, pair) F(t, pair[0], REAL) F(t, pair[1], SECOND)
 /* clang-format on */
 
 /* Those fields start as SKF__OMITTED. Once the caller's options have overridden some, skf__settle() turns the rest into
@@ -60,9 +60,30 @@ typedef enum { SKF__END, SKF__REAL, SKF__SECOND, SKF__INT32, SKF__INT64 } skf__f
 typedef struct {
     skf__field_kind kind;
     size_t offset;
+    const char *name;
 } skf__field;
 
-static inline void *skf__settle(int before, void *options, int after, const skf__field *field)
+/* C pads `.betas = {0.5}` with a zero, so only the text of the options tells it from `.betas = {0.5, 0}`. */
+static inline int skf__omits_second(const char *text, const char *name)
+{
+    const size_t length = __builtin_strcspn(name, "[");
+    for (; *text; text++) {
+        if (__builtin_strncmp(text, name, length) != 0)
+            continue;
+        const char *at = text + length + __builtin_strspn(text + length, " =");
+        if (*at != '{')
+            continue;
+        for (int depth = 0; *at && (depth += (*at == '{' || *at == '(') - (*at == '}' || *at == ')')) > 0; at++) {
+            const char *next = at + 1 + (at[1] == ' ');
+            if (depth == 1 && (*at == ',' ? *next != '}' : *at == '{' && next[0] == '[' && next[1] == '1'))
+                return 0;
+        }
+        return 1;
+    }
+    return 0;
+}
+
+static inline void *skf__settle(int before, void *options, int after, const char *text, const skf__field *field)
 {
     (void)before, (void)after;
     for (; field->kind != SKF__END; field++) {
@@ -74,7 +95,7 @@ static inline void *skf__settle(int before, void *options, int after, const skf_
         else if (field->kind == SKF__INT64)
             SKF__SETTLE((int64_t *)at, SKF__INTEGER_ZERO);
         else
-            SKF__SETTLE(real, field->kind == SKF__REAL || real[-1] == 0 || real[-1] == SKF__OMITTED ? SKF_ZERO : 0);
+            SKF__SETTLE(real, field->kind == SKF__SECOND && skf__omits_second(text, field->name) ? 0 : SKF_ZERO);
 #undef SKF__SETTLE
     }
     return options;
@@ -94,13 +115,14 @@ static inline void *skf__settle(int before, void *options, int after, const skf_
         0;                            \
     })
 #define SKF__PRESET(type, name, kind) .name = (__typeof__(((type *)0)->name))SKF__OMITTED,
-#define SKF__LOCATE(type, name, kind) {SKF__##kind, offsetof(type, name)},
+#define SKF__LOCATE(type, name, kind) {SKF__##kind, offsetof(type, name), #name},
 #define SKF__PLAIN_OPTIONS(type, ...) (&(type){.struct_size = sizeof(type), .reserved = 0, __VA_ARGS__})
 #define SKF__PRESET_OPTIONS(type, ...)                                                                        \
     ((type *)skf__settle(                                                                                     \
         SKF__ALLOW_OVERRIDES,                                                                                 \
         &(type){SKF__ZEROS_##type(SKF__PRESET, type).struct_size = sizeof(type), .reserved = 0, __VA_ARGS__}, \
-        SKF__WARN_AS_BEFORE, (const skf__field[]){SKF__ZEROS_##type(SKF__LOCATE, type){SKF__END, 0}}))
+        SKF__WARN_AS_BEFORE, #__VA_ARGS__,                                                                    \
+        (const skf__field[]){SKF__ZEROS_##type(SKF__LOCATE, type){SKF__END, 0, ""}}))
 
 /* A type that is in the list expands to commas, which move SKF__PRESET_OPTIONS into second place. */
 #define SKF__PROBE(type, name, kind) , SKF__PRESET_OPTIONS,

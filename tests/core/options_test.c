@@ -1,6 +1,8 @@
 /* Named options: a zero that is written out, one that is left out, and a struct that is zeroed. */
 #include "tests/test.h"
 
+#include <math.h>
+
 /* A weight of 1 after some steps with these gradients. */
 static skf_tensor after_steps(skf_optimizer *o, skf_tensor weight, double first, double second)
 {
@@ -46,6 +48,22 @@ TEST(a_pair_that_c_pads_keeps_its_second_default)
     const skf_tensor padded = WEIGHT, whole = WEIGHT;
     ASSERT_CLOSE(after_steps(skf_adam(NULL, 0.25, ONLY(padded), .betas = {0.5}), padded, 1, -3),
                  after_steps(skf_adam(NULL, 0.25, ONLY(whole), .betas = {0.5, 0.999}), whole, 1, -3), 0);
+}
+
+/* With no memory of squares, the steps are 1 and ((0.25 - 1.5) / 0.75) / 3, times the rate. */
+TEST(a_written_second_beta_of_zero_is_zero)
+{
+    const double expected = 1 - 0.25 * (1 - 5.0 / 9), given[] = {0.5, 0};
+    skf_tensor w = WEIGHT;
+    ASSERT_NEAR(after_steps(skf_adam(NULL, 0.25, ONLY(w), .betas = {0.5, 0}), w, 1, -3), 1e-6, expected);
+    w = WEIGHT;
+    ASSERT_NEAR(after_steps(skf_adam(NULL, 0.25, .betas = {given[0], given[1]}, ONLY(w)), w, 1, -3), 1e-6, expected);
+    w = WEIGHT;
+    ASSERT_NEAR(after_steps(skf_adam(NULL, 0.25, ONLY(w), .betas[0] = 0.5, .betas[1] = 0), w, 1, -3), 1e-6, expected);
+    w = WEIGHT;
+    const skf_tensor whole = WEIGHT;
+    ASSERT_CLOSE(after_steps(skf_adam(NULL, 0.25, .betas = {fmin(0, 1)}, ONLY(w)), w, 1, -3),
+                 after_steps(skf_adam(NULL, 0.25, ONLY(whole), .betas = {0, 0.999}), whole, 1, -3), 0);
 }
 
 TEST(written_zeros_reach_the_ops)

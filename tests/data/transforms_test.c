@@ -151,6 +151,11 @@ TEST(normalize_defaults_to_imagenet_and_grayscale_keeps_luminance)
     dataset = copies(skf_ones(SKF_DIMS(5, 1, 1)), 1);
     skf_transform_normalize(dataset, .std = {4});
     ASSERT_VALUES(whole(dataset).x, 0.25, 0.25, 0.25, 0.25, 0.25);
+    dataset = copies(pixel, 1);
+    skf_transform_normalize(dataset, .mean = {0, 0, 0});
+    ASSERT_ERROR(SKF_EINVAL, "a positive std");
+    skf_transform_normalize(dataset, .mean = {0}, .std = {2});
+    ASSERT_NEAR(whole(dataset).x, 1e-6, 0.5, 0.1, 0);
 }
 
 TEST(bad_transforms_are_refused_when_they_are_added)
