@@ -17,11 +17,18 @@ typedef struct {
     bool tracked;
 } capture;
 
+/* The numbers that skf_full() was given between two ops. */
+typedef struct {
+    uint64_t count, hash;
+} fill_values;
+
 typedef struct {
     const char *name;
     uint64_t signature;
     size_t first_capture, end_capture;
     skf__node *node; /* not a reference: the node clears it when it leaves */
+    void *attrs;     /* a copy of the first run's, or NULL */
+    fill_values fills;
 } step_record;
 
 typedef struct skf__segment {
@@ -38,6 +45,7 @@ typedef struct skf__segment {
     /* Of the run in progress: */
     size_t next_step;
     uint64_t expected;
+    fill_values fills;
 } segment;
 
 static void segment_release(segment *s)
@@ -46,6 +54,8 @@ static void segment_release(segment *s)
         return;
     for (size_t i = 0; i < s->capture_count; i++)
         skf__release(s->captures[i].value);
+    for (size_t i = 0; i < s->step_count; i++)
+        skf__free(s->steps[i].attrs);
     skf__release_user_state(&s->state);
     skf__free(s->captures);
     skf__free(s->steps);
@@ -62,6 +72,16 @@ void skf__segment_expect(uint64_t value)
 {
     segment *s = skf__self()->modes.segment;
     s->expected = mix(s->expected, value + 1);
+}
+
+void skf__segment_note_fill(double value)
+{
+    if (!skf__mode(SKF__MODE_SEGMENT))
+        return;
+    fill_values *fills = &skf__self()->modes.segment->fills;
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    *fills = (fill_values){fills->count + 1, mix(fills->hash, bits)};
 }
 
 /* With `copies`, the tensor is about to be written, and keeps its address. */
@@ -109,6 +129,30 @@ static void skip_constants(segment *s)
         s->next_step++;
 }
 
+/* Attrs that own something belong to their own call. */
+static bool keep_attrs(step_record *record, const skf__call *call)
+{
+    if (!call->attrs || call->op->attrs_size == 0 || call->op->release)
+        return true;
+    if ((record->attrs = skf__malloc(call->op->attrs_size)))
+        memcpy(record->attrs, call->attrs, call->op->attrs_size);
+    return record->attrs != NULL;
+}
+
+/* Makes a call of the second run the one that the first made. Fewer fills mean that the function kept some. */
+static bool repeat_step(const segment *s, size_t step, const skf__call *call, fill_values fills, skf_tensor *inputs)
+{
+    const step_record *record = &s->steps[step];
+    if (fills.count == record->fills.count && fills.hash != record->fills.hash)
+        return skf__fail(SKF_EGRAD, WHO, "skf_full has another value before op %zu, %s; pass that tensor as an input",
+                         step + 1, record->name);
+    if (record->attrs && call->attrs)
+        memcpy(call->attrs, record->attrs, call->op->attrs_size);
+    for (size_t i = record->first_capture; i < record->end_capture; i++)
+        inputs[s->captures[i].input] = stand_in(&s->captures[i]);
+    return true;
+}
+
 bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs, size_t *step)
 {
     const skf__thread *self = skf__self();
@@ -133,18 +177,18 @@ bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs,
     if (again && call->op != &constant_op)
         skip_constants(s);
     *step = s->next_step++;
+    const fill_values fills = s->fills;
+    s->fills = (fill_values){0};
     if (!again) {
         if (!SKF__RESERVE(s->steps, s->step_capacity, s->step_count + 1))
             return false;
         *step = s->step_count++;
-        s->steps[*step] = (step_record){call->op->name, signature, first_capture, s->capture_count, NULL};
-        return true;
+        s->steps[*step] = (step_record){call->op->name, signature, first_capture, s->capture_count, .fills = fills};
+        return keep_attrs(&s->steps[*step], call);
     }
     if (*step >= s->step_count || s->steps[*step].signature != signature)
         return diverged(s, *step, call->op->name);
-    for (size_t i = s->steps[*step].first_capture; i < s->steps[*step].end_capture; i++)
-        inputs[s->captures[i].input] = stand_in(&s->captures[i]);
-    return true;
+    return repeat_step(s, *step, call, fills, inputs);
 }
 
 skf_tensor skf__segment_constant(skf_tensor t)
@@ -218,6 +262,7 @@ static void enter(segment *s)
     modes->segment_run = __atomic_add_fetch(&runs, 1, __ATOMIC_RELAXED);
     s->next_step = 0;
     s->expected = 0;
+    s->fills = (fill_values){0};
 }
 
 static void run_again(segment *s, skf_tensor *handles)

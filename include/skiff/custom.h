@@ -66,9 +66,9 @@ typedef struct {
     void (*free_state)(void *state); /**< called once, when the state is no longer needed */
 } skf_recompute_options;
 /** Activation checkpointing: runs `function`, keeps none of its activations, and runs it again when a backward pass
- * needs them, with the same random draws, modes and outside values, and with no effect on tensors outside. Handles in
- * its state must last until then. SKF_EGRAD if it then runs other ops, if it starts a backward pass itself, or for an
- * in-place write that needs a gradient to a tensor from outside. On failure every output is poison. */
+ * needs them, with the same random draws, modes, options and outside values, and with no effect on tensors outside.
+ * Handles in its state must last until then. SKF_EGRAD if it then runs other ops, if it starts a backward pass itself,
+ * or for an in-place write that needs a gradient to a tensor from outside. On failure every output is poison. */
 skf_status skf_recompute_with(skf_function function, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
                               size_t output_count, const skf_recompute_options *options);
 #define skf_recompute(...) SKF__CALL5(skf_recompute_with, skf_recompute_options, __VA_ARGS__, )

@@ -53,6 +53,7 @@ static skf_tensor full(const skf_dims *shape, double value, const skf_tensor_opt
 
 skf_tensor skf_full_with(skf_dims shape, double value, const skf_tensor_options *options)
 {
+    skf__segment_note_fill(value);
     return full(&shape, value, options, "full");
 }
 

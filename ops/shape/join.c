@@ -229,13 +229,14 @@ static void split_backward(const skf__backward *pass, skf_tensor grad, skf_tenso
         skf__free(grads);
 }
 
-#define CUT(op)                                                             \
-    static const skf__op op_##op = {.name = #op,                            \
-                                    .attrs_size = sizeof(skf__parts_attrs), \
-                                    .amp = SKF__AMP_NONE,                   \
-                                    .layout = SKF__LAYOUT_VIEW,             \
-                                    .infer = infer_split,                   \
-                                    .kernel = split_kernel,                 \
+/* The lengths are the caller's memory, and so are left out of every copy of the attrs. */
+#define CUT(op)                                                                        \
+    static const skf__op op_##op = {.name = #op,                                       \
+                                    .attrs_size = offsetof(skf__parts_attrs, lengths), \
+                                    .amp = SKF__AMP_NONE,                              \
+                                    .layout = SKF__LAYOUT_VIEW,                        \
+                                    .infer = infer_split,                              \
+                                    .kernel = split_kernel,                            \
                                     .backward = split_backward}
 CUT(split);
 CUT(unbind);

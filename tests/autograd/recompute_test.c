@@ -90,6 +90,31 @@ TEST(what_changes_outside_before_backward_does_not_change_the_gradient)
     ASSERT_CLOSE(skf_gradient(loss, weight), expected, 0);
 }
 
+typedef struct {
+    int64_t row;
+    double slope, fill;
+} settings;
+
+static void configured(const skf_tensor *inputs, skf_tensor *outputs, void *state)
+{
+    const settings *s = state;
+    const skf_tensor leaky = skf_leaky_relu(skf_select(inputs[0], 0, s->row), s->slope);
+    outputs[0] = skf_sum(skf_square(skf_mul(leaky, skf_full(SKF_DIMS(1), s->fill))));
+}
+
+/* The slope of (fill * slope * x)^2 at x = -4 is -8. */
+TEST(the_second_run_has_the_options_of_the_first)
+{
+    settings s = {.row = 0, .slope = 0.5, .fill = 2};
+    skf_tensor x = skf_from(SKF_FLOATS(-4, -7), SKF_DIMS(2, 1), .requires_grad = true), y;
+    skf_recompute(configured, &x, 1, &y, 1, .state = &s);
+    s = (settings){.row = 1, .slope = 3, .fill = 5};
+    skf_gradient(y, x);
+    ASSERT_ERROR(SKF_EGRAD, "skf_full has another value before op 3, mul");
+    s.fill = 2;
+    ASSERT_VALUES(skf_gradient(y, x), -8, 0);
+}
+
 static void chain(const skf_tensor *inputs, skf_tensor *outputs, void *state)
 {
     outputs[0] = inputs[0];
