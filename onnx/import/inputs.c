@@ -1,11 +1,14 @@
 /* Checking a graph's inputs against their declarations.
  *
  * A file that declares one batch size often serves others, but may have it written into a constant. So the first time
- * that another comes, the graph runs at both sizes, and every node must carry the difference on. */
+ * that another comes, the graph runs at both sizes, and every node must carry the difference on.
+ * A graph that treats each sample by itself is then right at any size. One that adds samples up may still divide by the
+ * declared size. */
 #include "core/memory.h"
 #include "core/thread.h"
 #include "onnx/import/graph.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #define WHO "onnx_run"
@@ -158,6 +161,50 @@ static bool follows_batch(const comparison *c, const skf__onnx_step *step)
     return true;
 }
 
+static bool adds_samples_up(const comparison *c, const skf__onnx_step *step)
+{
+    const Onnx__NodeProto *node = step->proto;
+    return IS_AMONG(step, "ReduceSum", "ReduceL", "MatMul", "Gemm") && node->n_input > 0 && node->n_output > 0 &&
+           has_changed(c, index_of(c, node->input[0])) && !has_changed(c, index_of(c, node->output[0]));
+}
+
+/* The one number that the file stores under this name, before any casts, or else NaN. */
+static double stored_number(const skf__onnx_graph *graph, const char *name)
+{
+    const skf__onnx_value *value = skf__onnx_find(graph, name);
+    skf_tensor t = value ? value->tensor : SKF_NONE;
+    while (value && value->producer != SKF__NO_STEP) {
+        const skf__onnx_step *step = &graph->steps[value->producer];
+        const bool passes = IS_AMONG(step, "Cast", "Identity") && step->proto->n_input > 0;
+        value = passes ? skf__onnx_find(graph, step->proto->input[0]) : NULL;
+        t = value ? value->tensor : strcmp(step->op->name, "Constant") == 0 ? step->constant : SKF_NONE;
+    }
+    return skf_is_none(t) || skf_numel(t) != 1 ? NAN : skf_item(t);
+}
+
+/* Whether a divisor could be a count of elements in the declared batch, its root, or the batch less one. */
+static bool counts_batch(const comparison *c, double divisor)
+{
+    const double batch = (double)c->declared_batch, slack = 1e-3; /* of a reciprocal in f16 */
+    const double ratios[] = {round(divisor / batch) * batch / divisor, (batch - 1) / divisor, sqrt(batch) / divisor};
+    return fabs(ratios[0] - 1) < slack || fabs(ratios[1] - 1) < slack || fabs(ratios[2] - 1) < slack;
+}
+
+static bool divides_by_batch(const comparison *c, const skf__onnx_step *step)
+{
+    const Onnx__NodeProto *node = step->proto;
+    if (IS_AMONG(step, "Gemm")) {
+        const Onnx__AttributeProto *alpha = skf__onnx_attribute(node, "alpha");
+        return alpha && alpha->f != 1 && counts_batch(c, 1 / fabs((double)alpha->f));
+    }
+    if (!IS_AMONG(step, "Mul", "Div") || node->n_input != 2)
+        return false;
+    const double right = fabs(stored_number(c->graph, node->input[1]));
+    if (IS_AMONG(step, "Div"))
+        return counts_batch(c, right);
+    return counts_batch(c, 1 / right) || counts_batch(c, 1 / fabs(stored_number(c->graph, node->input[0])));
+}
+
 /* x at its declared shape, made by repeating its rows. */
 static skf_tensor as_declared(const Onnx__ValueInfoProto *input, skf_tensor x)
 {
@@ -190,9 +237,12 @@ static void compare_runs(comparison *c, const skf_tensor *inputs, skf_tensor *re
             skf_error_clear();
         return;
     }
+    bool adds_up = false;
+    for (size_t i = 0; i < graph->step_count; i++)
+        adds_up |= adds_samples_up(c, &graph->steps[i]);
     for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++) {
         const skf__onnx_step *step = &graph->steps[graph->order[i]];
-        if (!follows_batch(c, step))
+        if (!follows_batch(c, step) || (adds_up && divides_by_batch(c, step)))
             skf__raise(SKF_ESHAPE, WHO, "the %s that makes \"%.200s\" has the declared size built in", step->op->name,
                        step->proto->output[0]);
     }

@@ -97,10 +97,38 @@ static bool is_mask(const skf__tensor *t)
     return silences && only_silences;
 }
 
+/* A table of positions has a row for each, of sines and cosines. So its first row is zeros and ones, and down each
+ * column a value is the same multiple of the sum of its neighbours. Training would spoil both. */
+static bool is_sinusoidal(const skf__tensor *t)
+{
+    enum { FEWEST_ROWS = 8, ROWS_TRIED = 32 };
+    const int64_t width = t->shape.rank > 1 ? t->shape.dim[t->shape.rank - 1] : 0;
+    const int64_t rows = width > 0 ? skf__min(t->numel / width, ROWS_TRIED) : 0;
+    const double tolerance = skf__is_low(t->dtype) ? 2e-2 : 1e-4;
+    bool swings = false;
+    for (int64_t column = 0; rows >= FEWEST_ROWS && column < width; column++) {
+        double x[ROWS_TRIED], products = 0, squares = 0;
+        for (int64_t row = 0; row < rows; row++)
+            x[row] = skf__load_double(skf__data(t), t->dtype, row * width + column);
+        if (x[0] != 0 && x[0] != 1)
+            return false;
+        for (int64_t row = 1; row < rows - 1; row++) {
+            products += x[row] * (x[row - 1] + x[row + 1]);
+            squares += x[row] * x[row];
+        }
+        const double multiple = squares > 0 ? products / squares : 2; /* twice the cosine of the frequency */
+        for (int64_t row = 1; row < rows - 1; row++)
+            if (fabs(x[row - 1] + x[row + 1] - multiple * x[row]) > tolerance)
+                return false;
+        swings |= fabs(multiple) < 1.9;
+    }
+    return swings;
+}
+
 bool skf__onnx_is_learned(const skf__onnx_value *value, const skf__tensor *t)
 {
     const bool disowned = value->origin == SKF__NOT_LEARNED ||
                           strcmp(skf__text(value->initializer->doc_string), SKF__ONNX_NOT_LEARNED) == 0;
     return skf__is_float(t->dtype) && value->role == SKF__PARAMETER && !disowned &&
-           (t->shape.rank > 0 || value->origin == SKF__LEARNED) && !is_mask(t);
+           (value->origin == SKF__LEARNED || (t->shape.rank > 0 && !is_sinusoidal(t))) && !is_mask(t);
 }

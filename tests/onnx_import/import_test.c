@@ -62,6 +62,22 @@ TEST_LOOP(a_mask_is_not_trained, 3)
     skf_module_free(net);
 }
 
+/* A transformer's table, the same after a little training, and a learned one that starts as zeros. */
+TEST_LOOP(a_table_of_sines_and_cosines_is_not_trained, 3)
+{
+    float table[40][8];
+    for (int position = 0; position < 40; position++)
+        for (int i = 0; i < 8; i++)
+            table[position][i] = index == 2 ? 0 : (i % 2 ? cosf : sinf)((float)position * powf(0.1F, (float)(i >> 1)));
+    table[5][3] += index == 1 ? 1e-3F : 0;
+    model m;
+    model_init(&m, "x; Add x table > y; y");
+    model_weight(&m, "table", table[0], (int64_t[]){40, 1, 8}, 3);
+    skf_module *net = import(&m);
+    ck_assert(skf_requires_grad(skf_module_tensor(net, "table")) == (index > 0));
+    skf_module_free(net);
+}
+
 /* Gives a message one entry of metadata, in a field that ONNX's schema need not know. */
 static void annotate(ProtobufCMessage *message, uint32_t field, const char *key, const char *value)
 {

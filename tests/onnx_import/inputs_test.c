@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-/* A graph of x [declared, 4], with f32 ones "w" [4, 4] and "rows" [declared, 4], and the integers "a" and "b". */
+/* A graph of x [declared, 4], with f32 ones "w" [4, 4] and "rows" [declared, 4], the number "quarter", and the integers
+ * "a" and "b". */
 typedef struct {
     const char *nodes;
     int64_t declared, given;
@@ -60,6 +61,11 @@ static const batch_case cases[] = {
     {"Reshape x a > t; Reshape t b > y", 2, 3, LIST(-1, 2), LIST(-1, 4), 12},
     {"Transpose x > t; Reshape t a > u; Reshape u b > y", 2, 3, LIST(-1), LIST(4, -1), 12},
     {"Shape x > s; Reshape x s > y", 2, 5, .sum = 20},
+    {"Mul x quarter > y", 4, 2, .sum = 2},
+    {"ReduceSum x > t; Mul t quarter > y", 3, 2, .sum = 2},
+    {"ReduceSum x > t; Mul t quarter > y", 4, 2, .sum = 0},
+    {"Mul quarter x > t; ReduceSum t > y", 2, 3, .sum = 0},
+    {"Transpose x > t; MatMul t x > u; Cast to=1 a > n; Div u n > y", 4, 2, LIST(3), .sum = 0},
     {"Add x rows > t; ReduceMax t > y", 4, 1, .sum = 0},
     {"Add x rows > y", 4, 2, .sum = 0},
     {"Reshape x a > t; Softmax t > u; Reshape u b > y", 2, 4, LIST(2, -1), LIST(-1, 4), 0},
@@ -79,6 +85,8 @@ TEST_LOOP(another_batch_size_is_right_or_refused, SKF__COUNT(cases))
     model_init(&m, text);
     model_weight(&m, "w", ones, (int64_t[]){4, 4}, 2);
     model_weight(&m, "rows", ones, (int64_t[]){c->declared, 4}, 2);
+    static const float quarter = 0.25F;
+    model_weight(&m, "quarter", &quarter, NULL, 0);
     add_integers(&m, "a", &c->a);
     add_integers(&m, "b", &c->b);
     skf_module *net = import_declared(&m, SKF_DIMS(c->declared, 4));
