@@ -28,8 +28,8 @@ typedef struct {
     void *user;                  /**< for `release` */
 } skf_wrap_options;
 /** A tensor over the caller's memory, without a copy: a write on either side shows on the other. The memory is aligned
- * for its dtype, and must outlive the tensor, its views and any graph that saved them. Backward cannot tell that the
- * caller has written to it. */
+ * for its dtype, and must outlive the tensor, its views and any graph that uses them. An op that needs it for a
+ * gradient saves a copy. */
 skf_tensor skf_wrap_with(void *data, skf_dims shape, const skf_wrap_options *options);
 #define skf_wrap(...) SKF__TYPED_CALL(skf__wrap_typed, skf_wrap_options, __VA_ARGS__, )
 /** @cond */
