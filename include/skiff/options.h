@@ -94,7 +94,7 @@ static inline void *skf__settle(int before, void *options, int after, const char
             SKF__SETTLE((int32_t *)at, SKF__INTEGER_ZERO);
         else if (field->kind == SKF__INT64)
             SKF__SETTLE((int64_t *)at, SKF__INTEGER_ZERO);
-        else
+        else /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it misses C's padding of a pair */
             SKF__SETTLE(real, field->kind == SKF__SECOND && skf__omits_second(text, field->name) ? 0 : SKF_ZERO);
 #undef SKF__SETTLE
     }
