@@ -1,34 +1,36 @@
 /* Downloads through libcurl, which is loaded on first use: linking it would slow the start of every program. */
 #include "formats/hub/download.h"
 
+#include "core/library.h"
 #include "core/sync.h"
 #include "formats/files/atomic_file.h"
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <stdlib.h>
 
 enum { CONNECT_SECONDS = 30, STALL_SECONDS = 120, MAX_REDIRECTS = 10 };
 
-#define CURL_FUNCTIONS(X) X(global_init) X(easy_init) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_cleanup)
+#define CURL_FUNCTIONS(X) \
+    X(curl_global_init)   \
+    X(curl_easy_init) X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) X(curl_easy_cleanup)
 
 static struct {
-#define DECLARE(name) __typeof__(curl_##name) *name;
-    CURL_FUNCTIONS(DECLARE)
-#undef DECLARE
+    CURL_FUNCTIONS(SKF__POINTER_TO)
+    skf__reason why;
     bool ready;
 } curl;
 
 static void load_curl(void)
 {
-    void *library = dlopen("libcurl.so.4", RTLD_NOW);
-    library = library ? library : dlopen("libcurl-gnutls.so.4", RTLD_NOW);
-    bool found = library != NULL;
-#define FIND(name) found = found && (*(void **)&curl.name = dlsym(library, "curl_" #name)) != NULL;
-    CURL_FUNCTIONS(FIND)
-#undef FIND
-    curl.ready = found && curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+    const skf__library library = {"libcurl.so.4",
+                                  "libcurl",
+                                  "libcurl4",
+                                  {"libcurl.so.4", "libcurl-gnutls.so.4"},
+                                  .symbols = SKF__SYMBOLS(CURL_FUNCTIONS)};
+    curl.why = (skf__reason){"libcurl did not start"};
+    curl.ready =
+        skf__load_library(&library, &curl, &curl.why) && curl.curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
 static size_t receive(char *data, size_t size, size_t count, void *file)
@@ -40,36 +42,36 @@ static void set_from_environment(CURL *request, CURLoption option, const char *v
 {
     const char *value = getenv(variable);
     if (value && *value)
-        curl.easy_setopt(request, option, value);
+        curl.curl_easy_setopt(request, option, value);
 }
 
 static bool transfer(CURL *request, const char *url, const char *token, skf__atomic_file *file, const char *who)
 {
     char reason[CURL_ERROR_SIZE] = "";
-    curl.easy_setopt(request, CURLOPT_URL, url);
-    curl.easy_setopt(request, CURLOPT_USERAGENT, "skiff/" SKF_VERSION);
-    curl.easy_setopt(request, CURLOPT_ERRORBUFFER, reason);
-    curl.easy_setopt(request, CURLOPT_WRITEFUNCTION, receive);
-    curl.easy_setopt(request, CURLOPT_WRITEDATA, file);
-    curl.easy_setopt(request, CURLOPT_NOSIGNAL, 1L);
-    curl.easy_setopt(request, CURLOPT_FAILONERROR, 1L);
-    curl.easy_setopt(request, CURLOPT_FOLLOWLOCATION, 1L);
-    curl.easy_setopt(request, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
-    curl.easy_setopt(request, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl.easy_setopt(request, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl.easy_setopt(request, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
+    curl.curl_easy_setopt(request, CURLOPT_URL, url);
+    curl.curl_easy_setopt(request, CURLOPT_USERAGENT, "skiff/" SKF_VERSION);
+    curl.curl_easy_setopt(request, CURLOPT_ERRORBUFFER, reason);
+    curl.curl_easy_setopt(request, CURLOPT_WRITEFUNCTION, receive);
+    curl.curl_easy_setopt(request, CURLOPT_WRITEDATA, file);
+    curl.curl_easy_setopt(request, CURLOPT_NOSIGNAL, 1L);
+    curl.curl_easy_setopt(request, CURLOPT_FAILONERROR, 1L);
+    curl.curl_easy_setopt(request, CURLOPT_FOLLOWLOCATION, 1L);
+    curl.curl_easy_setopt(request, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
+    curl.curl_easy_setopt(request, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
+    curl.curl_easy_setopt(request, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl.curl_easy_setopt(request, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
     set_from_environment(request, CURLOPT_CAINFO, "SSL_CERT_FILE");
     set_from_environment(request, CURLOPT_CAINFO, "CURL_CA_BUNDLE");
     if (token) {
-        curl.easy_setopt(request, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-        curl.easy_setopt(request, CURLOPT_XOAUTH2_BEARER, token);
+        curl.curl_easy_setopt(request, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl.curl_easy_setopt(request, CURLOPT_XOAUTH2_BEARER, token);
     }
-    const CURLcode code = curl.easy_perform(request);
-    curl.easy_setopt(request, CURLOPT_ERRORBUFFER, NULL);
+    const CURLcode code = curl.curl_easy_perform(request);
+    curl.curl_easy_setopt(request, CURLOPT_ERRORBUFFER, NULL);
     if (code == CURLE_OK)
         return true;
     long status = 0;
-    curl.easy_getinfo(request, CURLINFO_RESPONSE_CODE, &status);
+    curl.curl_easy_getinfo(request, CURLINFO_RESPONSE_CODE, &status);
     const char *hint = status == 401 || status == 403 ? "; check the name, and set HF_TOKEN for a private model"
                        : status == 404                ? "; check the name, and that the model has this file"
                                                       : "";
@@ -81,14 +83,13 @@ bool skf__download(const char *url, const char *token, const char *path, const c
     static skf__once_flag once = SKF__ONCE_INIT;
     skf__once(&once, load_curl);
     if (!curl.ready)
-        return skf__fail(SKF_EUNSUPPORTED, who, "downloading needs libcurl.so.4; install it, or fetch %s yourself",
-                         url);
+        return skf__fail(SKF_EUNSUPPORTED, who, "%s, or fetch %s yourself", curl.why.text, url);
     skf__atomic_file file;
     if (!skf__atomic_open(&file, path, who))
         return false;
-    CURL *request = curl.easy_init();
+    CURL *request = curl.curl_easy_init();
     const bool ok =
         request ? transfer(request, url, token, &file, who) : skf__fail(SKF_ENOMEM, who, "libcurl is out of memory");
-    curl.easy_cleanup(request);
+    curl.curl_easy_cleanup(request);
     return skf__atomic_close(&file, ok);
 }

@@ -9,7 +9,6 @@
 #include "device/cpu/runtime/cpu.h"
 
 #include <cblas.h>
-#include <dlfcn.h>
 #include <limits.h>
 #include <omp.h>
 #include <stdlib.h>
@@ -20,9 +19,8 @@
 #define BLAS_FUNCTIONS(X) X(cblas_sgemm) X(cblas_dgemm) X(cblas_sgemv) X(cblas_dgemv) X(openblas_get_corename)
 
 static struct {
-#define DECLARE(name) __typeof__(name) *name;
-    BLAS_FUNCTIONS(DECLARE)
-#undef DECLARE
+    BLAS_FUNCTIONS(SKF__POINTER_TO)
+    skf__reason why;
     bool ready; /* atomic */
 } blas;
 
@@ -36,17 +34,15 @@ static bool has_room(void)
     return room != MAP_FAILED && munmap(room, bytes) == 0;
 }
 
-/* A build that the program already has comes first, so that there are never two. */
 static void find_functions(void)
 {
-    void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-    library = library ? library : dlopen(SKF__OPENBLAS_DIR "/" LIBRARY, RTLD_LAZY);
-    library = library ? library : dlopen(LIBRARY, RTLD_LAZY);
-    bool found = library != NULL;
-#define FIND(name) found = found && (*(void **)&blas.name = dlsym(library, #name)) != NULL;
-    BLAS_FUNCTIONS(FIND)
-#undef FIND
-    __atomic_store_n(&blas.ready, found, __ATOMIC_RELEASE);
+    const skf__library library = {LIBRARY,
+                                  "OpenBLAS",
+                                  "libopenblas0-openmp",
+                                  {SKF__OPENBLAS_DIR "/" LIBRARY, LIBRARY},
+                                  .lazy = true,
+                                  .symbols = SKF__SYMBOLS(BLAS_FUNCTIONS)};
+    __atomic_store_n(&blas.ready, skf__load_library(&library, &blas, &blas.why), __ATOMIC_RELEASE);
 }
 
 static skf_status load(void)
@@ -121,7 +117,7 @@ bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t d
                          status == SKF_ENOMEM
                              ? "OpenBLAS needs 128 MiB of address space for each thread; raise `ulimit -v`, or lower "
                                "OMP_NUM_THREADS"
-                             : "this product needs " LIBRARY ", which was not found; install OpenBLAS's OpenMP build");
+                             : blas.why.text);
     const int32_t m = (int32_t)rows, n = (int32_t)columns, k = (int32_t)depth;
     const blas_layout left = layout_of(a, rows, depth), right = layout_of(b, depth, columns);
     if (columns == 1)
