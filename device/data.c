@@ -259,10 +259,14 @@ static bool transfer(const skf__tensor *target, const skf__tensor *source)
     if (source->device->is_host)
         return target->device->backend->upload(target->device, skf__data(target), skf__data(source),
                                                skf__bytes(source));
-    if (!target->device->is_host)
-        return target->device->backend->queue->copy_from(target->device, skf__data(target), source->device,
-                                                         skf__data(source), skf__bytes(source));
-    return source->device->backend->download(source->device, skf__data(target), skf__data(source), skf__bytes(source));
+    const skf__backend *backend = source->device->backend;
+    if (target->device->is_host)
+        return backend->download(source->device, skf__data(target), skf__data(source), skf__bytes(source));
+    if (target->device->backend == backend && backend->queue)
+        return backend->queue->copy_from(target->device, skf__data(target), source->device, skf__data(source),
+                                         skf__bytes(source));
+    SKF__OWNED skf__tensor *staged = dense_copy(source, source->dtype, skf__cpu(), skf__order_of(source));
+    return staged && transfer(target, staged);
 }
 
 static bool copy_across(const skf__tensor *target, const skf__tensor *source)

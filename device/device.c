@@ -2,14 +2,11 @@
 #include "device/device.h"
 
 #include "core/free_list.h"
+#include "core/sync.h"
 #include "core/tensor.h"
-#include "core/world.h"
 #include "device/allocator.h"
 #include "device/cpu/runtime/cpu.h"
-#include "device/plugin.h"
-
-#include <pthread.h>
-#include <stdlib.h>
+#include "device/registry.h"
 
 static skf__device cpu = {.is_host = true, .name = "cpu"};
 
@@ -20,9 +17,9 @@ static void start_cpu(void)
 
 skf__device *skf__cpu(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static skf__once_flag once = SKF__ONCE_INIT;
     if (SKF__UNLIKELY(!__atomic_load_n(&cpu.backend, __ATOMIC_ACQUIRE)))
-        pthread_once(&once, start_cpu);
+        skf__once(&once, start_cpu);
     return &cpu;
 }
 
@@ -36,19 +33,7 @@ skf__device *skf__find_device(const char *name, const char *who)
 {
     if (!name)
         return current_device();
-    if (strcmp(name, "cpu") == 0 || (strcmp(name, "auto") == 0 && skf__cuda_count() == 0))
-        return skf__cpu();
-    if (strcmp(name, "cuda") == 0 || strcmp(name, "auto") == 0)
-        return current_device()->is_host
-                   ? skf__cuda_device(skf__launched_local_rank(0) % (int32_t)skf__max(skf__cuda_count(), 1), who)
-                   : current_device();
-    if (strncmp(name, "cuda:", 5) == 0) {
-        const size_t digits = strspn(name + 5, "0123456789");
-        if (digits >= 1 && digits <= 4 && name[5 + digits] == '\0')
-            return skf__cuda_device((int32_t)strtol(name + 5, NULL, 10), who);
-    }
-    skf__raise(SKF_EDEVICE, who, "unknown device \"%.100s\"; use \"cpu\", \"cuda\", \"cuda:N\" or \"auto\"", name);
-    return NULL;
+    return strcmp(name, "cpu") == 0 ? skf__cpu() : skf__registered_device(name, current_device(), who);
 }
 
 skf_status skf_set_device(const char *name)

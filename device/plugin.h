@@ -1,4 +1,4 @@
-/* The libraries that are loaded on first use, so that libskiff itself links neither CUDA nor MPI. */
+/* The parts of skiff that are loaded on first use, so that libskiff itself links no vendor's toolkit. */
 #ifndef SKF_DEVICE_PLUGIN_H
 #define SKF_DEVICE_PLUGIN_H
 
@@ -8,7 +8,7 @@
 
 /* Both tables pass internal structs, so a plugin loads only into the release, and the revision of those structs, that
  * it was built with. */
-#define SKF__PLUGIN_VERSION SKF_VERSION "/2"
+#define SKF__PLUGIN_VERSION SKF_VERSION "/3"
 
 /* What libskiff lends to a plugin. */
 typedef struct {
@@ -22,6 +22,7 @@ typedef struct {
     skf__thread *(*self)(void);
     uint32_t (*fork_depth)(void);
     void (*note_kernel)(const char *variant);
+    bool (*decline)(const char *kernel);
 } skf__host;
 
 /* A plugin's one export: it returns its own table, or NULL if the host's version is not its own. */
@@ -30,18 +31,5 @@ __attribute__((visibility("default"))) const void *skf__plugin(const skf__host *
 /* The table of the library called `file`, which stays loaded. The environment variable `variable` may name its path;
  * otherwise it is sought beside libskiff, and then on the loader's path. NULL sets `why`, and raises no error. */
 const void *skf__load_plugin(const char *file, const char *variable, skf__reason *why);
-
-/* The table of libskiff-cuda.so. Neither function raises an error. */
-typedef struct {
-    int32_t (*count)(skf__reason *why);                  /* sets `why` if there is no GPU */
-    bool (*open)(skf__device *device, skf__reason *why); /* gives a device with an index its backend and context */
-} skf__cuda_plugin;
-
-enum { SKF__MAX_GPUS = 64 };
-
-/* NULL after an SKF_EDEVICE that says whether the library, the driver or that GPU is missing. */
-skf__device *skf__cuda_device(int32_t index, const char *who);
-/* The GPUs that this process can use. Raises no error. */
-int32_t skf__cuda_count(void);
 
 #endif

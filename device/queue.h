@@ -5,7 +5,8 @@
 #include "core/thread.h"
 
 typedef struct skf__queue {
-    /* Makes the device current on this thread, and gives the cudaStream_t that orders its work. NULL after an error. */
+    /* Makes the device current on this thread, and gives the driver's stream that orders its work. NULL after an error.
+     */
     void *(*stream)(skf__device *device);
 
     /* Copies from another device of this backend, in order with the work of both, and without waiting for either. */

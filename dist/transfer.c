@@ -11,6 +11,7 @@
 #include "core/worker.h"
 #include "device/data.h"
 #include "device/queue.h"
+#include "device/registry.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -215,7 +216,8 @@ static bool bind_data(skf__transfer *t)
     const skf__tensor *tensor = t->request.tensor;
     skf__device *device = tensor->device;
     const skf__gpu_transport *gpu = t->world->transport->gpu;
-    t->on_gpu = !device->is_host && gpu && skf__switch("SKIFF_NCCL", true);
+    t->on_gpu =
+        !device->is_host && gpu && strcmp(device->listing->name, gpu->backend) == 0 && skf__switch("SKIFF_NCCL", true);
     if (!device->is_host && !t->on_gpu) {
         tensor = t->staged = skf__convert(tensor, tensor->dtype, skf__cpu(), skf__order_of(tensor));
         if (!tensor)

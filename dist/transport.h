@@ -56,6 +56,7 @@ typedef struct {
 } skf__gpu_ticket;
 
 typedef struct {
+    const char *backend; /* the name of the one whose memory it can send */
     bool (*make_ticket)(skf__gpu_ticket *ticket, skf__reason *why);
     /* Collective, with rank 0's ticket. The channels share one communicator. */
     bool (*open)(int32_t gpu, const skf__place *place, const skf__gpu_ticket *ticket, skf__reason *why);

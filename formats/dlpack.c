@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "core/observe/trace.h"
 #include "device/data.h"
+#include "device/registry.h"
 #include "formats/dlpack_one.h"
 #include "formats/elements.h"
 #include "skiff/files.h"
@@ -42,6 +43,11 @@ static loan *lend(skf_tensor handle, const char *who)
 {
     SKF__BLAME(who);
     skf__tensor *t = skf__resolve(handle, who);
+    const int32_t device_type = t && !t->device->is_host ? t->device->listing->dlpack.own : kDLCPU;
+    if (device_type == 0) {
+        skf__raise(SKF_EDEVICE, who, "DLPack has no device type for %s", t->device->name);
+        return NULL;
+    }
     loan *lent = t && skf__note_host_read(t, who) && skf__expose(t) && t->device->backend->synchronize(t->device)
                      ? skf__malloc(sizeof *lent)
                      : NULL;
@@ -51,13 +57,12 @@ static loan *lend(skf_tensor handle, const char *who)
         return NULL;
     }
     const skf__stored_type type = skf__stored_type_of(t->dtype);
-    const DLTensor tensor = {
-        .data = skf__data(alias),
-        .device = {t->device->is_host ? kDLCPU : kDLCUDA, t->device->is_host ? 0 : t->device->index},
-        .ndim = alias->shape.rank,
-        .dtype = {type_codes[type.kind], (uint8_t)(type.size * 8), 1},
-        .shape = alias->shape.dim,
-        .strides = alias->strides};
+    const DLTensor tensor = {.data = skf__data(alias),
+                             .device = {(DLDeviceType)device_type, t->device->index},
+                             .ndim = alias->shape.rank,
+                             .dtype = {type_codes[type.kind], (uint8_t)(type.size * 8), 1},
+                             .shape = alias->shape.dim,
+                             .strides = alias->strides};
     *lent = (loan){{tensor, lent, delete_plain}, {{1, 0}, lent, delete_versioned, 0, tensor}, alias};
     return lent;
 }
@@ -85,15 +90,27 @@ static bool read_dtype(DLDataType type, skf_dtype *dtype, const char *who)
                      type.bits, type.lanes);
 }
 
+/* The backend on whose device such memory lies, or NULL. */
+static const skf__listing *owner_of(int32_t type)
+{
+    for (size_t i = 0; type != 0 && skf__listing_at(i); i++)
+        if (type == skf__listing_at(i)->dlpack.own || type == skf__listing_at(i)->dlpack.managed)
+            return skf__listing_at(i);
+    return NULL;
+}
+
 static skf__device *read_device(DLDevice device, const char *who)
 {
-    char name[32];
-    snprintf(name, sizeof name, "cuda:%d", (int)device.device_id);
-    if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost)
-        return skf__cpu();
-    if (device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged)
+    const int32_t type = (int32_t)device.device_type;
+    if (owner_of(type)) {
+        char name[32];
+        snprintf(name, sizeof name, "%s:%d", owner_of(type)->name, (int)device.device_id);
         return skf__find_device(name, who);
-    skf__raise(SKF_EDEVICE, who, "device type %d is neither the CPU nor CUDA", (int)device.device_type);
+    }
+    for (size_t i = 0; type != 0 && skf__listing_at(i); i++)
+        if (type == kDLCPU || type == skf__listing_at(i)->dlpack.host)
+            return skf__cpu();
+    skf__raise(SKF_EDEVICE, who, "device type %d is neither the CPU nor that of a backend", (int)type);
     return NULL;
 }
 
@@ -159,8 +176,8 @@ static skf__tensor *borrow(const DLTensor *given, void (*release)(void *owner), 
 /* The producer may reuse the bytes at once, so queued kernels must be done with them. */
 static void finish_with(const DLTensor *given)
 {
-    const bool on_gpu = given->device.device_type == kDLCUDA || given->device.device_type == kDLCUDAManaged;
-    skf__device *device = on_gpu ? read_device(given->device, "dlpack_import") : NULL;
+    skf__device *device =
+        owner_of((int32_t)given->device.device_type) ? read_device(given->device, "dlpack_import") : NULL;
     if (device)
         device->backend->synchronize(device);
 }

@@ -97,4 +97,4 @@ static void close_communicator(bool abandon)
     nccl.communicator = NULL;
 }
 
-const skf__gpu_transport skf__nccl = {make_ticket, open_communicator, launch, finish, close_communicator};
+const skf__gpu_transport skf__nccl = {"cuda", make_ticket, open_communicator, launch, finish, close_communicator};

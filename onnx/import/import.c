@@ -2,6 +2,7 @@
 #include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
+#include "device/device.h"
 #include "nn/module.h"
 #include "onnx/import/graph.h"
 
@@ -82,8 +83,7 @@ static void add_initializer(skf_module *m, skf__onnx_value *value, size_t index,
             order.dim[i] = skf__channels_last(rank).axis[i];
         t = skf_reorder(t, order);
     }
-    value->tensor =
-        add_named(m, value, index, skf_to(t, .device = skf__self()->modes.device ? "cuda" : "cpu"), trainable);
+    value->tensor = add_named(m, value, index, skf_to(t, .device = skf__find_device(NULL, NULL)->name), trainable);
 }
 
 static skf_tensor read_constant(const Onnx__NodeProto *node, bool required, skf__tensor_source *source)

@@ -1,5 +1,5 @@
 /* Loading the CUDA library, moving data, faults, running out of memory, threads, forks and the choice of plans. */
-#include "device/plugin.h"
+#include "device/registry.h"
 #include "tests/cuda/gpu.h"
 
 #include <glob.h>
@@ -31,7 +31,7 @@ TEST(tensors_move_between_gpus_and_a_missing_one_is_named)
 TEST_LOOP(a_copy_between_gpus_keeps_its_place_in_both_queues, 2)
 {
     setenv("SKIFF_CUDA_DISABLE", index ? "peers" : "", 1);
-    if (!find_gpu(false) || skf__cuda_count() < 2)
+    if (!find_gpu(false) || skf__device_count("cuda") < 2)
         SKIP("there are neither two GPUs nor the emulator");
     const skf_tensor source = skf_full(SKF_DIMS(2), 3, .device = "cuda"), first = skf_to(source, .device = "cuda:1");
     skf_add_(source, skf_scalar(1));

@@ -101,17 +101,7 @@ static bool accelerates(skf__device *device, skf_dtype dtype)
     {                                                                             \
         return skf__cuda_enter(device) && skf__cuda_##name(device, args);         \
     }
-SKF__KERNELS(DEFINE_ENTRY)
-
-#define NAME_ENTRY(name) .name = enter_##name,
-static const skf__backend backend = {.reserve = reserve,
-                                     .unreserve = unreserve,
-                                     .upload = skf__cuda_upload,
-                                     .download = skf__cuda_download,
-                                     .synchronize = skf__cuda_synchronize,
-                                     .accelerates = accelerates,
-                                     .queue = &skf__cuda_queue,
-                                     SKF__KERNELS(NAME_ENTRY)};
+SKF__CUDA_KERNELS(DEFINE_ENTRY)
 
 static bool succeeded(cudaError_t status, skf__reason *why)
 {
@@ -157,7 +147,7 @@ static bool start_gpu(skf__gpu *gpu, skf__reason *why)
 
 static bool open_gpu(skf__device *device, skf__reason *why)
 {
-    static skf__gpu gpus[SKF__MAX_GPUS];
+    static skf__gpu gpus[SKF__MAX_DEVICES];
     skf__gpu *gpu = &gpus[device->index];
     struct cudaDeviceProp properties;
     if (!succeeded(cudaSetDevice(device->index), why) ||
@@ -174,18 +164,29 @@ static bool open_gpu(skf__device *device, skf__reason *why)
     if (!start_gpu(gpu, why))
         return false;
     device->context = gpu;
-    device->backend = &backend;
     return true;
 }
 
+#define NAME_ENTRY(name) .name = enter_##name,
+static const skf__backend backend = {.count = count_gpus,
+                                     .open = open_gpu,
+                                     .reserve = reserve,
+                                     .unreserve = unreserve,
+                                     .upload = skf__cuda_upload,
+                                     .download = skf__cuda_download,
+                                     .synchronize = skf__cuda_synchronize,
+                                     .accelerates = accelerates,
+                                     .queue = &skf__cuda_queue,
+                                     .fuses = true,
+                                     SKF__CUDA_KERNELS(NAME_ENTRY)};
+
 const void *skf__plugin(const skf__host *host)
 {
-    static const skf__cuda_plugin plugin = {.count = count_gpus, .open = open_gpu};
     if (strcmp(host->version, SKF__PLUGIN_VERSION) != 0)
         return NULL;
     skf__cuda_host = host;
     loaded_at_fork_depth = host->fork_depth();
     const char *list = getenv("SKIFF_CUDA_DISABLE");
     disable_paths(list ? list : "");
-    return &plugin;
+    return &backend;
 }

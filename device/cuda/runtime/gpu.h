@@ -147,8 +147,16 @@ bool skf__cuda_plain_conv(skf__device *device, const skf__conv_args *args);
 bool skf__cuda_epilogue(skf__device *device, void *data, skf_dtype dtype, int64_t outer, int64_t channels,
                         int64_t inner, const void *bias, int32_t activation);
 
+/* Those of SKF__KERNELS that this backend has. */
+/* clang-format off */
+#define SKF__CUDA_KERNELS(X) \
+    X(map) X(random) X(dropout) X(reduce) X(scan) X(topk) X(softmax) X(softmax_backward) X(cross_entropy) \
+    X(cross_entropy_backward) X(gather) X(scatter_add) X(resample) X(matmul) X(conv) X(attention) \
+    X(attention_backward) X(pool) X(pool_backward) X(norm_statistics) X(norm_apply) X(norm_backward) X(layer_norm) \
+    X(layer_norm_backward) X(grad_norm) X(loss_scale) X(optimizer)
+/* clang-format on */
 #define SKF__DECLARE_KERNEL(name) bool skf__cuda_##name(skf__device *device, const skf__##name##_args *args);
-SKF__KERNELS(SKF__DECLARE_KERNEL)
+SKF__CUDA_KERNELS(SKF__DECLARE_KERNEL)
 #undef SKF__DECLARE_KERNEL
 
 #ifdef __cplusplus
