@@ -1,7 +1,7 @@
 /* Colour adjustments, with torchvision's formulas. */
 #include "data/image/color.h"
 
-#include "data/widest.h"
+#include "device/cpu/arch/simd.h"
 
 /* Unlike fminf and fmaxf, these vectorize. */
 static inline float lesser(float a, float b)
@@ -24,7 +24,7 @@ static inline float luminance(const float *rgb)
     return 0.2989F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2];
 }
 
-static void blend_with_level(float *values, int64_t count, float factor, float level)
+static inline void blend_with_level(float *values, int64_t count, float factor, float level)
 {
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
@@ -92,16 +92,10 @@ static void hue(float *pixels, int64_t count, int32_t channels, float turn)
     }
 }
 
-#define DEFINE_ADJUSTMENT(body)                                                                                   \
-    SKF__WIDEST(extern, skf__adjust_##body, body, (float *pixels, int64_t count, int32_t channels, float amount), \
-                (pixels, count, channels, amount))
-DEFINE_ADJUSTMENT(brightness)
-DEFINE_ADJUSTMENT(contrast)
-DEFINE_ADJUSTMENT(saturation)
-DEFINE_ADJUSTMENT(hue)
-
-void skf__to_luminance(float *pixels, int64_t count)
+static void to_luminance(float *pixels, int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
         pixels[i] = luminance(pixels + 3 * i);
 }
+
+const skf__color_loops SKF__SIMD(color_loops) = {brightness, contrast, saturation, hue, to_luminance};

@@ -104,7 +104,7 @@ static bool interpolate(skf__studio *studio, const skf__moves *moves, const skf_
         }
         skf__picture picture;
         if (!skf__picture_wrap(&picture, studio, before, &grey) || !repeat(&picture, moves) ||
-            !skf__picture_render(&picture, after))
+            !SKF__BEST(picture_render)(&picture, after))
             return false;
         for (int64_t i = 0; i < area; i++) {
             const int64_t at = (plane * area + i) * shape->depth + k;

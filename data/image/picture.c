@@ -82,7 +82,7 @@ bool skf__picture_wrap(skf__picture *picture, skf__studio *studio, const void *s
 float *skf__picture_edit(skf__picture *picture)
 {
     float *frame = spare_frame(picture, picture->window.height, picture->window.width, sizeof(float));
-    if (!frame || !skf__picture_render(picture, frame))
+    if (!frame || !SKF__BEST(picture_render)(picture, frame))
         return NULL;
     start(picture, frame, false, picture->window.height, picture->window.width);
     return frame;

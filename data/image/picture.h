@@ -3,6 +3,7 @@
 #ifndef SKF_DATA_IMAGE_PICTURE_H
 #define SKF_DATA_IMAGE_PICTURE_H
 
+#include "device/cpu/arch/isa.h"
 #include "formats/image/image.h"
 #include "skiff/data.h"
 
@@ -56,7 +57,8 @@ void skf__picture_flip(skf__picture *picture, bool vertical);
 /* Carries out the steps so far, and returns the [H, W, C] pixels for changing in place. NULL after an error. */
 float *skf__picture_edit(skf__picture *picture);
 /* Writes [H, W, C]. */
-bool skf__picture_render(const skf__picture *picture, float *out);
+typedef bool skf__renderer(const skf__picture *picture, float *out);
+skf__renderer SKF__COPIES(picture_render);
 
 /* The position inside 0..length-1 that stands for `position`, or -1 for padding that does not `reflect`. */
 int64_t skf__fold(int64_t position, int64_t length, bool reflect);

@@ -2,7 +2,7 @@
  * The filters are Pillow's, which widen as the image shrinks. */
 #include "core/dtype.h"
 #include "data/image/picture.h"
-#include "data/widest.h"
+#include "device/cpu/arch/simd.h"
 
 #include <math.h>
 
@@ -148,7 +148,7 @@ typedef struct {
     bool columns_stay;
 } job;
 
-static void compute_rows(const job *work, float *out)
+static __attribute__((flatten, noinline)) void compute_rows(const job *work, float *out)
 {
     const skf__picture *p = work->picture;
     const filter *across = work->across, *down = work->down;
@@ -181,7 +181,6 @@ static void compute_rows(const job *work, float *out)
         scale_values(out + y * count, row, divisors, offsets, count);
     }
 }
-SKF__WIDEST(static, compute_rows_widest, compute_rows, (const job *work, float *out), (work, out))
 
 /* A JPEG decodes faster at a fraction of its size. While a reduction of two or more is left, that hardly shows. */
 static int32_t choose_shrink(const skf__picture *p)
@@ -193,7 +192,7 @@ static int32_t choose_shrink(const skf__picture *p)
     return shrink;
 }
 
-bool skf__picture_render(const skf__picture *p, float *out)
+bool SKF__SIMD(picture_render)(const skf__picture *p, float *out)
 {
     const int32_t shrink = choose_shrink(p);
     int32_t left = 0, top = 0;
@@ -228,6 +227,6 @@ bool skf__picture_render(const skf__picture *p, float *out)
     if (!pixels || !skf__scratch_get(&p->studio->rows, floats * sizeof(float)))
         return false;
     const job work = {p, pixels, held, &across, &down, is_identity(&x_axis) && !p->flip_x};
-    compute_rows_widest(&work, out);
+    compute_rows(&work, out);
     return true;
 }

@@ -198,10 +198,10 @@ static bool color_jitter(const skf__transform *step, skf__picture *picture, skf_
     const struct {
         void (*adjust)(float *pixels, int64_t count, int32_t channels, float amount);
         double middle, reach;
-    } changes[] = {{skf__adjust_brightness, 1, step->jitter.brightness},
-                   {skf__adjust_contrast, 1, step->jitter.contrast},
-                   {skf__adjust_saturation, 1, step->jitter.saturation},
-                   {skf__adjust_hue, 0, step->jitter.hue}};
+    } changes[] = {{SKF__BEST(color_loops)->brightness, 1, step->jitter.brightness},
+                   {SKF__BEST(color_loops)->contrast, 1, step->jitter.contrast},
+                   {SKF__BEST(color_loops)->saturation, 1, step->jitter.saturation},
+                   {SKF__BEST(color_loops)->hue, 0, step->jitter.hue}};
     float *pixels = skf__picture_edit(picture);
     const uint64_t order = skf__derive_key(rng->state, 0);
     for (int64_t turn = 0; pixels && turn < 4; turn++) {
@@ -253,7 +253,7 @@ static bool grayscale(const skf__transform *step, skf__picture *picture, skf__sp
     (void)step, (void)rng;
     float *pixels = skf__picture_edit(picture);
     if (pixels && picture->channels == 3)
-        skf__to_luminance(pixels, (int64_t)picture->window.height * picture->window.width);
+        SKF__BEST(color_loops)->to_luminance(pixels, (int64_t)picture->window.height * picture->window.width);
     picture->channels = 1;
     return pixels != NULL;
 }
@@ -345,5 +345,5 @@ bool skf__run_pipeline(const skf__pipeline *pipeline, skf__picture *picture, uin
     for (int32_t i = 0; i < pipeline->count; i++)
         if (!pipeline->steps[i].apply(&pipeline->steps[i], picture, &rng))
             return false;
-    return fit(picture, shape->dim[1], shape->dim[2]) && skf__picture_render(picture, out);
+    return fit(picture, shape->dim[1], shape->dim[2]) && SKF__BEST(picture_render)(picture, out);
 }

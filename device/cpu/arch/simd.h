@@ -1,19 +1,23 @@
-/* The ground for files in this folder, which are compiled once for each instruction set. */
+/* The ground for files named *.simd.c, which are compiled once for each instruction set. */
 #ifndef SKF_DEVICE_CPU_ARCH_SIMD_H
 #define SKF_DEVICE_CPU_ARCH_SIMD_H
 
 #include "core/shape.h"
 #include "device/cpu/runtime/cpu.h"
 
-/* SKF__SIMD(name) is this instruction set's copy of an external function; SKF__LANES floats fill a register. */
+/* SKF__SIMD(name) is this instruction set's copy of an external function; SKF__LANES floats fill a register;
+ * vectors.h includes SKF__OPERATIONS. */
 #if defined(SKF__FOR_avx512)
 #define SKF__SIMD(name) skf__##name##_avx512
+#define SKF__OPERATIONS "device/cpu/arch/avx512.h"
 enum { SKF__LANES = 16 };
 #elif defined(SKF__FOR_avx2)
 #define SKF__SIMD(name) skf__##name##_avx2
+#define SKF__OPERATIONS "device/cpu/arch/avx2.h"
 enum { SKF__LANES = 8 };
 #else
 #define SKF__SIMD(name) skf__##name##_baseline
+#define SKF__OPERATIONS "device/cpu/arch/baseline.h"
 enum { SKF__LANES = 4 };
 #endif
 

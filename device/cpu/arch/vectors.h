@@ -1,12 +1,8 @@
-/* Loading and storing whole and partial registers of floats. */
+/* Whole and partial registers: their types, and the operations that each instruction set has a header for. */
 #ifndef SKF_DEVICE_CPU_ARCH_VECTORS_H
 #define SKF_DEVICE_CPU_ARCH_VECTORS_H
 
 #include "device/cpu/arch/simd.h"
-
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
 
 #define SKF__INLINE static inline __attribute__((always_inline))
 /* Before a loop with a small constant count, whose arrays should live in registers. */
@@ -60,40 +56,16 @@ SKF__INLINE void skf__put(float *target, skf__floats value)
     *(skf__floats *)target = value;
 }
 
-#if defined(__AVX2__) && defined(SKF__FOR_avx2)
-SKF__INLINE __m256i skf__first_lanes(int64_t count)
-{
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int32_t)count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-}
-#endif
+typedef uint32_t skf__float_words __attribute__((vector_size(SKF__LANES * 4)));
+typedef uint16_t skf__half_words __attribute__((vector_size(SKF__LANES * 2), aligned(2), may_alias));
+typedef int32_t skf__integers __attribute__((vector_size(SKF__LANES * 4)));
+typedef int8_t skf__bytes_of_lanes __attribute__((vector_size(SKF__LANES)));
+typedef double skf__wide_floats __attribute__((vector_size(SKF__LANES * 4)));
+typedef uint64_t skf__wide_words __attribute__((vector_size(SKF__LANES * 4)));
 
-/* These two touch only the first `count` floats, or a whole register if there are more. Missing lanes read as zero. */
-SKF__INLINE skf__floats skf__get_first(const float *source, int64_t count)
+/* skf__put_part() for a set with no fast masked store. */
+SKF__INLINE void skf__put_in_pieces(float *target, skf__floats value, int64_t count)
 {
-    if (SKF__LIKELY(count >= SKF__LANES))
-        return skf__get(source);
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    return (skf__floats)_mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), source);
-#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
-    return (skf__floats)_mm256_maskload_ps(source, skf__first_lanes(count));
-#else
-    float lanes[SKF__LANES];
-    for (int32_t i = 0; i < SKF__LANES; i++)
-        lanes[i] = i < count ? source[i] : 0;
-    return skf__get(lanes);
-#endif
-}
-
-SKF__INLINE void skf__put_first(float *target, skf__floats value, int64_t count)
-{
-    if (SKF__LIKELY(count >= SKF__LANES)) {
-        skf__put(target, value);
-        return;
-    }
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    _mm512_mask_storeu_ps(target, (__mmask16)((1U << count) - 1), (__m512)value);
-#else
-    /* AVX2's masked store takes dozens of cycles on AMD processors. */
     float lanes[SKF__LANES];
     skf__put(lanes, value);
     const float *next = lanes;
@@ -104,22 +76,29 @@ SKF__INLINE void skf__put_first(float *target, skf__floats value, int64_t count)
             target += piece;
             next += piece;
         }
-#endif
 }
 
-typedef uint32_t skf__float_words __attribute__((vector_size(SKF__LANES * 4)));
-typedef uint16_t skf__half_words __attribute__((vector_size(SKF__LANES * 2), aligned(2), may_alias));
+#include SKF__OPERATIONS
+
+/* These two touch only the first `count` floats, or a whole register if there are more. Missing lanes read as zero. */
+SKF__INLINE skf__floats skf__get_first(const float *source, int64_t count)
+{
+    if (SKF__LIKELY(count >= SKF__LANES))
+        return skf__get(source);
+    return skf__get_part(source, count);
+}
+
+SKF__INLINE void skf__put_first(float *target, skf__floats value, int64_t count)
+{
+    if (SKF__LIKELY(count >= SKF__LANES))
+        skf__put(target, value);
+    else
+        skf__put_part(target, value, count);
+}
 
 SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
 {
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    const skf__float_words words = (skf__float_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source));
-#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
-    const skf__float_words words = (skf__float_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)source));
-#else
-    const skf__float_words words = __builtin_convertvector(*(const skf__half_words *)source, skf__float_words);
-#endif
-    return (skf__floats)(words << 16);
+    return (skf__floats)(skf__get_halves(source) << 16);
 }
 
 /* Rounds as skf__to_bf16() does. */

@@ -65,14 +65,9 @@ SKF__INLINE skf__floats get_member(variant v, const stencil *s, const char *cell
     for (uint32_t lane = 0; lane < SKF__LANES; lane++)
         sources[lane] = lane;
     sources = (sources & -(uint32_t)s->members) + (uint32_t)member;
-#if defined(SKF__FOR_avx512)
-    return _mm512_permutexvar_ps((__m512i)sources, values);
-#elif defined(SKF__FOR_avx2)
-    return v.groups == FILLS ? _mm256_set1_ps(((const float *)cell)[channel + member])
-                             : _mm256_permutevar_ps(values, (__m256i)sources);
-#else
-    return (skf__floats){values[sources[0]], values[sources[1]], values[sources[2]], values[sources[3]]};
-#endif
+    if (SKF__LANES == 8 && v.groups == FILLS)
+        return ((const float *)cell)[channel + member] - (skf__floats){0};
+    return skf__shuffle(values, sources);
 }
 
 /* Runs the taps along the width for one vector of channels and one member. */

@@ -43,15 +43,6 @@ typedef struct {
     int8_t *space;
 } group;
 
-static const skf__int8_loops *pick_loops(void)
-{
-#ifdef __x86_64__
-    if (skf__cpu_isa() != SKF__ISA_BASELINE)
-        return skf__cpu_isa() == SKF__ISA_AVX2 ? &skf__int8_loops_avx2 : &skf__int8_loops_avx512;
-#endif
-    return &skf__int8_loops_baseline;
-}
-
 /* Without VNNI, oneDNN has no exact kernel for a signed input. */
 static bool tries_onednn(const skf__conv_args *conv)
 {
@@ -291,7 +282,7 @@ bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *s
         skf__conv_operand(conv, conv->pass == SKF__CONV_FORWARD ? SKF__CONV_INPUT_GRADIENT : SKF__CONV_FORWARD);
     progress shared = {0};
     job j = {device,
-             pick_loops(),
+             SKF__BEST(int8_loops),
              {args, sums.channels, .run = skf__ceil_div(RUN_LENGTH, sums.channels)},
              .by_cells = skf__is_pointwise(&conv->window) && !args->pool.rank,
              .threads = skf__cpu_threads(),
@@ -327,10 +318,10 @@ static void convert_blocks(const void *context, int64_t begin, int64_t end, int3
     const int64_t first = begin * BLOCK, count = skf__min(end * BLOCK, c->count) - first;
     int8_t *bytes = (int8_t *)c->bytes.data + first;
     if (c->seen)
-        __atomic_fetch_or(c->seen, pick_loops()->quantize(bytes, c->floats + first, c->bytes.scale, count),
+        __atomic_fetch_or(c->seen, SKF__BEST(int8_loops)->quantize(bytes, c->floats + first, c->bytes.scale, count),
                           __ATOMIC_RELAXED);
     else
-        pick_loops()->dequantize(c->floats + first, bytes, c->bytes.scale, count);
+        SKF__BEST(int8_loops)->dequantize(c->floats + first, bytes, c->bytes.scale, count);
 }
 
 uint32_t skf__int8_quantize(skf__int8_values out, const float *x, int64_t count)

@@ -2,6 +2,7 @@
 #ifndef SKF_DEVICE_CPU_INT8_LOOPS_H
 #define SKF_DEVICE_CPU_INT8_LOOPS_H
 
+#include "device/cpu/arch/isa.h"
 #include "device/cpu/int8/driver.h"
 
 /* A step makes (sum * FACTOR + BIAS - MEAN) * SCALE + SHIFT of a sum. */
@@ -28,6 +29,6 @@ typedef struct {
     /* The sums as f32, where oneDNN does not find them. */
     bool (*multiply)(skf__device *device, const skf__conv_args *args, skf__kept_weights *kept);
 } skf__int8_loops;
-extern const skf__int8_loops skf__int8_loops_baseline, skf__int8_loops_avx2, skf__int8_loops_avx512;
+extern const skf__int8_loops SKF__COPIES(int8_loops);
 
 #endif

@@ -3,47 +3,11 @@
 #include "device/cpu/conv/conv.h"
 #include "device/cpu/norm/channels.h"
 
-typedef int32_t words __attribute__((vector_size(SKF__LANES * 4)));
-typedef int8_t small_words __attribute__((vector_size(SKF__LANES)));
+typedef skf__integers words;
 
 SKF__INLINE skf__floats everywhere(float value)
 {
     return value - (skf__floats){0};
-}
-
-/* These two give b where that is a NaN. */
-SKF__INLINE skf__floats larger(skf__floats a, skf__floats b)
-{
-#if defined(SKF__FOR_avx512)
-    return _mm512_max_ps(a, b);
-#elif defined(SKF__FOR_avx2)
-    return _mm256_max_ps(a, b);
-#else
-    return (skf__floats)(((a > b) & (words)a) | (~(a > b) & (words)b));
-#endif
-}
-
-SKF__INLINE skf__floats smaller(skf__floats a, skf__floats b)
-{
-#if defined(SKF__FOR_avx512)
-    return _mm512_min_ps(a, b);
-#elif defined(SKF__FOR_avx2)
-    return _mm256_min_ps(a, b);
-#else
-    return (skf__floats)(((a < b) & (words)a) | (~(a < b) & (words)b));
-#endif
-}
-
-/* Stores the low byte of each of the first `count` words. */
-SKF__INLINE void put_bytes(int8_t *out, words values, int64_t count)
-{
-#ifdef SKF__FOR_avx2
-    const __m256i halves = _mm256_shuffle_epi8((__m256i)values, _mm256_set1_epi32(0x0c080400));
-    const __m256i bytes = _mm256_permutevar8x32_epi32(halves, _mm256_set1_epi64x(INT64_C(4) << 32));
-#else
-    const small_words bytes = __builtin_convertvector(values, small_words);
-#endif
-    memcpy(out, &bytes, (size_t)count);
 }
 
 /* Rounds values from -128 to 127, ties to even: adding 1.5 * 2^23 leaves the integer in the low bits. Of such sums,
@@ -52,7 +16,7 @@ enum { NAN_BIT = 1 << 29, SIGN_BIT = 1 << 7 };
 SKF__INLINE words put_rounded(int8_t *out, skf__floats steps, int64_t count)
 {
     const skf__floats sums = steps + 0x1.8p23F;
-    put_bytes(out, (words)sums, count);
+    skf__put_bytes(out, (words)sums, count);
     return (words)(count == SKF__LANES ? sums : skf__get_first((const float *)&sums, count));
 }
 
@@ -66,8 +30,8 @@ SKF__INLINE uint32_t seen_in(words all)
 
 SKF__INLINE words quantize_vector(int8_t *out, const float *x, float scale, int64_t count)
 {
-    return put_rounded(out, smaller(everywhere(127), larger(everywhere(-128), skf__get_first(x, count) / scale)),
-                       count);
+    return put_rounded(
+        out, skf__smaller(everywhere(127), skf__larger(everywhere(-128), skf__get_first(x, count) / scale)), count);
 }
 
 static uint32_t quantize(int8_t *out, const float *x, float scale, int64_t count)
@@ -108,7 +72,7 @@ SKF__INLINE words pass_vector(const pass *p, int64_t i, int64_t count, bool adds
         value += skf__get_first(p->addend + i, count);
     if (quantizes)
         value /= p->scale;
-    value = smaller(everywhere(p->ceiling), larger(everywhere(p->floor), value));
+    value = skf__smaller(everywhere(p->ceiling), skf__larger(everywhere(p->floor), value));
     if (quantizes)
         return put_rounded(p->bytes + i, value, count);
     skf__put_first(p->floats + i, value, count);
@@ -188,7 +152,7 @@ SKF__INLINE void pool_vectors(float *out, const float *corner, const window *w, 
         for (int64_t x = 0; x < w->width; x++, cell += w->channels) {
             SKF__UNROLL
             for (int32_t v = 0; v < vectors; v++)
-                best[v] = larger(best[v], skf__get_first(cell + v * SKF__LANES, lanes) * sign[v]);
+                best[v] = skf__larger(best[v], skf__get_first(cell + v * SKF__LANES, lanes) * sign[v]);
         }
     }
     SKF__UNROLL

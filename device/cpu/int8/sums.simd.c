@@ -24,8 +24,6 @@ static bool multiply_floats(skf__device *device, const skf__conv_args *args)
            (skf__is_depthwise(args) ? SKF__SIMD(conv_depthwise) : SKF__SIMD(conv_gemm))(device, &floats);
 }
 
-#if defined(__AVX2__) && !defined(SKF__FOR_baseline)
-
 enum {
     BLOCK_BYTES = 24 << 10, /* of patches, unless the fewest rows take more */
     FEWEST_ROWS = 8 * SKF__TILE_ROWS,
@@ -33,17 +31,8 @@ enum {
 };
 
 typedef int32_t sums __attribute__((vector_size(SKF__LANES * 4), may_alias));
+typedef int16_t chunk __attribute__((vector_size(CHUNK * 2), aligned(2), may_alias));
 typedef int32_t pair __attribute__((may_alias));
-
-/* a[0] * b[0] + a[1] * b[1] of the 16-bit halves of each lane. */
-SKF__INLINE sums multiply_pairs(sums a, sums b)
-{
-#ifdef SKF__FOR_avx512
-    return (sums)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-#else
-    return (sums)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#endif
-}
 
 typedef struct {
     const skf__conv_args *args;
@@ -70,13 +59,13 @@ static void pack_weights(const tiling *p, int16_t *packed, size_t bytes)
 SKF__INLINE void widen(int16_t *out, const int8_t *in, int64_t count)
 {
     for (int64_t i = 0; i < count; i += CHUNK)
-        _mm256_storeu_si256((__m256i *)(out + i), _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(in + i))));
+        skf__widen_sixteen(out + i, in + i);
 }
 
 SKF__INLINE void clear(int16_t *out, int64_t count)
 {
     for (int64_t i = 0; i < count; i += CHUNK) {
-        _mm256_storeu_si256((__m256i *)(out + i), _mm256_setzero_si256());
+        *(chunk *)(out + i) = (chunk){0};
         __asm__(""); /* or the loop becomes a call of memset */
     }
 }
@@ -128,7 +117,7 @@ SKF__INLINE void multiply_tile(const tiling *p, const int16_t *patches, const in
             const sums values = (sums){0} + in[row * leading];
             SKF__UNROLL
             for (int32_t v = 0; v < SKF__TILE_VECTORS; v++) {
-                totals[row][v] += multiply_pairs(values, weights[v]);
+                totals[row][v] += skf__multiply_pairs(values, weights[v]);
                 __asm__("" : "+v"(totals[row][v])); /* or all products are made first, and spill */
             }
         }
@@ -223,14 +212,9 @@ static bool multiply_integers(skf__device *device, const skf__conv_args *args, s
     return true;
 }
 
-#endif
-
 bool SKF__SIMD(conv_int8)(skf__device *device, const skf__conv_args *args, skf__kept_weights *kept)
 {
-#if defined(__AVX2__) && !defined(SKF__FOR_baseline)
-    if (args->pass == SKF__CONV_FORWARD && !skf__is_depthwise(args) && skf__int8_sums_fit(args))
+    if (SKF__FAST_PAIRS && args->pass == SKF__CONV_FORWARD && !skf__is_depthwise(args) && skf__int8_sums_fit(args))
         return multiply_integers(device, args, kept);
-#endif
-    (void)kept;
     return multiply_floats(device, args);
 }

@@ -1,9 +1,5 @@
 /* Loads and stores runs of elements of any dtype. */
-#include "device/cpu/arch/simd.h"
-
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
+#include "device/cpu/arch/vectors.h"
 
 #define COPY_RUN(To, From, to_stride, from_stride, expression)  \
     for (int64_t i = 0; i < count; i++) {                       \
@@ -72,12 +68,9 @@ const void *SKF__SIMD(load)(void *scratch, skf_dtype compute, const void *data, 
     if (dtype == compute && stride == 1)
         return data;
     int64_t done = 0;
-#ifdef __F16C__
     if (dtype == SKF_F16 && compute == SKF_F32 && stride == 1)
         for (; done + 8 <= count; done += 8)
-            _mm256_storeu_ps((float *)scratch + done,
-                             _mm256_cvtph_ps(_mm_loadu_si128(skf__element(data, dtype, done))));
-#endif
+            skf__get_eight_f16((float *)scratch + done, (const uint16_t *)data + done);
     (compute == SKF_F32   ? load_f32
      : compute == SKF_F64 ? load_f64
                           : load_i64)(skf__element(scratch, compute, done), skf__element(data, dtype, done), dtype,
@@ -90,12 +83,9 @@ void SKF__SIMD(store)(void *data, skf_dtype dtype, int64_t stride, const void *v
     if (values == data)
         return;
     int64_t done = 0;
-#ifdef __F16C__
     if (dtype == SKF_F16 && compute == SKF_F32 && stride == 1)
         for (; done + 8 <= count; done += 8)
-            _mm_storeu_si128(skf__element(data, dtype, done),
-                             _mm256_cvtps_ph(_mm256_loadu_ps((const float *)values + done), _MM_FROUND_TO_NEAREST_INT));
-#endif
+            skf__put_eight_f16((uint16_t *)data + done, (const float *)values + done);
     (compute == SKF_F32   ? store_f32
      : compute == SKF_F64 ? store_f64
                           : store_i64)(skf__element(data, dtype, done), skf__element(values, compute, done), dtype,

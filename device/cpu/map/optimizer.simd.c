@@ -117,41 +117,8 @@ bool SKF__SIMD(grad_norm)(skf__device *device, const skf__grad_norm_args *args)
 }
 
 typedef float singles __attribute__((vector_size(sizeof(skf__floats))));
-typedef double doubles __attribute__((vector_size(sizeof(skf__floats))));
-typedef uint64_t words __attribute__((vector_size(sizeof(skf__floats))));
-
-SKF__INLINE bool any_set(words mask)
-{
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
-#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
-    return _mm256_movemask_ps((__m256)mask) != 0;
-#else
-    return (mask[0] | mask[1]) != 0;
-#endif
-}
-
-SKF__INLINE skf__floats root_f32(skf__floats x)
-{
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    return (skf__floats)_mm512_sqrt_ps((__m512)x);
-#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
-    return (skf__floats)_mm256_sqrt_ps((__m256)x);
-#else
-    return (skf__floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
-#endif
-}
-
-SKF__INLINE doubles root_f64(doubles x)
-{
-#if defined(__AVX512F__) && defined(SKF__FOR_avx512)
-    return (doubles)_mm512_sqrt_pd((__m512d)x);
-#elif defined(__AVX2__) && defined(SKF__FOR_avx2)
-    return (doubles)_mm256_sqrt_pd((__m256d)x);
-#else
-    return (doubles){sqrt(x[0]), sqrt(x[1])};
-#endif
-}
+typedef skf__wide_floats doubles;
+typedef skf__wide_words words;
 
 /* The bits of `a` where those of `mask` are set, and otherwise those of `b`. */
 SKF__INLINE words merge(words mask, words a, words b)
@@ -159,26 +126,12 @@ SKF__INLINE words merge(words mask, words a, words b)
     return (mask & a) | (~mask & b);
 }
 
-/* The same for a mask of whole lanes. */
-SKF__INLINE words pick(words mask, words a, words b)
-{
-#if defined(__AVX2__) && defined(SKF__FOR_avx2)
-    return (words)_mm256_blendv_ps((__m256)b, (__m256)a, (__m256)mask);
-#else
-    return merge(mask, a, b);
-#endif
-}
-
-#if defined(__AVX2__) && defined(SKF__FOR_avx2)
-#define DIFFER(a, b) _mm256_cmp_ps((__m256)(a), (__m256)(b), _CMP_NEQ_OQ) /* only f32 is asked */
-#else
-#define DIFFER(a, b) (((a) < (b)) | ((a) > (b)))
-#endif
+#define DIFFER(a, b) skf__differ((skf__floats)(a), (skf__floats)(b)) /* only f32 is asked */
 #define SIGNS ((words)(-(REAL){0}))
-#define PICK(holds, a, b) ((REAL)pick((words)(holds), (words)(a), (words)(b)))
-#define ANY(holds) any_set((words)(holds))
+#define PICK(holds, a, b) ((REAL)skf__select_lanes((words)(holds), (words)(a), (words)(b)))
+#define ANY(holds) skf__any_set((words)(holds))
 #define ABS(x) ((REAL)((words)(x) & ~SIGNS))
-#define ROOT(x) NAMED(root)(x)
+#define ROOT(x) NAMED(skf__root)(x)
 #define WITH_SIGN(x, sign) ((REAL)merge(SIGNS, (words)(sign), (words)(x)))
 
 #define NUMBER float

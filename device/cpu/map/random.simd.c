@@ -1,14 +1,10 @@
 /* Random and regular sequences, and dropout, on the CPU. */
 #include "device/kernels/random.h"
-#include "device/cpu/arch/simd.h"
+#include "device/cpu/arch/vectors.h"
 #include "device/cpu/runtime/scratch.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 /* One Philox word for each of several blocks, in the low half of a 64-bit lane. The high half is junk. */
-typedef uint64_t words __attribute__((vector_size(SKF__LANES * 4)));
+typedef skf__wide_words words;
 enum {
     BLOCKS = SKF__LANES / 2,
     STREAMS = 2,     /* independent registers, to hide the latency of a round */
@@ -21,19 +17,6 @@ typedef union {
     uint64_t pairs[SKF__RUN_LENGTH / 2];
 } random_bits;
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "random_bits needs the low part of a word to come first");
-
-static inline words multiply(words a, uint32_t b)
-{
-#if defined(SKF__FOR_avx512)
-    return (words)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
-#elif defined(SKF__FOR_avx2)
-    return (words)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
-#elif defined(__x86_64__)
-    return (words)_mm_mul_epu32((__m128i)a, _mm_set1_epi64x(b));
-#else
-    return (a & UINT32_MAX) * b;
-#endif
-}
 
 /* skf__philox() for `count` blocks from `first` on, and perhaps a few more. */
 static void generate(skf__random draw, int64_t first, int64_t count, random_bits *bits)
@@ -54,8 +37,8 @@ static void generate(skf__random draw, int64_t first, int64_t count, random_bits
             const uint64_t key_0 = (uint32_t)draw.seed + round * SKF__PHILOX_KEY_STEP_0;
             const uint64_t key_1 = (uint32_t)(draw.seed >> 32) + round * SKF__PHILOX_KEY_STEP_1;
             for (int s = 0; s < STREAMS; s++) {
-                const words left = multiply(a[s], SKF__PHILOX_MULTIPLIER_0);
-                const words right = multiply(c[s], SKF__PHILOX_MULTIPLIER_1);
+                const words left = skf__multiply_low(a[s], SKF__PHILOX_MULTIPLIER_0);
+                const words right = skf__multiply_low(c[s], SKF__PHILOX_MULTIPLIER_1);
                 a[s] = (right >> 32) ^ (b[s] ^ key_0);
                 c[s] = (left >> 32) ^ (d[s] ^ key_1);
                 b[s] = right;

@@ -98,13 +98,10 @@ static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out
 static void TYPED(pack_bits)(uint8_t *bits, const T *values, int64_t count)
 {
     for (int64_t i = 0; i < count; i += 8) {
-#ifdef __AVX2__
         if (COMPUTE == SKF_F32) {
-            const __m256 eight = _mm256_loadu_ps((const float *)values + i);
-            bits[i / 8] = (uint8_t)_mm256_movemask_ps(_mm256_cmp_ps(eight, _mm256_setzero_ps(), _CMP_NLE_UQ));
+            bits[i / 8] = skf__eight_positive((const float *)values + i);
             continue;
         }
-#endif
         unsigned byte = 0;
         for (int bit = 0; bit < 8; bit++)
             byte |= (unsigned)!(values[i + bit] <= 0) << bit;

@@ -1,11 +1,8 @@
 /* The forward kernels of the channel norms. */
 #include "device/allocator.h"
+#include "device/cpu/arch/vectors.h"
 #include "device/cpu/norm/channels.h"
 #include "device/cpu/norm/row_parts.h"
-
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
 
 #define SKF__TEMPLATE "device/cpu/norm/norm.inc"
 #include "device/cpu/arch/instantiate.h"

@@ -12,21 +12,6 @@ typedef struct {
     int64_t ahead_step;
 } tile_rows;
 
-/* Spelled out and kept in order where it can be: left alone, GCC hoists loads until it has to spill the sums. */
-SKF__INLINE skf__floats multiply_add(skf__floats sum, float factor, skf__floats row)
-{
-#if defined(__AVX512F__) || (defined(__FMA__) && defined(SKF__FOR_avx2))
-    const skf__floats factors = factor - (skf__floats){0};
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factors), "v"(row) : "memory");
-#else
-    sum += factor * row;
-#if defined(__SSE2__) && !defined(SKF__FOR_avx512)
-    __asm__ volatile("" : "+x"(sum) : : "memory");
-#endif
-#endif
-    return sum;
-}
-
 /* The last four are constants. A `whole` tile has that many rows and vectors to store; a `warm` one prefetches nothing.
  */
 SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, const float *b, int64_t column,
@@ -57,7 +42,7 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
             const float factor = a[i][at];
             SKF__UNROLL
             for (int32_t j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add(sums[i][j], factor, row[j]);
+                sums[i][j] = skf__multiply_add(sums[i][j], factor, row[j]);
         }
     }
     const int64_t last = whole ? SKF__LANES : block->columns - column - (vectors - 1) * SKF__LANES;
@@ -221,30 +206,6 @@ void SKF__SIMD(pack_tiles)(float *tiles, int64_t tile_stride, const float *sourc
 
 enum { SQUARE = 8 };
 
-SKF__INLINE void transpose_square(float *target, int64_t target_leading, const float *source, int64_t leading)
-{
-#ifdef __AVX2__
-    SKF__UNROLL
-    for (int32_t half = 0; half < SQUARE; half += 4) {
-        __m256 rows[4];
-        SKF__UNROLL
-        for (int32_t i = 0; i < 4; i++)
-            rows[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(source + i * leading + half)),
-                                           _mm_loadu_ps(source + (i + 4) * leading + half), 1);
-        const __m256 low_01 = _mm256_unpacklo_ps(rows[0], rows[1]), high_01 = _mm256_unpackhi_ps(rows[0], rows[1]);
-        const __m256 low_23 = _mm256_unpacklo_ps(rows[2], rows[3]), high_23 = _mm256_unpackhi_ps(rows[2], rows[3]);
-        _mm256_storeu_ps(target + (half + 0) * target_leading, _mm256_shuffle_ps(low_01, low_23, 0x44));
-        _mm256_storeu_ps(target + (half + 1) * target_leading, _mm256_shuffle_ps(low_01, low_23, 0xee));
-        _mm256_storeu_ps(target + (half + 2) * target_leading, _mm256_shuffle_ps(high_01, high_23, 0x44));
-        _mm256_storeu_ps(target + (half + 3) * target_leading, _mm256_shuffle_ps(high_01, high_23, 0xee));
-    }
-#else
-    for (int32_t j = 0; j < SQUARE; j++)
-        for (int32_t i = 0; i < SQUARE; i++)
-            target[j * target_leading + i] = source[i * leading + j];
-#endif
-}
-
 void SKF__SIMD(transpose)(float *target, int64_t target_leading, const float *source, int64_t leading, int64_t lines,
                           int64_t length)
 {
@@ -255,7 +216,8 @@ void SKF__SIMD(transpose)(float *target, int64_t target_leading, const float *so
             const int64_t count = skf__min(lines - i, SQUARE);
             int64_t j = first;
             for (; count == SQUARE && j + SQUARE <= end; j += SQUARE)
-                transpose_square(target + j * target_leading + i, target_leading, source + i * leading + j, leading);
+                skf__transpose_eight(target + j * target_leading + i, target_leading, source + i * leading + j,
+                                     leading);
             for (int64_t line = i; j < end && line < i + count; line++)
                 for (int64_t rest = j; rest < end; rest++)
                     target[rest * target_leading + line] = source[line * leading + rest];

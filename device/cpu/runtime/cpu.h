@@ -1,13 +1,10 @@
-/* What the CPU backend's kernels share: the instruction set in use, and the size of a thread team. */
+/* What the CPU backend's kernels share: its table, and the size of a thread team. */
 #ifndef SKF_DEVICE_CPU_RUNTIME_CPU_H
 #define SKF_DEVICE_CPU_RUNTIME_CPU_H
 
 #include "device/backend.h"
+#include "device/cpu/arch/isa.h"
 
-/* AVX2 includes FMA and F16C; AVX-512 is F, BW, DQ and VL. */
-typedef enum { SKF__ISA_BASELINE, SKF__ISA_AVX2, SKF__ISA_AVX512 } skf__isa;
-/* The best that the processor has, capped by SKIFF_ISA. */
-skf__isa skf__cpu_isa(void);
 const skf__backend *skf__cpu_backend(void);
 
 /* The threads that kernels may use, by affinity, cgroup quota and OMP_NUM_THREADS; 1 in a forked child. Call it before

@@ -55,10 +55,8 @@ static void free_cache(void *pointer)
 
 static void start(void)
 {
-#ifdef __x86_64__
-    if (skf__cpu_isa() != SKF__ISA_AVX512)
+    if (SKF__IS_X86 && skf__cpu_isa() != SKF__ISA_AVX512)
         dnnl_set_max_cpu_isa(skf__cpu_isa() == SKF__ISA_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
-#endif
     if (!skf__thread_key_init(&cache_key, free_cache) || dnnl_engine_create(&engine, dnnl_cpu, 0) != dnnl_success)
         engine = NULL;
 }
@@ -66,13 +64,9 @@ static void start(void)
 bool skf__onednn_has_vnni(void)
 {
     skf__once(&once, start);
-#ifdef __x86_64__
     const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
-    return (isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni ||
-           (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni;
-#else
-    return false;
-#endif
+    return SKF__IS_X86 && ((isa & dnnl_cpu_isa_avx512_core_vnni) == dnnl_cpu_isa_avx512_core_vnni ||
+                           (isa & dnnl_cpu_isa_avx2_vnni) == dnnl_cpu_isa_avx2_vnni);
 }
 
 static cache *thread_cache(const char *who)

@@ -1,0 +1,28 @@
+/* The instruction sets that files named *.simd.c are compiled for, and the choice among their copies. */
+#ifndef SKF_DEVICE_CPU_ARCH_ISA_H
+#define SKF_DEVICE_CPU_ARCH_ISA_H
+
+#include <stdbool.h>
+
+/* AVX2 includes FMA and F16C; AVX-512 is F, BW, DQ and VL. */
+typedef enum { SKF__ISA_BASELINE, SKF__ISA_AVX2, SKF__ISA_AVX512 } skf__isa;
+/* The best that the processor has, capped by SKIFF_ISA. */
+skf__isa skf__cpu_isa(void);
+/* Whether that set, on this processor, multiplies bf16. */
+bool skf__cpu_has_bf16(void);
+
+/* The copies of SKF__SIMD(name), in the order of skf__isa, each after `prefix`. mk/library.mk has the same list. */
+#ifdef __x86_64__
+#define SKF__EACH_COPY(prefix, name) \
+    prefix skf__##name##_baseline, prefix skf__##name##_avx2, prefix skf__##name##_avx512
+enum { SKF__IS_X86 = true };
+#else
+#define SKF__EACH_COPY(prefix, name) prefix skf__##name##_baseline
+enum { SKF__IS_X86 = false };
+#endif
+
+/* `extern Type SKF__COPIES(name);` declares them, and SKF__BEST(name) is the address of the one to use. */
+#define SKF__COPIES(name) SKF__EACH_COPY(, name)
+#define SKF__BEST(name) ((__typeof__(skf__##name##_baseline) *[]){SKF__EACH_COPY(&, name)}[skf__cpu_isa()])
+
+#endif
