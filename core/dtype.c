@@ -28,80 +28,65 @@ uint16_t skf__to_f16(float value)
     return (uint16_t)(sign | (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13);
 }
 
+#define FACTS(dtype, name, Stored, kind, digits, ...) [dtype] = {name, SKF__KIND_##kind, digits, (Stored)-1 < 1},
+static const struct {
+    const char *name;
+    int8_t kind, digits;
+    bool is_signed; /* of an integer */
+} facts[] = {{.name = "default"}, SKF__DTYPES(FACTS)};
+_Static_assert(SKF__COUNT(facts) == SKF__DTYPE_END && SKF__DTYPE_END <= 16, "skf__dtype_size() has 2 bits for each");
+
 double skf__load_double(const void *data, skf_dtype dtype, int64_t index)
 {
-    switch (dtype) {
-    case SKF_F64:
-        return ((const double *)data)[index];
-    case SKF_F16:
-        return skf__from_f16(((const uint16_t *)data)[index]);
-    case SKF_BF16:
-        return skf__from_bf16(((const uint16_t *)data)[index]);
-    case SKF_I64:
-        return (double)((const int64_t *)data)[index];
-    case SKF_I32:
-        return ((const int32_t *)data)[index];
-    case SKF_I8:
-        return ((const int8_t *)data)[index];
-    case SKF_U8:
-        return ((const uint8_t *)data)[index];
-    case SKF_BOOL:
-        return ((const uint8_t *)data)[index] != 0;
-    default:
-        return ((const float *)data)[index];
-    }
+#define LOAD(row, name, Stored, kind, digits, largest, coding, ...) \
+    if (dtype == (row))                                             \
+        return (double)SKF__DECODE_##coding(((const Stored *)data)[index]);
+    SKF__DTYPES(LOAD)
+    return NAN;
 }
 
 void skf__store_double(void *data, skf_dtype dtype, int64_t index, double value)
 {
-    switch (dtype) {
-    case SKF_F64:
-        ((double *)data)[index] = value;
-        break;
-    case SKF_F16:
-        ((uint16_t *)data)[index] = skf__to_f16((float)value);
-        break;
-    case SKF_BF16:
-        ((uint16_t *)data)[index] = skf__to_bf16((float)value);
-        break;
-    case SKF_I64:
-        ((int64_t *)data)[index] = skf__to_integer(value);
-        break;
-    case SKF_I32:
-        ((int32_t *)data)[index] = (int32_t)skf__to_integer(value);
-        break;
-    case SKF_I8:
-    case SKF_U8:
-        ((uint8_t *)data)[index] = (uint8_t)skf__to_integer(value);
-        break;
-    case SKF_BOOL:
-        ((uint8_t *)data)[index] = value != 0;
-        break;
-    default:
-        ((float *)data)[index] = (float)value;
-    }
+#define STORE(row, name, Stored, kind, digits, largest, coding, ...)                                    \
+    if (dtype == (row))                                                                                 \
+        ((Stored *)data)[index] = SKF__KIND_##kind == SKF__KIND_SIGNED ? (Stored)skf__to_integer(value) \
+                                                                       : (Stored)SKF__ENCODE_##coding(value);
+    SKF__DTYPES(STORE)
 }
 
 const char *skf__dtype_name(skf_dtype dtype)
 {
-    static const char *const names[] = {"default", "f32", "f64", "f16", "bf16", "i64", "i32", "i8", "u8", "bool"};
-    return (size_t)dtype < SKF__COUNT(names) ? names[dtype] : "unknown";
+    return (size_t)dtype < SKF__DTYPE_END ? facts[dtype].name : "unknown";
+}
+
+int skf__dtype_kind(skf_dtype dtype)
+{
+    return facts[dtype].kind;
+}
+
+int skf__dtype_digits(skf_dtype dtype)
+{
+    return facts[dtype].digits;
+}
+
+void skf__whole_range(skf_dtype dtype, int64_t *lowest, int64_t *highest)
+{
+    *highest = (int64_t)((UINT64_C(1) << facts[dtype].digits) - !skf__is_float(dtype));
+    *lowest = skf__is_float(dtype) ? -*highest : facts[dtype].is_signed ? -*highest - 1 : 0;
 }
 
 bool skf__check_dtype(skf_dtype dtype, const char *who)
 {
-    return (uint32_t)dtype <= SKF_BOOL || skf__fail(SKF_EINVAL, who, "%d is not a dtype", (int)dtype);
+    return (uint32_t)dtype < SKF__DTYPE_END || skf__fail(SKF_EINVAL, who, "%d is not a dtype", (int)dtype);
 }
 
 skf_dtype skf__promote(skf_dtype a, skf_dtype b)
 {
-    static const int8_t height[] = {
-        [SKF_BOOL] = 1, [SKF_U8] = 2,   [SKF_I8] = 2,  [SKF_I32] = 3, [SKF_I64] = 4,
-        [SKF_F16] = 5,  [SKF_BF16] = 5, [SKF_F32] = 6, [SKF_F64] = 7,
-    };
-    if (a != b && height[a] == height[b])
+    if (facts[a].kind != facts[b].kind)
+        return facts[a].kind > facts[b].kind ? a : b;
+    if (a != b && skf__dtype_size(a) == skf__dtype_size(b))
         return skf__is_float(a) ? SKF_F32 : SKF_I32; /* there is no i16 for i8 with u8 */
-    return height[a] > height[b] ? a : b;
+    return skf__dtype_size(a) > skf__dtype_size(b) ? a : b;
 }
 
 skf_dtype skf__promote_scalar(skf_dtype dtype, bool is_integer)
@@ -122,8 +107,8 @@ double skf__rounded(skf_dtype dtype, double value)
 
 bool skf__holds(skf_dtype dtype, double value)
 {
-    if (skf__is_float(dtype)) /* 65504 is f16's largest */
-        return fabs(value) <= 65504 || !isfinite(value) || isfinite(skf__rounded(dtype, value));
+    if (skf__is_float(dtype))
+        return fabs(value) <= skf__dtype_largest(dtype) || !isfinite(value) || isfinite(skf__rounded(dtype, value));
     return dtype == SKF_BOOL || skf__rounded(dtype, value) == trunc(value);
 }
 

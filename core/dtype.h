@@ -2,34 +2,45 @@
 #ifndef SKF_CORE_DTYPE_H
 #define SKF_CORE_DTYPE_H
 
-#include "skiff/tensor.h"
+#include "core/dtype_table.h"
 
 #include <string.h>
 
-/* Marks a function that CUDA kernels share with the CPU. */
+/* Marks a function that a GPU's kernels share with the CPU. */
 #ifdef __CUDACC__
 #define SKF__SHARED static inline __host__ __device__
 #else
 #define SKF__SHARED static inline __attribute__((always_inline))
 #endif
 
+/* These fold into a few instructions, with no table in memory. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define SKF__SIZE_BITS(row, name, Stored, ...) \
+    | ((sizeof(Stored) > 1U) + (sizeof(Stored) > 2U) + (sizeof(Stored) > 4U) + 0U) << 2 * (row)
+#define SKF__OR_FLOAT(row, name, Stored, kind, ...) || (SKF__KIND_##kind == SKF__KIND_FLOAT && dtype == (row))
+#define SKF__OR_LOW(row, name, Stored, kind, ...) \
+    || (SKF__KIND_##kind == SKF__KIND_FLOAT && sizeof(Stored) == 2 && dtype == (row))
+#define SKF__IF_LARGEST(row, name, Stored, kind, digits, largest, ...) dtype == (row) ? (double)(largest):
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 SKF__SHARED size_t skf__dtype_size(skf_dtype dtype)
 {
-    if (dtype == SKF_F32 || dtype == SKF_I32)
-        return 4;
-    if (dtype == SKF_F64 || dtype == SKF_I64)
-        return 8;
-    return dtype == SKF_F16 || dtype == SKF_BF16 ? 2 : 1;
+    return (size_t)1 << ((0U SKF__DTYPES(SKF__SIZE_BITS)) >> (2 * (uint32_t)dtype & 31) & 3);
 }
 
 SKF__SHARED bool skf__is_float(skf_dtype dtype)
 {
-    return dtype >= SKF_F32 && dtype <= SKF_BF16;
+    return false SKF__DTYPES(SKF__OR_FLOAT);
 }
 
 SKF__SHARED bool skf__is_low(skf_dtype dtype)
 {
-    return dtype == SKF_F16 || dtype == SKF_BF16;
+    return false SKF__DTYPES(SKF__OR_LOW);
+}
+
+SKF__SHARED double skf__dtype_largest(skf_dtype dtype)
+{
+    return SKF__DTYPES(SKF__IF_LARGEST) 0;
 }
 
 /* The type that kernels compute and sum in: SKF_F32, SKF_F64 or SKF_I64. */
@@ -91,9 +102,9 @@ bool skf__holds(skf_dtype dtype, double value);
 bool skf__check_holds(skf_dtype dtype, double value, const char *who);
 
 /* No dtype, bool, integers and floats, in rising order. */
-static inline int skf__dtype_kind(skf_dtype dtype)
-{
-    return dtype == SKF_DEFAULT_DTYPE ? 0 : dtype == SKF_BOOL ? 1 : skf__is_float(dtype) ? 3 : 2;
-}
+int skf__dtype_kind(skf_dtype dtype);
+int skf__dtype_digits(skf_dtype dtype);
+/* The ends of the widest range in which it holds every integer. */
+void skf__whole_range(skf_dtype dtype, int64_t *lowest, int64_t *highest);
 
 #endif

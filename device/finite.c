@@ -25,10 +25,11 @@ SEARCH(search64, uint64_t)
 
 static uint32_t search(const void *data, skf_dtype dtype, int64_t count)
 {
-    if (dtype == SKF_F64)
-        return search64(data, count, UINT64_C(0x7ff) << 52);
-    return dtype == SKF_F32 ? search32(data, count, 0xffU << 23)
-                            : search16(data, count, dtype == SKF_BF16 ? 0xffU << 7 : 0x1fU << 10);
+    const size_t size = skf__dtype_size(dtype);
+    const uint64_t exponent = (UINT64_C(1) << (8 * size - 1)) - (UINT64_C(1) << (skf__dtype_digits(dtype) - 1));
+    return size == 8   ? search64(data, count, exponent)
+           : size == 4 ? search32(data, count, (uint32_t)exponent)
+                       : search16(data, count, (uint16_t)exponent);
 }
 
 bool skf__find_nonfinite(const skf__tensor *t, uint32_t *found)

@@ -92,12 +92,12 @@ static verdict probe(skf__device *device, skf_dtype dtype, int32_t rank, int64_t
 
 bool skf__conv_prefers_channels_last(skf__device *device, skf_dtype dtype, int32_t spatial_rank, int64_t channels)
 {
-    static int32_t verdicts[SKF__MAX_DEVICES][SKF_BF16][SKF__WINDOW_AXES][2];
+    static int32_t verdicts[SKF__MAX_DEVICES][SKF__DTYPE_END][SKF__WINDOW_AXES][2];
     const bool few = channels <= FEW_CHANNELS;
     if (!device->backend->queue || !skf__is_float(dtype) || spatial_rank < 1 || spatial_rank > SKF__WINDOW_AXES ||
         (skf__is_low(dtype) && !few && spatial_rank < 3) || skf__mode(SKF__MODE_DETERMINISTIC))
         return true;
-    int32_t *slot = &verdicts[device->index][dtype - SKF_F32][spatial_rank - 1][few];
+    int32_t *slot = &verdicts[device->index][dtype][spatial_rank - 1][few];
     int32_t known = __atomic_load_n(slot, __ATOMIC_RELAXED);
     if (known == UNKNOWN && skf_error() == SKF_OK) {
         /* Of two threads that time at once, the first to finish decides for both. */

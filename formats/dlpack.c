@@ -81,7 +81,7 @@ struct DLManagedTensorVersioned *skf_dlpack_export_versioned(skf_tensor t)
 
 static bool read_dtype(DLDataType type, skf_dtype *dtype, const char *who)
 {
-    for (*dtype = SKF_F32; *dtype <= SKF_BOOL; ++*dtype) {
+    for (*dtype = SKF_F32; (int)*dtype < SKF__DTYPE_END; ++*dtype) {
         const skf__stored_type own = skf__stored_type_of(*dtype);
         if (type.code == type_codes[own.kind] && type.bits == own.size * 8 && type.lanes == 1)
             return true;

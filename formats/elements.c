@@ -5,24 +5,20 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and wr
 
 skf_dtype skf__stored_dtype(skf__stored_type type)
 {
-    static const skf_dtype dtypes[SKF__STORED_OTHER + 1][9] = {
-        [SKF__STORED_FLOAT] = {[2] = SKF_F16, [4] = SKF_F32, [8] = SKF_F64},
-        [SKF__STORED_BFLOAT] = {[2] = SKF_BF16},
-        [SKF__STORED_SIGNED] = {[1] = SKF_I8, [2] = SKF_I32, [4] = SKF_I32, [8] = SKF_I64},
-        [SKF__STORED_UNSIGNED] = {[1] = SKF_U8, [2] = SKF_I32, [4] = SKF_I64, [8] = SKF_I64},
-        [SKF__STORED_BOOL] = {[1] = SKF_BOOL},
-    };
-    return type.size <= 8 ? dtypes[type.kind][type.size] : SKF_DEFAULT_DTYPE;
+#define DTYPE_OF(dtype, name, Stored, kind, ...) [SKF__STORED_##kind][sizeof(Stored)] = (dtype),
+    static const skf_dtype exact[SKF__STORED_OTHER + 1][9] = {SKF__DTYPES(DTYPE_OF)};
+    if (type.size > 8 || exact[type.kind][type.size])
+        return type.size > 8 ? SKF_DEFAULT_DTYPE : exact[type.kind][type.size];
+    if (type.kind != SKF__STORED_SIGNED && type.kind != SKF__STORED_UNSIGNED)
+        return SKF_DEFAULT_DTYPE;
+    return type.size == 2 ? SKF_I32 : type.size == 4 || type.size == 8 ? SKF_I64 : SKF_DEFAULT_DTYPE;
 }
 
 skf__stored_type skf__stored_type_of(skf_dtype dtype)
 {
-    const skf__stored_kind kind = dtype == SKF_BF16      ? SKF__STORED_BFLOAT
-                                  : skf__is_float(dtype) ? SKF__STORED_FLOAT
-                                  : dtype == SKF_BOOL    ? SKF__STORED_BOOL
-                                  : dtype == SKF_U8      ? SKF__STORED_UNSIGNED
-                                                         : SKF__STORED_SIGNED;
-    return (skf__stored_type){kind, (uint8_t)skf__dtype_size(dtype), false};
+#define TYPE_OF(dtype, name, Stored, kind, ...) [dtype] = {SKF__STORED_##kind, sizeof(Stored), false},
+    static const skf__stored_type types[] = {SKF__DTYPES(TYPE_OF)};
+    return types[dtype];
 }
 
 bool skf__stored_bytes(skf__stored_type type, const skf_dims *shape, int64_t *bytes)

@@ -196,7 +196,7 @@ SKF__SHARED double skf__nearest_finite(double value, skf_dtype dtype)
 {
     if (dtype == SKF_F64 || !(fabs(value) <= DBL_MAX))
         return value;
-    const double largest = dtype == SKF_F16 ? 65504 : dtype == SKF_BF16 ? 0x1.fep127 : (double)FLT_MAX;
+    const double largest = skf__dtype_largest(dtype);
     value = fmax(-largest, fmin(value, largest));
     if (dtype != SKF_F16)
         return dtype == SKF_BF16 ? skf__from_bf16(skf__to_bf16((float)value)) : (float)value;

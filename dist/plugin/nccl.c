@@ -68,12 +68,9 @@ static ncclResult_t enqueue(const skf__collective *c, cudaStream_t stream)
         return ncclBroadcast(c->data, c->data, bytes, ncclUint8, c->root, all, stream);
     if (c->kind == SKF__ALL_GATHER)
         return ncclAllGather((char *)c->data + share * (size_t)nccl.place.rank, c->data, share, ncclUint8, all, stream);
-    const ncclDataType_t type = c->dtype == SKF_F32    ? ncclFloat32
-                                : c->dtype == SKF_F64  ? ncclFloat64
-                                : c->dtype == SKF_BF16 ? ncclBfloat16
-                                                       : ncclInt64;
+    static const ncclDataType_t types[] = {SKF__DTYPES(SKF__IN_NCCL)};
     const ncclRedOp_t op = c->reduction == SKF_RANKS_MIN ? ncclMin : c->reduction == SKF_RANKS_MAX ? ncclMax : ncclSum;
-    return ncclAllReduce(c->data, c->data, (size_t)c->count, type, op, all, stream);
+    return ncclAllReduce(c->data, c->data, (size_t)c->count, types[c->dtype], op, all, stream);
 }
 
 static bool launch(const skf__collective *collective, void *stream, skf__reason *why)

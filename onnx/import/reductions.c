@@ -7,15 +7,14 @@
 static skf_tensor extreme(skf_tensor like, bool lowest)
 {
     const skf_dtype dtype = skf_dtype_of(like);
-    const double largest = skf__is_float(dtype) ? HUGE_VAL
-                           : dtype == SKF_BOOL  ? 1
-                           : dtype == SKF_U8    ? UINT8_MAX
-                           : dtype == SKF_I8    ? INT8_MAX
-                                                : INT32_MAX;
+    if (skf__is_float(dtype))
+        return skf_full_like(like, lowest ? -HUGE_VAL : HUGE_VAL);
+    int64_t ends[2];
+    skf__whole_range(dtype, &ends[1], &ends[0]);
     if (dtype == SKF_I64)
-        return skf_add(like, skf_from(&(int64_t){lowest ? INT64_MIN : INT64_MAX}, (skf_dims){.rank = 0}, .dtype = dtype,
-                                      .device = skf_device_of(like)));
-    return skf_full_like(like, !lowest ? largest : dtype == SKF_BOOL || dtype == SKF_U8 ? 0 : -largest - 1);
+        return skf_add(like,
+                       skf_from(&ends[lowest], (skf_dims){.rank = 0}, .dtype = dtype, .device = skf_device_of(like)));
+    return skf_full_like(like, (double)ends[lowest]);
 }
 
 /* The operator's `unary`, if any, is applied to the elements first. */

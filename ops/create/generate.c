@@ -30,16 +30,9 @@ skf_tensor skf__generate(const skf__op *op, skf__generate_attrs *attrs)
 
 bool skf__check_holds_range(skf_dtype dtype, int64_t first, int64_t last, const char *who)
 {
-    static const int64_t ranges[][2] = {[SKF_F32] = {-(1 << 24), 1 << 24},
-                                        [SKF_F64] = {-(INT64_C(1) << 53), INT64_C(1) << 53},
-                                        [SKF_F16] = {-2048, 2048},
-                                        [SKF_BF16] = {-256, 256},
-                                        [SKF_I64] = {INT64_MIN, INT64_MAX},
-                                        [SKF_I32] = {INT32_MIN, INT32_MAX},
-                                        [SKF_I8] = {INT8_MIN, INT8_MAX},
-                                        [SKF_U8] = {0, UINT8_MAX},
-                                        [SKF_BOOL] = {0, 1}};
-    return (skf__min(first, last) >= ranges[dtype][0] && skf__max(first, last) <= ranges[dtype][1]) ||
+    int64_t lowest, highest;
+    skf__whole_range(dtype, &lowest, &highest);
+    return (skf__min(first, last) >= lowest && skf__max(first, last) <= highest) ||
            skf__fail(SKF_EDTYPE, who, "%s does not hold every integer from %lld to %lld", skf__dtype_name(dtype),
                      (long long)first, (long long)last);
 }

@@ -11,7 +11,8 @@ static skf_dtype dtype_of(int type)
 
 static bool check_type(int type, const char *who)
 {
-    return (type >= -SKF_BOOL && type <= SKF_BOOL) || skf__fail(SKF_EINVAL, who, "%d is not an element type", type);
+    return (type > -SKF__DTYPE_END && type < SKF__DTYPE_END) ||
+           skf__fail(SKF_EINVAL, who, "%d is not an element type", type);
 }
 
 static bool check_aligned(const void *data, skf_dtype dtype, const char *who)

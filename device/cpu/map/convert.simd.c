@@ -21,46 +21,34 @@
         COPY_RUN(To, T, stride, 1, expression) \
     break
 
-/* clang-format off */
-#define DEFINE_CONVERSIONS(suffix, Type, FROM_FLOAT, TO_INTEGER) \
-    static void load_##suffix(void *restrict to, const void *restrict from, skf_dtype dtype, int64_t stride, \
-                              int64_t count) \
-    { \
-        typedef Type T; \
-        switch (dtype) { \
-        case SKF_F64: LOAD(double, FROM_FLOAT(x)); \
-        case SKF_F16: LOAD(uint16_t, FROM_FLOAT(skf__from_f16(x))); \
-        case SKF_BF16: LOAD(uint16_t, FROM_FLOAT(skf__from_bf16(x))); \
-        case SKF_I64: LOAD(int64_t, x); \
-        case SKF_I32: LOAD(int32_t, x); \
-        case SKF_I8: LOAD(int8_t, x); \
-        case SKF_U8: LOAD(uint8_t, x); \
-        case SKF_BOOL: LOAD(uint8_t, x != 0); \
-        default: LOAD(float, FROM_FLOAT(x)); \
-        } \
-    } \
-    static void store_##suffix(void *restrict to, const void *restrict from, skf_dtype dtype, int64_t stride, \
-                               int64_t count) \
-    { \
-        typedef Type T; \
-        switch (dtype) { \
-        case SKF_F64: STORE(double, x); \
-        case SKF_F16: STORE(uint16_t, skf__to_f16((float)x)); \
-        case SKF_BF16: STORE(uint16_t, skf__to_bf16((float)x)); \
-        case SKF_I64: STORE(int64_t, TO_INTEGER(x)); \
-        case SKF_I32: STORE(int32_t, TO_INTEGER(x)); \
-        case SKF_I8: \
-        case SKF_U8: STORE(uint8_t, TO_INTEGER(x)); \
-        case SKF_BOOL: STORE(uint8_t, x != 0); \
-        default: STORE(float, x); \
-        } \
-    }
-/* clang-format on */
+/* A floating-point number on its way to an integer goes through skf__to_integer(), and anything else through a cast. */
+#define LOAD_CASE(dtype, name, Stored, kind, digits, largest, coding, ...)     \
+    case dtype:                                                                \
+        LOAD(Stored, IS_WHOLE &&SKF__KIND_##kind == SKF__KIND_FLOAT            \
+                         ? (T)skf__to_integer((double)SKF__DECODE_##coding(x)) \
+                         : (T)SKF__DECODE_##coding(x));
+#define STORE_CASE(dtype, name, Stored, kind, digits, largest, coding, ...)                                  \
+    case dtype:                                                                                              \
+        STORE(Stored, !IS_WHOLE && SKF__KIND_##kind == SKF__KIND_SIGNED ? (Stored)skf__to_integer((double)x) \
+                                                                        : (Stored)SKF__ENCODE_##coding(x));
 
-#define SAME(x) (x)
-DEFINE_CONVERSIONS(f32, float, SAME, skf__to_integer)
-DEFINE_CONVERSIONS(f64, double, SAME, skf__to_integer)
-DEFINE_CONVERSIONS(i64, int64_t, skf__to_integer, SAME)
+#define DEFINE_CONVERSION(name, CASE, Type, is_whole)                                                              \
+    static void name(void *restrict to, const void *restrict from, skf_dtype dtype, int64_t stride, int64_t count) \
+    {                                                                                                              \
+        typedef Type T;                                                                                            \
+        const bool IS_WHOLE = is_whole;                                                                            \
+        switch (dtype) {                                                                                           \
+            SKF__DTYPES(CASE)                                                                                      \
+        default:                                                                                                   \
+            break;                                                                                                 \
+        }                                                                                                          \
+    }
+DEFINE_CONVERSION(load_f32, LOAD_CASE, float, false)
+DEFINE_CONVERSION(load_f64, LOAD_CASE, double, false)
+DEFINE_CONVERSION(load_i64, LOAD_CASE, int64_t, true)
+DEFINE_CONVERSION(store_f32, STORE_CASE, float, false)
+DEFINE_CONVERSION(store_f64, STORE_CASE, double, false)
+DEFINE_CONVERSION(store_i64, STORE_CASE, int64_t, true)
 
 const void *SKF__SIMD(load)(void *scratch, skf_dtype compute, const void *data, skf_dtype dtype, int64_t stride,
                             int64_t count)

@@ -7,7 +7,8 @@
 
 static dnnl_data_type_t type_of(skf_dtype dtype)
 {
-    return dtype == SKF_BF16 ? dnnl_bf16 : dtype == SKF_I8 ? dnnl_s8 : dtype == SKF_U8 ? dnnl_u8 : dnnl_f32;
+    static const dnnl_data_type_t types[] = {SKF__DTYPES(SKF__IN_ONEDNN)};
+    return types[dtype];
 }
 
 typedef struct {

@@ -6,9 +6,8 @@ enum { VIRTUAL_ALIGNMENT = 16 };
 
 static cudnnDataType_t data_type(skf_dtype dtype)
 {
-    if (skf__is_low(dtype))
-        return dtype == SKF_F16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-    return dtype == SKF_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+    static const cudnnDataType_t types[] = {SKF__DTYPES(SKF__IN_CUDNN)};
+    return types[dtype];
 }
 
 /* cuDNN has no 1-D convolution: it gets one of height 1. */

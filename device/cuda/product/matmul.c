@@ -66,8 +66,7 @@ static void destroy(void *made)
 
 static bool make_layout(plan *self, const product *p, int operand, int64_t rows, int64_t columns, int64_t leading)
 {
-    static const cudaDataType_t types[] = {
-        [SKF_F32] = CUDA_R_32F, [SKF_F64] = CUDA_R_64F, [SKF_F16] = CUDA_R_16F, [SKF_BF16] = CUDA_R_16BF};
+    static const cudaDataType_t types[] = {SKF__DTYPES(SKF__IN_CUBLAS)};
     cublasLtMatrixLayout_t *layout = &self->layouts[operand];
     const int32_t count = (int32_t)p->count;
     if (cublasLtMatrixLayoutCreate(layout, types[p->args->dtype], (uint64_t)rows, (uint64_t)columns, leading))
