@@ -2,7 +2,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
-#include "core/observe/trace.h"
+#include "core/tracer.h"
 #include "device/data.h"
 #include "device/registry.h"
 #include "formats/dlpack_one.h"

@@ -3,7 +3,7 @@
 
 #include "core/blame.h"
 #include "core/handle.h"
-#include "core/observe/trace.h"
+#include "core/tracer.h"
 #include "device/data.h"
 #include "formats/files/atomic_file.h"
 #include "formats/files/input_file.h"

@@ -3,7 +3,7 @@
 
 #include "autograd/node.h"
 #include "device/data.h"
-#include "device/order_probe.h"
+#include "layout/timing.h"
 
 static bool is_activation(const skf__call *call, int32_t input)
 {

@@ -1,7 +1,7 @@
 /* Adding, finding and tying a module's parameters and buffers. */
 #include "autograd/leaf.h"
 #include "core/memory.h"
-#include "core/observe/trace.h"
+#include "core/tracer.h"
 #include "device/data.h"
 #include "nn/layers/build.h"
 

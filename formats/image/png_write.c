@@ -4,7 +4,7 @@
 #include "core/blame.h"
 #include "core/handle.h"
 #include "core/memory.h"
-#include "core/observe/trace.h"
+#include "core/tracer.h"
 #include "device/data.h"
 #include "formats/files/atomic_file.h"
 #include "formats/image/image.h"

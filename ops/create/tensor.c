@@ -1,7 +1,7 @@
 /* Making tensors from host values, asking about them, and reading them back. */
 #include "autograd/leaf.h"
 #include "autograd/segment.h"
-#include "core/observe/trace.h"
+#include "core/tracer.h"
 #include "device/kernels/formulas.h"
 #include "ops/dispatch/dispatch.h"
 

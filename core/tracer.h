@@ -1,6 +1,6 @@
 /* Telling a tracer that a tensor's values leave its sight. */
-#ifndef SKF_CORE_OBSERVE_TRACE_H
-#define SKF_CORE_OBSERVE_TRACE_H
+#ifndef SKF_CORE_TRACER_H
+#define SKF_CORE_TRACER_H
 
 #include "core/tensor.h"
 #include "core/thread.h"

@@ -1,5 +1,5 @@
 /* Which memory order a device's convolutions run fastest in. */
-#include "device/order_probe.h"
+#include "layout/timing.h"
 
 #include "core/shape.h"
 #include "core/thread.h"

@@ -1,6 +1,6 @@
 /* Which memory order a device's convolutions run fastest in. */
-#ifndef SKF_DEVICE_ORDER_PROBE_H
-#define SKF_DEVICE_ORDER_PROBE_H
+#ifndef SKF_LAYOUT_TIMING_H
+#define SKF_LAYOUT_TIMING_H
 
 #include "core/device.h"
 #include "skiff/tensor.h"

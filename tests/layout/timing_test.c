@@ -1,5 +1,5 @@
 /* The timing of memory orders, on a pretend device whose clock its kernels advance. */
-#include "device/order_probe.h"
+#include "layout/timing.h"
 
 #include "device/device.h"
 #include "device/kernels/conv.h"
