@@ -74,8 +74,8 @@ static bool is_moved(const skf__batch_spec *spec, int field)
     return spec->maps[field].planes > 0 && spec->dataset->pipeline.count > 0;
 }
 
-/* Points x and the maps at the studio's memory, where they wait for the transforms. */
-static bool find_room(const skf__batch_spec *spec, skf__studio *studio, void **fields)
+/* Points x and the maps at the workspace, where they wait for the transforms. */
+static bool find_room(const skf__batch_spec *spec, skf__picture_workspace *workspace, void **fields)
 {
     enum { ALIGNMENT = 64 };
     const skf__source *source = spec->dataset->source;
@@ -85,18 +85,18 @@ static bool find_room(const skf__batch_spec *spec, skf__studio *studio, void **f
         if (is_moved(spec, i))
             bytes += (skf__field_bytes(&source->fields[i]) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     }
-    char *room = bytes > 0 ? skf__scratch_get(&studio->maps, bytes) : NULL;
+    char *room = bytes > 0 ? skf__scratch_get(&workspace->maps, bytes) : NULL;
     if (bytes > 0 && !room)
         return false;
     for (int i = 1; room && i < SKF__FIELDS; i++)
         if (is_moved(spec, i))
             fields[i] = room + offsets[i];
-    fields[0] = source->image_paths ? NULL : skf__scratch_get(&studio->sample, skf__field_bytes(&source->fields[0]));
+    fields[0] = source->image_paths ? NULL : skf__scratch_get(&workspace->sample, skf__field_bytes(&source->fields[0]));
     return source->image_paths || fields[0];
 }
 
 static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, int64_t sample,
-                     skf__studio *studio)
+                     skf__picture_workspace *workspace)
 {
     const skf__source *source = spec->dataset->source;
     const int64_t index = skf__source_index(spec->dataset, sample);
@@ -110,9 +110,9 @@ static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64
     const skf__pipeline *pipeline = &spec->dataset->pipeline;
     float *x = fields[0];
     skf__picture picture;
-    if (!find_room(spec, studio, fields) || !source->read(source, index, seed, fields) ||
-        !(source->image_paths ? skf__picture_open(&picture, studio, source->image_paths[index])
-                              : skf__picture_wrap(&picture, studio, fields[0], &source->fields[0])))
+    if (!find_room(spec, workspace, fields) || !source->read(source, index, seed, fields) ||
+        !(source->image_paths ? skf__picture_open(&picture, workspace, source->image_paths[index])
+                              : skf__picture_wrap(&picture, workspace, fields[0], &source->fields[0])))
         return false;
     skf__moves moves;
     moves.count = 0;
@@ -120,17 +120,18 @@ static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64
     bool ok = skf__run_pipeline(pipeline, &picture, key_for(batch, FOR_TRANSFORMS, index), &spec->fields[0].shape, x);
     for (int i = 1; ok && i < SKF__FIELDS; i++) {
         const skf_dtype dtype = spec->fields[i].dtype;
-        ok =
-            !is_moved(spec, i) || skf__move_map(studio, &moves, &spec->maps[i], dtype, skf__padding_of(pipeline, dtype),
-                                                fields[i], row_of(batch, spec, i, row));
+        ok = !is_moved(spec, i) ||
+             skf__move_map(workspace, &moves, &spec->maps[i], dtype, skf__padding_of(pipeline, dtype), fields[i],
+                           row_of(batch, spec, i, row));
     }
     return ok;
 }
 
-bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, skf__studio *studio)
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row,
+                     skf__picture_workspace *workspace)
 {
     const int64_t sample = skf__batch_sample(batch, spec, row);
-    if (read_row(batch, spec, row, sample, studio))
+    if (read_row(batch, spec, row, sample, workspace))
         return true;
     const skf_status status = skf_error();
     if (!batch->broken || (status != SKF_EFORMAT && status != SKF_EIO && status != SKF_ELIMIT))

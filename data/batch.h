@@ -42,7 +42,8 @@ bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf_
 /* The dataset's index of the sample in a row. */
 int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_spec *spec, int64_t row);
 /* Makes one row, or marks it as broken if the spec allows. The thread is quiet and has no error pending. */
-bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row, skf__studio *studio);
+bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row,
+                     skf__picture_workspace *workspace);
 /* After the last row: closes the gaps that broken rows left, and mixes. */
 bool skf__batch_finish(skf__batch *batch, const skf__batch_spec *spec);
 void skf__batch_release(skf__batch *batch);

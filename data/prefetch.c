@@ -10,7 +10,7 @@
 typedef struct {
     skf__batch_queue *queue;
     uv_thread_t thread;
-    skf__studio studio;
+    skf__picture_workspace workspace;
 } worker;
 
 struct skf__batch_queue {
@@ -45,16 +45,17 @@ static void record_error(skf__batch_queue *queue, skf__batch *batch, int64_t row
     skf_error_clear();
 }
 
-static void fill_rows(skf__batch_queue *queue, skf__batch *batch, int64_t first, int64_t end, skf__studio *studio)
+static void fill_rows(skf__batch_queue *queue, skf__batch *batch, int64_t first, int64_t end,
+                      skf__picture_workspace *workspace)
 {
     SKF__SPAN("loader", "batch", NULL);
     for (int64_t row = first; row < end; row++)
-        if (!skf__batch_fill(batch, queue->spec, row, studio))
+        if (!skf__batch_fill(batch, queue->spec, row, workspace))
             record_error(queue, batch, row);
 }
 
 /* Fills some rows, if any are unclaimed. Called with the lock, which it gives up meanwhile. */
-static bool work(skf__batch_queue *queue, skf__studio *studio)
+static bool work(skf__batch_queue *queue, skf__picture_workspace *workspace)
 {
     enum { COSTLY_ROWS = 4 };
     skf__batch *batch = NULL;
@@ -72,7 +73,7 @@ static bool work(skf__batch_queue *queue, skf__studio *studio)
     queue->busy++;
 
     uv_mutex_unlock(&queue->lock);
-    fill_rows(queue, batch, first, end, studio);
+    fill_rows(queue, batch, first, end, workspace);
     uv_mutex_lock(&queue->lock);
 
     batch->filled += end - first;
@@ -96,7 +97,7 @@ static void run_worker(void *argument)
     skf__name_thread("loader");
     uv_mutex_lock(&queue->lock);
     while (!queue->stopping)
-        if (!work(queue, &self->studio))
+        if (!work(queue, &self->workspace))
             uv_cond_wait(&queue->work_added, &queue->lock);
     uv_mutex_unlock(&queue->lock);
 }
@@ -155,7 +156,7 @@ static void work_here(skf__batch_queue *queue)
     skf__thread *self = skf__self();
     const bool was_quiet = self->quiet, was_serial = self->serial;
     self->quiet = self->serial = true;
-    work(queue, &queue->workers[0].studio);
+    work(queue, &queue->workers[0].workspace);
     self->quiet = was_quiet;
     self->serial = was_serial;
 }
@@ -223,7 +224,7 @@ void skf__batch_queue_free(skf__batch_queue *queue, bool inherited)
         skf__batch_release(batch_at(queue, age));
     /* A fork may have caught a busy worker between freeing a buffer and forgetting it. */
     for (int32_t i = 0; queue->workers && queue->busy == 0 && i < skf__max(queue->threads, 1); i++)
-        skf__studio_free(&queue->workers[i].studio);
+        skf__picture_workspace_free(&queue->workers[i].workspace);
     skf__free(queue->workers);
     skf__free(queue->ring);
     skf__free(queue);

@@ -41,12 +41,12 @@ static inline void copy_cells(char *out, const char *row, const int32_t *columns
         memcpy(out + (size_t)x * bytes, row + (size_t)skf__max(columns[x], 0) * bytes, bytes);
 }
 
-static bool take_nearest(skf__studio *studio, const skf__moves *moves, const skf__map_shape *shape, skf_dtype dtype,
-                         double padding, const char *in, char *out)
+static bool take_nearest(skf__picture_workspace *workspace, const skf__moves *moves, const skf__map_shape *shape,
+                         skf_dtype dtype, double padding, const char *in, char *out)
 {
     const skf__box size = moves->list[moves->count - 1].box;
     const size_t cell = (size_t)shape->depth * skf__dtype_size(dtype);
-    int32_t *columns = skf__scratch_get(&studio->rows, (size_t)size.width * sizeof *columns);
+    int32_t *columns = skf__scratch_get(&workspace->rows, (size_t)size.width * sizeof *columns);
     if (!columns)
         return false;
     for (int64_t x = 0; x < size.width; x++)
@@ -86,12 +86,12 @@ static bool repeat(skf__picture *picture, const skf__moves *moves)
 }
 
 /* Never bicubic, which would take a target out of its range. Each layer of the map is a grey picture. */
-static bool interpolate(skf__studio *studio, const skf__moves *moves, const skf__map_shape *shape, skf_dtype dtype,
-                        const void *in, void *out)
+static bool interpolate(skf__picture_workspace *workspace, const skf__moves *moves, const skf__map_shape *shape,
+                        skf_dtype dtype, const void *in, void *out)
 {
     const skf__box size = moves->list[moves->count - 1].box;
     const int64_t old_area = shape->height * shape->width, area = (int64_t)size.height * size.width;
-    float *before = skf__scratch_get(&studio->layer, (size_t)(old_area + area) * sizeof(float));
+    float *before = skf__scratch_get(&workspace->layer, (size_t)(old_area + area) * sizeof(float));
     if (!before)
         return false;
     float *after = before + old_area;
@@ -103,7 +103,7 @@ static bool interpolate(skf__studio *studio, const skf__moves *moves, const skf_
             before[i] = dtype == SKF_F32 ? ((const float *)in)[at] : (float)skf__load_double(in, dtype, at);
         }
         skf__picture picture;
-        if (!skf__picture_wrap(&picture, studio, before, &grey) || !repeat(&picture, moves) ||
+        if (!skf__picture_wrap(&picture, workspace, before, &grey) || !repeat(&picture, moves) ||
             !SKF__BEST(picture_render)(&picture, after))
             return false;
         for (int64_t i = 0; i < area; i++) {
@@ -117,11 +117,11 @@ static bool interpolate(skf__studio *studio, const skf__moves *moves, const skf_
     return true;
 }
 
-bool skf__move_map(skf__studio *studio, const skf__moves *moves, const skf__map_shape *shape, skf_dtype dtype,
-                   double padding, const void *in, void *out)
+bool skf__move_map(skf__picture_workspace *workspace, const skf__moves *moves, const skf__map_shape *shape,
+                   skf_dtype dtype, double padding, const void *in, void *out)
 {
     for (int32_t i = 0; skf__is_float(dtype) && i < moves->count; i++)
         if (moves->list[i].kind == SKF__RESIZE)
-            return interpolate(studio, moves, shape, dtype, in, out);
-    return take_nearest(studio, moves, shape, dtype, padding, in, out);
+            return interpolate(workspace, moves, shape, dtype, in, out);
+    return take_nearest(workspace, moves, shape, dtype, padding, in, out);
 }

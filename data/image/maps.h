@@ -14,8 +14,8 @@ typedef struct {
 skf__map_shape skf__map_shape_of(const skf_field *field, const skf_field *x);
 
 /* Writes the map `in` as these moves, at least one, leave it. Floats are interpolated linearly, and their `padding`
- * must be 0. Integers take the nearest cell. It reuses the memory of the studio's picture. */
-bool skf__move_map(skf__studio *studio, const skf__moves *moves, const skf__map_shape *shape, skf_dtype dtype,
-                   double padding, const void *in, void *out);
+ * must be 0. Integers take the nearest cell. It reuses the picture's memory. */
+bool skf__move_map(skf__picture_workspace *workspace, const skf__moves *moves, const skf__map_shape *shape,
+                   skf_dtype dtype, double padding, const void *in, void *out);
 
 #endif

@@ -4,23 +4,23 @@
 #include "core/dtype.h"
 #include "core/memory.h"
 
-void skf__studio_free(skf__studio *studio)
+void skf__picture_workspace_free(skf__picture_workspace *workspace)
 {
-    skf__image_reader_free(&studio->reader);
-    skf__free(studio->sample.data);
-    skf__free(studio->rows.data);
-    skf__free(studio->maps.data);
-    skf__free(studio->layer.data);
+    skf__image_reader_free(&workspace->reader);
+    skf__free(workspace->sample.data);
+    skf__free(workspace->rows.data);
+    skf__free(workspace->maps.data);
+    skf__free(workspace->layer.data);
     for (int i = 0; i < 2; i++) {
-        skf__free(studio->frames[i].data);
-        skf__free(studio->filters[i].data);
+        skf__free(workspace->frames[i].data);
+        skf__free(workspace->filters[i].data);
     }
 }
 
 static void start(skf__picture *picture, const void *pixels, bool is_u8, int32_t height, int32_t width)
 {
     const double divisor = is_u8 ? 255 : 1;
-    *picture = (skf__picture){.studio = picture->studio,
+    *picture = (skf__picture){.workspace = picture->workspace,
                               .moves = picture->moves,
                               .pixels = pixels,
                               .is_u8 = is_u8,
@@ -41,26 +41,27 @@ static void *spare_frame(const skf__picture *picture, int64_t height, int64_t wi
                    (long long)width, (long long)height, SKF__IMAGE_MAX_PIXELS);
         return NULL;
     }
-    skf__scratch *frames = picture->studio->frames;
+    skf__scratch *frames = picture->workspace->frames;
     return skf__scratch_get(&frames[picture->pixels && picture->pixels == frames[0].data],
                             (size_t)(height * width) * (size_t)picture->channels * element_bytes);
 }
 
-bool skf__picture_open(skf__picture *picture, skf__studio *studio, const char *path)
+bool skf__picture_open(skf__picture *picture, skf__picture_workspace *workspace, const char *path)
 {
-    *picture = (skf__picture){.studio = studio, .channels = 3};
-    if (!skf__image_open(&studio->reader, path, "loader_next"))
+    *picture = (skf__picture){.workspace = workspace, .channels = 3};
+    if (!skf__image_open(&workspace->reader, path, "loader_next"))
         return false;
-    start(picture, NULL, true, studio->reader.height, studio->reader.width);
+    start(picture, NULL, true, workspace->reader.height, workspace->reader.width);
     return true;
 }
 
-bool skf__picture_wrap(skf__picture *picture, skf__studio *studio, const void *sample, const skf_field *field)
+bool skf__picture_wrap(skf__picture *picture, skf__picture_workspace *workspace, const void *sample,
+                       const skf_field *field)
 {
     const int32_t rank = field->shape.rank, channels = rank == 3 ? (int32_t)field->shape.dim[0] : 1;
     const int64_t height = field->shape.dim[rank - 2], width = field->shape.dim[rank - 1], area = height * width;
     const bool is_u8 = field->dtype == SKF_U8;
-    *picture = (skf__picture){.studio = studio, .channels = channels};
+    *picture = (skf__picture){.workspace = workspace, .channels = channels};
     if (channels > 1 || (!is_u8 && field->dtype != SKF_F32)) {
         void *frame = spare_frame(picture, height, width, is_u8 ? 1 : sizeof(float));
         if (!frame)

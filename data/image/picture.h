@@ -11,8 +11,8 @@
 typedef struct {
     skf__image_reader reader;
     skf__scratch sample, frames[2], filters[2], rows, maps, layer;
-} skf__studio;
-void skf__studio_free(skf__studio *studio);
+} skf__picture_workspace;
+void skf__picture_workspace_free(skf__picture_workspace *workspace);
 
 enum { SKF__MAX_TRANSFORMS = 32 };
 
@@ -33,9 +33,9 @@ typedef struct {
 
 /* Source pixels have their channels side by side. The steps apply in the order of the fields. */
 typedef struct {
-    skf__studio *studio;
+    skf__picture_workspace *workspace;
     skf__moves *moves;  /* unless NULL, it receives each step */
-    const void *pixels; /* NULL: the file that studio->reader has open */
+    const void *pixels; /* NULL: the file that workspace->reader has open */
     bool is_u8;         /* otherwise f32 */
     int32_t channels, source_width;
     skf__box clip;
@@ -46,9 +46,10 @@ typedef struct {
     double divisor[4], offset[4]; /* value / divisor - offset; further channels follow the first */
 } skf__picture;
 
-bool skf__picture_open(skf__picture *picture, skf__studio *studio, const char *path);
+bool skf__picture_open(skf__picture *picture, skf__picture_workspace *workspace, const char *path);
 /* Over a row-major [C, H, W] or [H, W] sample, which must outlast the picture. */
-bool skf__picture_wrap(skf__picture *picture, skf__studio *studio, const void *sample, const skf_field *field);
+bool skf__picture_wrap(skf__picture *picture, skf__picture_workspace *workspace, const void *sample,
+                       const skf_field *field);
 
 bool skf__picture_resize(skf__picture *picture, int64_t height, int64_t width, bool bicubic);
 /* Whatever the box holds outside the picture is zero, or the picture mirrored at its edges. */

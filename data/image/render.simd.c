@@ -154,7 +154,7 @@ static __attribute__((flatten, noinline)) void compute_rows(const job *work, flo
     const filter *across = work->across, *down = work->down;
     const int64_t channels = p->channels, stride = work->held.width * channels;
     const int64_t wide_count = (across->high - across->low) * channels, count = p->window.width * channels;
-    float *wide = p->studio->rows.data, *narrow = wide + wide_count + 1;
+    float *wide = p->workspace->rows.data, *narrow = wide + wide_count + 1;
     float *divisors = narrow + count + 1, *offsets = divisors + count;
     wide[wide_count] = 0;
     for (int64_t i = 0; i < count; i += channels)
@@ -186,8 +186,8 @@ static __attribute__((flatten, noinline)) void compute_rows(const job *work, flo
 static int32_t choose_shrink(const skf__picture *p)
 {
     int32_t shrink = 1;
-    while (!p->pixels && p->studio->reader.is_jpeg && shrink < 8 && p->clip.width / (4 * shrink) >= p->scaled_width &&
-           p->clip.height / (4 * shrink) >= p->scaled_height)
+    while (!p->pixels && p->workspace->reader.is_jpeg && shrink < 8 &&
+           p->clip.width / (4 * shrink) >= p->scaled_width && p->clip.height / (4 * shrink) >= p->scaled_height)
         shrink *= 2;
     return shrink;
 }
@@ -197,7 +197,7 @@ bool SKF__SIMD(picture_render)(const skf__picture *p, float *out)
     const int32_t shrink = choose_shrink(p);
     int32_t left = 0, top = 0;
     if (shrink > 1)
-        skf__image_origin(&p->studio->reader, shrink, &left, &top);
+        skf__image_origin(&p->workspace->reader, shrink, &left, &top);
     const axis x_axis = {(double)(p->clip.left + left) / shrink,
                          (double)p->clip.width / shrink,
                          p->scaled_width,
@@ -213,18 +213,18 @@ bool SKF__SIMD(picture_render)(const skf__picture *p, float *out)
                          p->flip_y,
                          p->bicubic};
     filter across, down;
-    if (!build_filter(&across, &p->studio->filters[0], &x_axis) ||
-        !build_filter(&down, &p->studio->filters[1], &y_axis))
+    if (!build_filter(&across, &p->workspace->filters[0], &x_axis) ||
+        !build_filter(&down, &p->workspace->filters[1], &y_axis))
         return false;
 
     skf__box held = {.width = p->source_width};
     const void *pixels = p->pixels;
     if (!pixels) {
         held = (skf__box){across.low, down.low, across.high - across.low, down.high - down.low};
-        pixels = skf__image_decode(&p->studio->reader, shrink, &held);
+        pixels = skf__image_decode(&p->workspace->reader, shrink, &held);
     }
     const size_t floats = (size_t)(across.high - across.low + 3 * (int64_t)p->window.width) * (size_t)p->channels + 2;
-    if (!pixels || !skf__scratch_get(&p->studio->rows, floats * sizeof(float)))
+    if (!pixels || !skf__scratch_get(&p->workspace->rows, floats * sizeof(float)))
         return false;
     const job work = {p, pixels, held, &across, &down, is_identity(&x_axis) && !p->flip_x};
     compute_rows(&work, out);
