@@ -1,185 +1,140 @@
-/* A JSON reader that builds no tree.
- *
- * Jansson writes skiff's JSON, but cannot read it: its parser may drop a byte or abort when an allocation fails, and
- * its tree takes fifteen times the memory of a safetensors header. */
+/* Feeds jansson's parser, and turns its failures into errors. */
 #include "formats/json.h"
 
+#include "core/memory.h"
+#include "formats/files/input_file.h"
 #include "formats/files/text_file.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
 
-char skf__json_peek(skf__json *json)
+enum { ATTEMPTS = 2 };
+
+static bool refuse(const skf__json_reader *reader, skf_status status, const char *cause)
 {
-    while (**json == ' ' || **json == '\t' || **json == '\n' || **json == '\r')
-        ++*json;
-    return **json;
+    size_t line = 1;
+    for (size_t i = 0; i < reader->at; i++)
+        line += reader->text[i] == '\n';
+    return skf__fail(status, reader->who, "%s has %s: %s, after %zu bytes, in line %zu", reader->name, reader->fault,
+                     cause, reader->at, line);
 }
 
-static bool take(skf__json *json, const char *word)
-{
-    size_t length = 0;
-    while (word[length] && (*json)[length] == word[length])
-        length++;
-    *json += word[length] ? 0 : length;
-    return !word[length];
-}
+typedef struct {
+    const char *next, *end;
+    bool starved, exhausted;
+} input;
 
-static bool take_digits(skf__json *json)
+/* The parser may go on after a failed allocation, a byte short, and may clear errno. So it gets one byte at a time,
+ * and none once an allocation has failed. */
+static size_t supply(void *buffer, size_t room, void *state)
 {
-    const char *start = *json;
-    while (**json >= '0' && **json <= '9')
-        ++*json;
-    return *json > start;
-}
-
-static bool skip_number(skf__json *json)
-{
-    take(json, "-");
-    if (!(take(json, "0") || take_digits(json)) || (take(json, ".") && !take_digits(json)))
-        return false;
-    if (!take(json, "e") && !take(json, "E"))
-        return true;
-    if (!take(json, "+"))
-        take(json, "-");
-    return take_digits(json);
-}
-
-/* The UTF-16 unit of a \u escape, or 0. */
-static uint32_t take_unit(skf__json *json)
-{
-    static const char digits[] = "0123456789abcdef0123456789ABCDEF";
-    if (!take(json, "\\u"))
+    (void)room;
+    input *in = state;
+    in->starved |= errno == ENOMEM;
+    in->exhausted = in->next == in->end;
+    if (in->starved || in->exhausted)
         return 0;
-    uint32_t unit = 0;
-    for (int i = 0; i < 4; i++, ++*json) {
-        const char *digit = **json ? strchr(digits, **json) : NULL;
-        if (!digit)
-            return 0;
-        unit = unit << 4 | (uint32_t)(digit - digits) % 16;
+    *(char *)buffer = *in->next++;
+    return 1;
+}
+
+char skf__json_peek(skf__json_reader *reader)
+{
+    for (; reader->at < reader->size; reader->at++) {
+        const char next = reader->text[reader->at];
+        if (next != ' ' && next != '\t' && next != '\n' && next != '\r')
+            return next;
     }
-    return unit;
+    return '\0';
 }
 
-/* The code point of an escape, or 0 for one that is invalid or that a C string cannot hold. */
-static uint32_t take_escape(skf__json *json)
+json_t *skf__json_value(skf__json_reader *reader, size_t longest)
 {
-    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = (*json)[1] ? strchr(letters, (*json)[1]) : NULL;
-    if (letter) {
-        *json += 2;
-        return (uint32_t)meanings[letter - letters];
+    skf__json_peek(reader);
+    const char *start = reader->text + reader->at;
+    longest = longest < INT_MAX ? longest : INT_MAX; /* jansson's positions are ints */
+    const bool is_cut = reader->size - reader->at > longest;
+    /* A malloc that succeeds leaves ENOMEM behind too, if it had to look beyond the heap. */
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        input in = {start, is_cut ? start + longest : reader->text + reader->size, false, false};
+        json_error_t error = {0};
+        errno = 0;
+        SKF__JSON json_t *value =
+            json_load_callback(supply, &in, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+        if (in.starved || errno == ENOMEM || (!value && !error.text[0]))
+            continue;
+        reader->at += (size_t)error.position;
+        if (is_cut && in.exhausted)
+            refuse(reader, SKF_ELIMIT, "a value is longer than its limit");
+        else if (value)
+            return json_incref(value);
+        else if (json_error_code(&error) == json_error_stack_overflow)
+            refuse(reader, SKF_ELIMIT, "it nests deeper than the limit");
+        else
+            refuse(reader, SKF_EFORMAT, error.text);
+        return NULL;
     }
-    const uint32_t high = take_unit(json);
-    if (high < 0xD800 || high > 0xDFFF)
-        return high;
-    const uint32_t low = high < 0xDC00 ? take_unit(json) : 0;
-    return low >= 0xDC00 && low <= 0xDFFF ? 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00) : 0;
+    skf__raise(SKF_ENOMEM, reader->who, "out of memory for the JSON of %s", reader->name);
+    return NULL;
 }
 
-static bool take_character(skf__json *json)
+const char *skf__json_string(skf__json_reader *reader)
 {
-    const int length = (unsigned char)**json < ' ' ? 0 : skf__utf8_length(*json);
-    *json += length;
-    return length > 0;
+    const bool is_string = skf__json_peek(reader) == '"' || refuse(reader, SKF_EFORMAT, "a string is expected");
+    char *place = reader->text + reader->at;
+    SKF__JSON json_t *value = is_string ? skf__json_value(reader, SIZE_MAX) : NULL;
+    return value ? memcpy(place, json_string_value(value), json_string_length(value) + 1) : NULL;
 }
 
-static bool take_mark(skf__json *json, char mark)
+static bool take(skf__json_reader *reader, char mark)
 {
-    const bool found = skf__json_peek(json) == mark;
-    *json += found;
+    const bool found = skf__json_peek(reader) == mark;
+    reader->at += found;
     return found;
 }
 
-static bool skip_string(skf__json *json)
+bool skf__json_members(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, const char *key, void *user),
+                       void *user)
 {
-    bool ok = take_mark(json, '"');
-    while (ok && **json != '"')
-        ok = **json == '\\' ? take_escape(json) != 0 : take_character(json);
-    return ok && take(json, "\"");
-}
-
-static skf_status skip_value(skf__json *json, int depth)
-{
-    const char first = skf__json_peek(json), last = first == '{' ? '}' : ']';
-    if (first == '"')
-        return skip_string(json) ? SKF_OK : SKF_EFORMAT;
-    if (first != '{' && first != '[')
-        return take(json, "true") || take(json, "false") || take(json, "null") || skip_number(json) ? SKF_OK
-                                                                                                    : SKF_EFORMAT;
-    if (depth == SKF__JSON_MAX_DEPTH)
-        return SKF_ELIMIT;
-    ++*json;
-    if (take_mark(json, last))
-        return SKF_OK;
+    if (!take(reader, '{'))
+        return refuse(reader, SKF_EFORMAT, "'{' is expected");
+    if (take(reader, '}'))
+        return true;
     do {
-        const bool has_key = first == '[' || (skip_string(json) && take_mark(json, ':'));
-        const skf_status status = has_key ? skip_value(json, depth + 1) : SKF_EFORMAT;
-        if (status != SKF_OK)
-            return status;
-    } while (take_mark(json, ','));
-    return take_mark(json, last) ? SKF_OK : SKF_EFORMAT;
-}
-
-skf_status skf__json_skip(skf__json *json)
-{
-    return skip_value(json, 0);
-}
-
-bool skf__json_next(skf__json *json)
-{
-    if (!take_mark(json, ',') && !take_mark(json, '{'))
-        take_mark(json, '[');
-    return !take_mark(json, '}') && !take_mark(json, ']');
-}
-
-size_t skf__json_count(skf__json json)
-{
-    size_t count = 0;
-    for (; skf__json_next(&json); count++)
-        do
-            skf__json_skip(&json);
-        while (take_mark(&json, ':'));
-    return count;
-}
-
-static char *put_utf8(char *out, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-    const int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(leads[more] | code >> 6 * more);
-    for (int i = more - 1; i >= 0; i--)
-        *out++ = (char)(0x80 | (code >> 6 * i & 0x3F));
-    return out;
-}
-
-const char *skf__json_string(skf__json *json)
-{
-    if (!take_mark(json, '"'))
-        return NULL;
-    char *text = *json, *out = text;
-    while (**json != '"') {
-        if (**json == '\\')
-            out = put_utf8(out, take_escape(json));
-        else
-            *out++ = *(*json)++;
-    }
-    ++*json;
-    *out = '\0';
-    take_mark(json, ':');
-    return text;
-}
-
-bool skf__json_size(skf__json *json, int64_t *size)
-{
-    skf__json_peek(json);
-    skf__json end = *json;
-    if (!skip_number(&end))
-        return false;
-    *size = 0;
-    for (const char *at = *json; at < end; at++)
-        if (*at < '0' || *at > '9' || __builtin_mul_overflow(*size, 10, size) ||
-            __builtin_add_overflow(*size, *at - '0', size))
+        const char *key = skf__json_string(reader);
+        if (!key || !(take(reader, ':') || refuse(reader, SKF_EFORMAT, "':' is expected")) || !read(reader, key, user))
             return false;
-    *json = end;
-    return true;
+    } while (take(reader, ','));
+    return take(reader, '}') || refuse(reader, SKF_EFORMAT, "',' or '}' is expected");
+}
+
+bool skf__json_end(skf__json_reader *reader)
+{
+    skf__json_peek(reader);
+    return reader->at == reader->size || refuse(reader, SKF_EFORMAT, "more follows the value");
+}
+
+json_t *skf__json_parse(const char *text, size_t size, const char *name, const char *who)
+{
+    skf__json_reader reader = {(char *)text, size, 0, name, "invalid JSON", who}; /* which only strings write to */
+    SKF__JSON json_t *value = skf__json_value(&reader, SIZE_MAX);
+    return value && skf__json_end(&reader) ? json_incref(value) : NULL;
+}
+
+json_t *skf__json_load(const char *path, const char *who)
+{
+    SKF__INPUT skf__input_file file;
+    if (!skf__input_open(&file, path, who) ||
+        !(file.size <= INT_MAX || skf__fail(SKF_ELIMIT, who, "%s is past the limit of 2 GiB for JSON", path)))
+        return NULL;
+    char *text = skf__malloc((size_t)file.size + 1);
+    json_t *value = NULL;
+    if (text && skf__input_read(&file, 0, text, (size_t)file.size)) {
+        text[file.size] = '\0';
+        const char *start = skf__after_byte_order_mark(text);
+        value = skf__json_parse(start, (size_t)(text + file.size - start), path, who);
+    }
+    skf__free(text);
+    return value;
 }

@@ -1,29 +1,40 @@
-/* Reading JSON in place, one value at a time and with no allocation. */
+/* Reading JSON with jansson: a whole text or file, or a large object one member at a time. */
 #ifndef SKF_FORMATS_JSON_H
 #define SKF_FORMATS_JSON_H
 
 #include "core/error.h"
 
-/* A cursor in a text that ends with a zero byte. */
-typedef char *skf__json;
+#include <jansson.h>
 
-enum { SKF__JSON_MAX_DEPTH = 64 };
+/* A text of one value, in which no object has a key twice. Messages call it `name`. NULL after an error. */
+json_t *skf__json_parse(const char *text, size_t size, const char *name, const char *who);
+/* The same for a file, which may start with a byte-order mark. */
+json_t *skf__json_load(const char *path, const char *who);
 
-/* Passes over a value, or stops at its first fault: SKF_EFORMAT, or SKF_ELIMIT for nesting. Raises no error. */
-skf_status skf__json_skip(skf__json *json);
-/* Passes over any spaces, and returns the character after them, which tells what kind of value comes. */
-char skf__json_peek(skf__json *json);
+static inline void skf__json_release(json_t **value)
+{
+    json_decref(*value);
+}
+/* `SKF__JSON json_t *value = ...;` is released when the block is left. */
+#define SKF__JSON __attribute__((cleanup(skf__json_release)))
 
-/* The rest are for a text that skf__json_skip() has accepted. */
+/* A place in a text whose tree would be too large, at some fifteen times its size. */
+typedef struct {
+    char *text;
+    size_t size, at;
+    const char *name, *fault, *who; /* messages read "who: name has fault: cause" */
+} skf__json_reader;
 
-/* Moves from the start of an array or object, or the end of one of its items, to the next item, or else past the end.
- */
-bool skf__json_next(skf__json *json);
-/* The number of items in the array or object that comes. */
-size_t skf__json_count(skf__json json);
-/* Decodes a string or a key over its own text. NULL, without moving, for any other value. */
-const char *skf__json_string(skf__json *json);
-/* False, without moving, for anything but an integer from 0 to INT64_MAX. */
-bool skf__json_size(skf__json *json, int64_t *size);
+/* The first character of what comes next, which tells the kind of a value, or 0 at the end. */
+char skf__json_peek(skf__json_reader *reader);
+/* The next value, whose text may take `longest` bytes. NULL after an error. */
+json_t *skf__json_value(skf__json_reader *reader, size_t longest);
+/* The next string, which is decoded over its own text. NULL after an error. */
+const char *skf__json_string(skf__json_reader *reader);
+/* Calls `read` for each member of the next object, to take its value and to refuse a repeated key. */
+bool skf__json_members(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, const char *key, void *user),
+                       void *user);
+/* Refuses anything but spaces. */
+bool skf__json_end(skf__json_reader *reader);
 
 #endif

@@ -7,7 +7,15 @@
 
 #include <stdlib.h>
 
-enum { SHORTEST_ENTRY = sizeof "\"\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}" - 1 };
+enum { LONGEST_DESCRIPTION = 64 << 10 }; /* of one tensor, in bytes of JSON */
+
+/* A file whose header is being read. */
+typedef struct {
+    skf__safetensors *file;
+    int64_t data_start;
+    size_t tensor_room, metadata_room;
+    bool has_metadata;
+} progress;
 
 static const struct {
     const char *name;
@@ -24,16 +32,6 @@ static const struct {
 
 #define REFUSE(file, status, format, ...) \
     skf__fail(status, (file)->input.who, "%s" format, (file)->input.path, __VA_ARGS__)
-
-static bool check_syntax(const skf__safetensors *file, size_t size)
-{
-    skf__json json = file->header;
-    const skf_status status = skf__json_skip(&json);
-    if (status == SKF_ELIMIT)
-        return REFUSE(file, SKF_ELIMIT, " has a header that nests deeper than the limit of %d", SKF__JSON_MAX_DEPTH);
-    return (status == SKF_OK && !skf__json_peek(&json) && json == file->header + size) ||
-           REFUSE(file, SKF_EFORMAT, " has a damaged header: it stops being JSON after %td bytes", json - file->header);
-}
 
 static bool read_header(skf__safetensors *file, int64_t *data_start)
 {
@@ -53,59 +51,43 @@ static bool read_header(skf__safetensors *file, int64_t *data_start)
     if (*data_start > input->size)
         return REFUSE(file, SKF_EFORMAT, " is truncated: its %lld bytes end inside the header", (long long)input->size);
 
-    file->header = skf__malloc(size + 1);
-    if (!file->header || !skf__input_read(input, 8, file->header, size))
-        return false;
-    file->header[size] = '\0';
-    return check_syntax(file, size);
+    file->header = skf__malloc(size);
+    return file->header && skf__input_read(input, 8, file->header, size);
 }
 
 /* The length of an array of sizes, of which the first `most` are stored, or -1 for anything else. */
-static int32_t read_sizes(skf__json *json, int32_t most, int64_t *sizes)
+static int32_t read_sizes(const json_t *array, size_t most, int64_t *sizes)
 {
-    if (skf__json_peek(json) != '[')
-        return -1;
-    int32_t count = 0;
-    for (int64_t unkept; skf__json_next(json); count++)
-        if (!skf__json_size(json, count < most ? &sizes[count] : &unkept))
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *size = json_array_get(array, i);
+        if (!json_is_integer(size) || json_integer_value(size) < 0)
             return -1;
-    return count;
-}
-
-/* False for a field that is invalid or repeated. One that is missing stays NULL or negative. */
-static bool read_fields(skf__json *json, skf__stored_tensor *t, int64_t range[2])
-{
-    bool ok = skf__json_peek(json) == '{';
-    while (ok && skf__json_next(json)) {
-        const char *key = skf__json_string(json);
-        if (strcmp(key, "dtype") == 0)
-            ok = !t->stored_name && (t->stored_name = skf__json_string(json));
-        else if (strcmp(key, "shape") == 0)
-            ok = t->shape.rank < 0 && (t->shape.rank = read_sizes(json, SKF_MAX_RANK, t->shape.dim)) >= 0;
-        else if (strcmp(key, "data_offsets") == 0)
-            ok = range[1] < 0 && read_sizes(json, 2, range) == 2;
-        else
-            skf__json_skip(json);
+        if (i < most)
+            sizes[i] = json_integer_value(size);
     }
-    return ok;
+    return json_is_array(array) ? (int32_t)json_array_size(array) : -1;
 }
 
-static bool parse_tensor(skf__safetensors *file, const char *name, skf__json *json, int64_t data_start)
+static bool add_tensor(skf__safetensors *file, const char *name, const json_t *description, int64_t data_start)
 {
     skf__stored_tensor *t = &file->tensors[file->count++];
-    *t = (skf__stored_tensor){.name = name, .shape.rank = -1};
-    int64_t range[2] = {0, -1};
-    const bool valid = read_fields(json, t, range);
+    *t = (skf__stored_tensor){.name = name};
+    t->shape.rank = read_sizes(json_object_get(description, "shape"), SKF_MAX_RANK, t->shape.dim);
+    const char *type = json_string_value(json_object_get(description, "dtype"));
+    int64_t range[2] = {0};
+    const bool has_range = read_sizes(json_object_get(description, "data_offsets"), 2, range) == 2;
     if (t->shape.rank > SKF_MAX_RANK)
         return REFUSE(file, SKF_ELIMIT, ": \"%s\" has %d axes, and the limit is %d", name, t->shape.rank, SKF_MAX_RANK);
-    if (!valid || !t->stored_name || t->shape.rank < 0 || range[1] < range[0])
+    if (!type || !has_range || t->shape.rank < 0 || range[1] < range[0])
         return REFUSE(file, SKF_EFORMAT, ": \"%s\" lacks a valid dtype, shape or data_offsets", name);
 
-    for (size_t i = 0; i < SKF__COUNT(types); i++)
-        if (strcmp(types[i].name, t->stored_name) == 0)
-            t->stored = (skf__stored_type){types[i].kind, types[i].size, false};
-    if (t->stored.size == 0)
-        return REFUSE(file, SKF_EFORMAT, ": \"%s\" has the unknown dtype \"%s\"", t->name, t->stored_name);
+    size_t known = 0;
+    while (known < SKF__COUNT(types) && strcmp(types[known].name, type) != 0)
+        known++;
+    if (known == SKF__COUNT(types))
+        return REFUSE(file, SKF_EFORMAT, ": \"%s\" has the unknown dtype \"%s\"", name, type);
+    t->stored_name = types[known].name;
+    t->stored = (skf__stored_type){types[known].kind, types[known].size, false};
     t->dtype = skf__stored_dtype(t->stored);
     if (!skf__stored_bytes(t->stored, &t->shape, &t->bytes) || t->bytes != range[1] - range[0])
         return REFUSE(file, SKF_EFORMAT, ": \"%s\" is %s %s, which does not fit its offsets [%lld, %lld]", t->name,
@@ -139,28 +121,40 @@ static bool check_unique(const skf__safetensors *file, const char *repeated)
     return !repeated || REFUSE(file, SKF_EFORMAT, " has a damaged header: the duplicate key \"%s\"", repeated);
 }
 
-static bool parse_metadata(skf__safetensors *file, skf__json *json)
+static bool read_metadata(skf__json_reader *json, const char *key, void *state)
 {
-    const char first = skf__json_peek(json);
-    if (file->metadata)
-        return check_unique(file, SKF__SAFETENSORS_METADATA);
-    if (first != '{' && first != 'n')
-        return REFUSE(file, SKF_EFORMAT, ": %s is not an object", SKF__SAFETENSORS_METADATA);
-    const size_t count = first == '{' ? skf__json_count(*json) : 0;
-    if (count > SKF__SAFETENSORS_MAX_TENSORS)
-        return REFUSE(file, SKF_ELIMIT, " has %zu items of metadata, and the limit is %d", count,
+    progress *p = state;
+    skf__safetensors *file = p->file;
+    if (file->metadata_count == SKF__SAFETENSORS_MAX_TENSORS)
+        return REFUSE(file, SKF_ELIMIT, " has more than the limit of %d items of metadata",
                       SKF__SAFETENSORS_MAX_TENSORS);
-    file->metadata = skf__calloc(count + 1, sizeof *file->metadata);
-    if (!file->metadata || first == 'n')
-        return file->metadata && skf__json_skip(json) == SKF_OK;
-    while (skf__json_next(json)) {
-        skf__metadata *item = &file->metadata[file->metadata_count++];
-        item->key = skf__json_string(json);
-        item->value = skf__json_string(json);
-        if (!item->value)
-            return REFUSE(file, SKF_EFORMAT, ": the metadata \"%s\" is not a string", item->key);
-    }
-    return check_unique(file, skf__sort_by_name(file->metadata, count, sizeof *file->metadata));
+    if (skf__json_peek(json) != '"')
+        return REFUSE(file, SKF_EFORMAT, ": the metadata \"%s\" is not a string", key);
+    const char *value = skf__json_string(json);
+    if (!value || !SKF__RESERVE(file->metadata, p->metadata_room, file->metadata_count + 1))
+        return false;
+    file->metadata[file->metadata_count++] = (skf__metadata){key, value};
+    return true;
+}
+
+static bool read_member(skf__json_reader *json, const char *name, void *state)
+{
+    progress *p = state;
+    skf__safetensors *file = p->file;
+    const bool is_metadata = strcmp(name, SKF__SAFETENSORS_METADATA) == 0;
+    if (is_metadata && p->has_metadata)
+        return check_unique(file, name);
+    p->has_metadata |= is_metadata;
+    if (is_metadata && skf__json_peek(json) == '{')
+        return skf__json_members(json, read_metadata, p);
+    SKF__JSON json_t *value = skf__json_value(json, LONGEST_DESCRIPTION);
+    if (!value)
+        return false;
+    if (is_metadata)
+        return json_is_null(value) || REFUSE(file, SKF_EFORMAT, ": %s is not an object", name);
+    if (file->count == SKF__SAFETENSORS_MAX_TENSORS)
+        return REFUSE(file, SKF_ELIMIT, " has more than the limit of %d tensors", SKF__SAFETENSORS_MAX_TENSORS);
+    return SKF__RESERVE(file->tensors, p->tensor_room, file->count + 1) && add_tensor(file, name, value, p->data_start);
 }
 
 static int by_place(const void *left, const void *right)
@@ -186,33 +180,18 @@ static bool check_coverage(skf__safetensors *file, int64_t data_start)
            REFUSE(file, SKF_EFORMAT, " has %lld bytes after its last tensor", (long long)(file->input.size - end));
 }
 
-static bool refuse_count(const skf__safetensors *file)
-{
-    return REFUSE(file, SKF_ELIMIT, " has more than the limit of %d tensors", SKF__SAFETENSORS_MAX_TENSORS);
-}
-
 static bool parse(skf__safetensors *file)
 {
-    int64_t data_start = 0;
-    if (!read_header(file, &data_start))
+    progress p = {.file = file};
+    /* Sorting and searching want an array even if it is empty. */
+    if (!read_header(file, &p.data_start) || !SKF__RESERVE(file->tensors, p.tensor_room, 1) ||
+        !SKF__RESERVE(file->metadata, p.metadata_room, 1))
         return false;
-    const size_t entries = skf__json_count(file->header); /* of which one may be the metadata */
-    if (entries > SKF__SAFETENSORS_MAX_TENSORS + 1)
-        return refuse_count(file);
-    /* No header holds more valid entries than this, and parsing stops at the first invalid one. */
-    const size_t room = (size_t)skf__min((int64_t)entries, data_start / SHORTEST_ENTRY) + 1;
-    file->tensors = skf__calloc(room, sizeof *file->tensors);
-    if (!file->tensors)
-        return false;
-    for (skf__json json = file->header; skf__json_next(&json);) {
-        const char *name = skf__json_string(&json);
-        if (!(strcmp(name, SKF__SAFETENSORS_METADATA) == 0 ? parse_metadata(file, &json)
-                                                           : parse_tensor(file, name, &json, data_start)))
-            return false;
-    }
-    if (file->count > SKF__SAFETENSORS_MAX_TENSORS)
-        return refuse_count(file);
-    return check_coverage(file, data_start) &&
+    skf__json_reader json = {file->header,     (size_t)p.data_start - 8, 0,
+                             file->input.path, "a damaged header",       file->input.who};
+    return skf__json_members(&json, read_member, &p) && skf__json_end(&json) &&
+           check_unique(file, skf__sort_by_name(file->metadata, file->metadata_count, sizeof *file->metadata)) &&
+           check_coverage(file, p.data_start) &&
            check_unique(file, skf__sort_by_name(file->tensors, file->count, sizeof *file->tensors));
 }
 
@@ -246,8 +225,7 @@ const skf__stored_tensor *skf__safetensors_find(const skf__safetensors *file, co
 
 const char *skf__safetensors_metadata(const skf__safetensors *file, const char *key)
 {
-    const skf__metadata *item =
-        file->metadata ? bsearch(&key, file->metadata, file->metadata_count, sizeof *item, by_name) : NULL;
+    const skf__metadata *item = bsearch(&key, file->metadata, file->metadata_count, sizeof *item, by_name);
     return item ? item->value : NULL;
 }
 

@@ -1,7 +1,7 @@
 # What tests/faults and tests/threads need beyond the rules for every folder of tests.
 
 # tests/faults/heap.c and disk.c stand between the library and these.
-FAULTY_CALLS := skf__allocate skf__buffer_allocate skf__handle skf__borrowed_handle \
+FAULTY_CALLS := skf__allocate skf__buffer_allocate skf__handle skf__borrowed_handle json_load_callback \
 	open close write pread fsync linkat rename mkdir
 $(BUILD)/tests/faults: private override LDFLAGS += $(FAULTY_CALLS:%=-Wl,--wrap=%)
 $(BUILD)/tests/faults: $(BUILD)/obj/device/cuda/runtime/plans.o $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/samples/*.c))

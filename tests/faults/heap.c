@@ -6,6 +6,7 @@
 #include "device/allocator.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -176,6 +177,17 @@ bool heap_failed(void)
     __atomic_store_n(&failing, false, __ATOMIC_SEQ_CST);
     skf__free_list_drain();
     return countdown_stop();
+}
+
+/* jansson's parser does not survive every failure, so it meets none here. tests/formats/json_test.c has those it does.
+ */
+__typeof__(json_load_callback) __real_json_load_callback, __wrap_json_load_callback;
+json_t *__wrap_json_load_callback(json_load_callback_t supply, void *state, size_t flags, json_error_t *error)
+{
+    const bool was_failing = __atomic_exchange_n(&failing, false, __ATOMIC_SEQ_CST);
+    json_t *value = __real_json_load_callback(supply, state, flags, error);
+    __atomic_store_n(&failing, was_failing, __ATOMIC_SEQ_CST);
+    return value;
 }
 
 static bool has_room(void)

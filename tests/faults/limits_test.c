@@ -185,10 +185,10 @@ static void read_plans(const char *path)
 #define CASES(X) \
     X(safetensors, lengthened(BYTES("\1\0\0\x10\0\0\0\0{"), 2048 * MIB), SKF_ELIMIT, "header of 268435457 bytes", 1) \
     X(safetensors, BYTES("\0\0\xf0\0\0\0\0\0{}"), SKF_EFORMAT, "truncated", 1) \
-    X(safetensors, safetensors("{", "\"\":0,", 1000001, "\"\":0}"), SKF_ELIMIT, "1000000 tensors", 6) \
-    X(safetensors, safetensors("{\"__metadata__\":{", "\"\":0,", 1000000, "\"\":0}}"), SKF_ELIMIT, "1000001 items", 6) \
+    X(safetensors, safetensors("{", "\"\":0,", 1000001, "\"\":0}"), SKF_EFORMAT, "lacks a valid", 6) \
+    X(safetensors, safetensors("{\"__metadata__\":{", "\"\":0,", 1000000, "\"\":0}}"), SKF_EFORMAT, "not a string", 6) \
     X(safetensors, safetensors("{", "\"%d\":0,", 300000, "\"last\":0}"), SKF_EFORMAT, "lacks a valid", 16) \
-    X(safetensors, safetensors("{\"w\":[", "0,", 900000, "0]}"), SKF_EFORMAT, "lacks a valid", 4) \
+    X(safetensors, safetensors("{\"w\":[", "0,", 900000, "0]}"), SKF_ELIMIT, "longer than its limit", 4) \
     X(safetensors, safetensors("{\"w\":", "[", 100000, ""), SKF_ELIMIT, "nests deeper", 1) \
     X(safetensors, safetensors("{\"w\":{\"shape\":[", "1,", 8, "1]}}"), SKF_ELIMIT, "9 axes", 1) \
     X(safetensors, safetensors("{\"w\":{\"dtype\":\"U8\",\"shape\":[4000000000],\"data_offsets\":[0,4000000000]}}", "", 0, ""), SKF_EFORMAT, "truncated", 1) \

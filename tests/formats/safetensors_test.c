@@ -95,8 +95,8 @@ static const struct {
     {"{\"__metadata__\":{\"a\":1}}", 0, SKF_EFORMAT, "not a string"},
     {"{\"__metadata__\":3}", 0, SKF_EFORMAT, "not an object"},
     {"{\"w\":", 0, SKF_EFORMAT, "damaged header"},
-    {"{\"w\":{\"dtype\":\"U8\",\"shape\":[0],\"shape\":[0],\"data_offsets\":[0,0]}}", 0, SKF_EFORMAT, "lacks a valid"},
-    {"{" ENTRY("w", "9223372036854775808", "0,0") "}", 0, SKF_EFORMAT, "lacks a valid"},
+    {"{\"w\":{\"dtype\":\"U8\",\"shape\":[0],\"shape\":[0],\"data_offsets\":[0,0]}}", 0, SKF_EFORMAT, "duplicate"},
+    {"{" ENTRY("w", "9223372036854775808", "0,0") "}", 0, SKF_EFORMAT, "too big integer"},
     {"{" ENTRY("w", "01", "0,4") "}", 4, SKF_EFORMAT, "damaged header"},
     {"{" ENTRY("w", "1,", "0,4") "}", 4, SKF_EFORMAT, "damaged header"},
     {"{" ENTRY("\\ud83d", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
@@ -104,6 +104,9 @@ static const struct {
     {"{" ENTRY("\\x", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
     {"{" ENTRY("\xc0\xaf", "0", "0,0") "}", 0, SKF_EFORMAT, "damaged header"},
     {"{\"w\\", 0, SKF_EFORMAT, "damaged header"},
+    {"{" ENTRY("w", "0", "0,0") ",}", 0, SKF_EFORMAT, "a string is expected"},
+    {"{\"w\" {}}", 0, SKF_EFORMAT, "':' is expected"},
+    {"{" ENTRY("a", "0", "0,0") ENTRY("b", "0", "0,0") "}", 0, SKF_EFORMAT, "',' or '}' is expected"},
     {"{}{}", 0, SKF_EFORMAT, "damaged header"},
     {"{\"__metadata__\":{\"a\":\"1\",\"a\":\"2\"}}", 0, SKF_EFORMAT, "duplicate"},
     {"{\"__metadata__\":null,\"__metadata__\":{}}", 0, SKF_EFORMAT, "duplicate"},
@@ -141,6 +144,17 @@ TEST(a_file_holds_a_million_tensors_and_no_more)
     end[sprintf(end, entry, MILLION) - 1] = '}';
     ck_assert_ptr_null(skf__safetensors_open(raw_file(header, NULL, 0), "load"));
     ASSERT_ERROR(SKF_ELIMIT, "1000000 tensors");
+    free(header);
+}
+
+TEST(metadata_has_a_limit_too)
+{
+    char *header = malloc(7000000), *end = stpcpy(header, "{\"__metadata__\":{");
+    for (int i = 0; i < 1000000; i++)
+        end = stpcpy(end, "\"\":\"\",");
+    stpcpy(end, "\"\":\"\"}}");
+    ck_assert_ptr_null(skf__safetensors_open(raw_file(header, NULL, 0), "load"));
+    ASSERT_ERROR(SKF_ELIMIT, "1000000 items");
     free(header);
 }
 
