@@ -1,6 +1,7 @@
 /* The LSTM and its cell, whose gates lie in PyTorch's order: input, forget, cell, output. */
 #include "core/memory.h"
 #include "nn/layers/build.h"
+#include "nn/layers/recurrence.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,52 +10,22 @@
 enum { MAX_LAYERS = 1024 };
 
 typedef struct {
-    skf_tensor input_weight, hidden_weight, input_bias, hidden_bias;
-} cell;
-
-typedef struct {
     int64_t in, hidden;
     double dropout;
     int32_t layers, directions;
     bool batch_first, is_cell;
-    cell cells[]; /* by layer, then by direction */
+    skf__cell cells[]; /* by layer, then by direction */
 } lstm;
 
-/* Advances a state, given the input's share of the gates. */
-static skf_nn_lstm_state step(const cell *weights, skf_tensor from_input, skf_nn_lstm_state state)
-{
-    SKF_SCOPED;
-    skf_tensor gates[4];
-    skf_split(skf_add(from_input, skf_linear(state.h, weights->hidden_weight, weights->hidden_bias)), -1, NULL, gates,
-              4);
-    const skf_tensor kept = skf_mul(skf_sigmoid(gates[1]), state.c);
-    const skf_tensor c = skf_add(kept, skf_mul(skf_sigmoid(gates[0]), skf_tanh(gates[2])));
-    const skf_tensor h = skf_mul(skf_sigmoid(gates[3]), skf_tanh(c));
-    return (skf_nn_lstm_state){skf_escape(h), skf_escape(c)};
-}
-
-/* Runs one cell over x [steps, ...], with `slots` as room for a handle per step. */
-static skf_tensor sweep(const cell *weights, skf_tensor x, bool backwards, skf_nn_lstm_state *state, skf_tensor *slots,
-                        size_t steps)
-{
-    skf_unbind(skf_linear(x, weights->input_weight, weights->input_bias), 0, slots, steps);
-    for (size_t i = 0; i < steps; i++) {
-        skf_tensor *slot = &slots[backwards ? steps - 1 - i : i];
-        *state = step(weights, *slot, *state);
-        *slot = state->h;
-    }
-    return skf_stack(slots, steps, 0);
-}
-
 /* Runs every layer over x [steps, ...]. */
-static skf_tensor run_layers(const skf_module *m, skf_tensor x, size_t steps, skf_nn_lstm_state *state)
+static skf_tensor run_layers(const skf_module *m, skf_tensor x, skf_nn_lstm_state *state)
 {
     const lstm *net = m->state;
     const size_t cells = (size_t)net->layers * (size_t)net->directions;
-    skf_tensor *slots = skf__calloc(steps + 2 * cells, sizeof *slots);
-    if (!slots)
+    skf_tensor *h = skf__calloc(2 * cells, sizeof *h);
+    if (!h)
         return state->h = state->c = SKF__POISON;
-    skf_tensor *h = slots + steps, *c = h + cells;
+    skf_tensor *c = h + cells;
     skf_unbind(state->h, 0, h, cells);
     skf_unbind(state->c, 0, c, cells);
     for (size_t i = 0; i < cells;) {
@@ -63,14 +34,14 @@ static skf_tensor run_layers(const skf_module *m, skf_tensor x, size_t steps, sk
         skf_tensor outputs[2] = {{0}};
         for (int32_t direction = 0; direction < net->directions; direction++, i++) {
             skf_nn_lstm_state last = {h[i], c[i]};
-            outputs[direction] = sweep(&net->cells[i], x, direction == 1, &last, slots, steps);
+            outputs[direction] = skf__recur(&net->cells[i], x, SKF_NONE, direction == 1, &last);
             h[i] = last.h;
             c[i] = last.c;
         }
         x = net->directions == 1 ? outputs[0] : skf_cat(outputs, 2, -1);
     }
     *state = (skf_nn_lstm_state){skf_stack(h, cells, 0), skf_stack(c, cells, 0)};
-    skf__free(slots);
+    skf__free(h);
     return x;
 }
 
@@ -116,12 +87,12 @@ static skf_tensor run(const skf_module *m, skf_tensor x, skf_nn_lstm_state *stat
     if (!input || !check_input(m, input, state))
         return state->h = state->c = SKF__POISON;
     if (net->is_cell) {
-        *state = step(net->cells, skf_linear(x, net->cells->input_weight, net->cells->input_bias), *state);
+        *state = skf__lstm_step(net->cells, skf_linear(x, net->cells->input_weight, net->cells->input_bias), *state);
         return state->h;
     }
     if (net->batch_first && input->shape.rank == 3)
-        return skf_transpose(run_layers(m, skf_transpose(x, 0, 1), (size_t)input->shape.dim[1], state), 0, 1);
-    return run_layers(m, x, (size_t)input->shape.dim[0], state);
+        return skf_transpose(run_layers(m, skf_transpose(x, 0, 1), state), 0, 1);
+    return run_layers(m, x, state);
 }
 
 static skf_tensor forward_from_zeros(skf_module *self, skf_tensor x)
@@ -159,13 +130,14 @@ static skf_module *lstm_layer(const char *who, const lstm *settings, bool no_bia
         return NULL;
     const int32_t cells = settings->layers * settings->directions;
     skf_module *m =
-        skf__layer(skf__kind_of(who), forward_from_zeros, NULL, sizeof(lstm) + (size_t)cells * sizeof(cell));
+        skf__layer(skf__kind_of(who), forward_from_zeros, NULL, sizeof(lstm) + (size_t)cells * sizeof(skf__cell));
     if (!m)
         return NULL;
     lstm *net = memcpy(m->state, settings, sizeof *settings);
     const int64_t gates = 4 * net->hidden;
     for (int32_t i = 0; i < cells && !m->incomplete; i++) {
         const int64_t in = i < net->directions ? net->in : net->directions * net->hidden;
+        net->cells[i].step = skf__lstm_step;
         net->cells[i].input_weight = add_gates(m, "weight_ih", i, SKF_DIMS(gates, in));
         net->cells[i].hidden_weight = add_gates(m, "weight_hh", i, SKF_DIMS(gates, net->hidden));
         if (no_bias)
