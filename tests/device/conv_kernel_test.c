@@ -121,8 +121,8 @@ static void free_operands(const operand all[4])
     }
 }
 
-/* Errors are measured against the largest result. */
-static void check_pass(skf__conv_args args, double tolerance)
+/* Errors are measured against the largest result. Returns whether oneDNN ran. */
+static bool check_pass(skf__conv_args args, double tolerance)
 {
     const operand x = random_operand(args.dtype, args.batch * args.in_channels * skf__window_inputs(&args.window));
     const operand y = random_operand(args.dtype, args.batch * args.out_channels * skf__window_outputs(&args.window));
@@ -141,7 +141,10 @@ static void check_pass(skf__conv_args args, double tolerance)
         result.values[i] = args.bias ? bias.values[i / inner % bias.count] : 0;
     }
     convolve_plainly(&args, x.values, w.values, y.values);
+    skf__notes notes = {0};
+    skf__self()->kernel_notes = &notes;
     ck_assert(SKF__RUN(skf__cpu(), conv, &args));
+    skf__self()->kernel_notes = NULL;
     double largest = 1;
     for (int64_t i = 0; i < result.count; i++)
         largest = fmax(largest, fabs(result.values[i]));
@@ -153,16 +156,20 @@ static void check_pass(skf__conv_args args, double tolerance)
                          (int)args.in_channels, (int)args.out_channels, (int)args.groups, (int)i, got, expected);
     }
     free_operands((const operand[]){x, y, w, bias});
+    return strstr(notes.text, "onednn");
 }
 
-static void check(skf__conv_args args, skf__conv_algorithm algorithm, double tolerance)
+/* Returns how many of the three passes oneDNN ran. */
+static int check(skf__conv_args args, skf__conv_algorithm algorithm, double tolerance)
 {
     *skf__forced_conv_algorithm() = algorithm;
+    int by_onednn = 0;
     for (int32_t pass = SKF__CONV_FORWARD; pass <= SKF__CONV_WEIGHT_GRADIENT; pass++) {
         args.pass = (skf__conv_pass)pass;
-        check_pass(args, tolerance);
+        by_onednn += check_pass(args, tolerance);
     }
     *skf__forced_conv_algorithm() = SKF__CONV_BY_RULE;
+    return by_onednn;
 }
 
 #define DIRECT 2e-6
@@ -255,13 +262,15 @@ TEST(the_rules_pick_an_algorithm_that_is_right)
 
 TEST(onednn_agrees_wherever_it_has_a_kernel)
 {
+    int passes = 0;
     for (state = 4; index < 30; index++) {
         skf__conv_args args = random_conv(between(1, 2), 8 * between(1, 2), 8 * between(1, 2));
         args.channels_last = index % 3 != 0;
-        check(args, SKF__CONV_ONEDNN, DIRECT);
+        passes += check(args, SKF__CONV_ONEDNN, DIRECT);
     }
-    check(square_conv(2, 32, 48, 1, 14, 3, 2), SKF__CONV_ONEDNN, DIRECT);
-    check(square_conv(2, 32, 48, 1, 14, 3, 2), SKF__CONV_ONEDNN, DIRECT);
+    ck_assert_int_gt(passes, 0);      /* how many it declines depends on the processor */
+    for (int run = 0; run < 2; run++) /* the second finds its primitives in the cache */
+        ck_assert_int_eq(check(square_conv(2, 32, 48, 1, 14, 3, 2), SKF__CONV_ONEDNN, DIRECT), 3);
 }
 
 TEST_LOOP(every_dtype_runs_in_either_order, 4)

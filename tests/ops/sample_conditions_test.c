@@ -2,6 +2,7 @@
 #include "tests/samples/trial.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static const skf_dtype dtypes[] = {SKF_F64, SKF_F32, SKF_BF16, SKF_F16};
 static const char *const dtype_names[] = {"f64", "f32", "bf16", "f16"};
@@ -71,11 +72,41 @@ static void check_single_gradients(const sample *row, int dtype)
         return;
     const trial expected = plainest_trial(row);
     for (int i = 0; !report_error(row, "f64") && i < sample_input_count(row); i++)
-        if (!row->inputs[i].constant)
-            check_under(row, &expected, dtype, (conditions){.autotune = true, .fusion = true, .only_input = i + 1});
+        if (!row->inputs[i].constant) {
+            const conditions how = {.autotune = true, .fusion = true, .only_input = i + 1};
+            const trial single = run_trial(row, (conditions){.dtype = SKF_F64, .only_input = i + 1});
+            check_under(row, &expected, dtype, how);
+            check_under(row, &single, dtype, how); /* which has the same second gradients too */
+        }
 }
 
 TEST(a_gradient_is_the_same_when_no_other_is_wanted)
 {
     walk_samples(check_single_gradients, 1);
+}
+
+static int64_t forward_kernels(const sample *row, bool fusion)
+{
+    SKF_SCOPED;
+    const int layout = row->inputs[0].shape.rank == 4 ? CHANNELS_LAST : ROW_MAJOR;
+    const int64_t before = skf_counter(SKF_KERNELS);
+    const trial run =
+        run_trial(row, (conditions){SKF_F32, layout, .autotune = true, .fusion = fusion, .inference = true});
+    free(read_doubles(run.output));
+    return skf_counter(SKF_KERNELS) - before;
+}
+
+static void check_fused(const sample *row, int variant)
+{
+    (void)variant;
+    if (!(row->traits & SAMPLE_PATTERN))
+        return;
+    const int64_t plain = forward_kernels(row, false), fused = forward_kernels(row, true);
+    if (fused >= plain)
+        report_sample(row, "runs %lld kernels with fusion, and %lld without", (long long)fused, (long long)plain);
+}
+
+TEST(every_fusion_sample_fuses)
+{
+    walk_samples(check_fused, 0);
 }

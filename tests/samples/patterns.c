@@ -36,6 +36,14 @@ static skf_tensor residual_layer_norm(const skf_tensor *x)
     return skf_add(skf_layer_norm(stream, -1, .weight = x[2], .bias = x[3]), stream);
 }
 
+/* A product takes its activation as an epilogue only once its own handle is gone. */
+static skf_tensor activated(skf_tensor (*activation)(skf_tensor x), skf_tensor product)
+{
+    const skf_tensor y = activation(product);
+    skf_drop(product);
+    return y;
+}
+
 PATTERN(batch_norm, skf_relu(batch(x)), NORMED);
 PATTERN(batch_norm, skf_relu6(batch(x)), NORMED);
 PATTERN(batch_norm, skf_leaky_relu(batch(x), 0.1), NORMED);
@@ -59,10 +67,10 @@ PATTERN(group_norm, skf_relu(skf_add(group(x), x[3])), NORMED, RESIDUAL);
 PATTERN(instance_norm, skf_leaky_relu(skf_instance_norm(x[0], .weight = x[1], .bias = x[2]), 0.2), NORMED);
 PATTERN(add, fork_after(skf_relu(skf_add(x[0], x[1]))), REAL(IMAGE), RESIDUAL);
 PATTERN(layer_norm, residual_layer_norm(x), REAL(3, 10, 37), REAL(3, 10, 37), SCALE(37), SHIFT(37));
-PATTERN(conv2d, skf_relu(skf_conv2d(x[0], x[1], .bias = x[2], .padding = 1)), COARSE(IMAGE), COARSE(18, 20, 3, 3),
-        RANGE(-1, 1, 18));
-PATTERN(conv2d, skf_silu(skf_conv2d(x[0], x[1], .bias = x[2], .groups = 20, .padding = 1)), RANGE(-1, 1, IMAGE),
-        RANGE(-1, 1, 20, 1, 3, 3), RANGE(-1, 1, 20));
-PATTERN(linear, skf_relu(skf_linear(x[0], x[1], x[2])), COARSE(33, 18), COARSE(37, 18), RANGE(-1, 1, 37));
-PATTERN(linear, skf_gelu_tanh(skf_linear(x[0], x[1], x[2])), RANGE(-1, 1, 33, 19), RANGE(-1, 1, 37, 19),
+PATTERN(conv2d, activated(skf_relu, skf_conv2d(x[0], x[1], .bias = x[2], .padding = 1)), COARSE(IMAGE),
+        COARSE(18, 20, 3, 3), RANGE(-1, 1, 18));
+PATTERN(conv2d, activated(skf_silu, skf_conv2d(x[0], x[1], .bias = x[2], .groups = 20, .padding = 1)),
+        RANGE(-1, 1, IMAGE), RANGE(-1, 1, 20, 1, 3, 3), RANGE(-1, 1, 20));
+PATTERN(linear, activated(skf_relu, skf_linear(x[0], x[1], x[2])), COARSE(33, 18), COARSE(37, 18), RANGE(-1, 1, 37));
+PATTERN(linear, activated(skf_gelu_tanh, skf_linear(x[0], x[1], x[2])), RANGE(-1, 1, 33, 19), RANGE(-1, 1, 37, 19),
         RANGE(-1, 1, 37));

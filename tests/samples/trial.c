@@ -99,7 +99,7 @@ static void differentiate_again(trial *result, const conditions *how)
 
 trial run_trial(const sample *row, conditions how)
 {
-    trial result = {.output = SKF_NONE};
+    trial result = {.how = how, .output = SKF_NONE};
     how.device = how.device ? how.device : "cpu";
     skf_set_device(how.device);
     skf_set_layout_autotune(how.autotune);
@@ -169,9 +169,9 @@ void compare_trials(const sample *row, const char *label, const trial *actual, c
         compare(row, label, "gradient", i, actual->first[i], expected->first[i], tolerance);
         compare(row, label, "recorded gradient", i, actual->recorded[i], expected->first[i], tolerance);
     }
-    for (int i = 0; i < SAMPLE_INPUTS; i++)
-        if (skf_is_none(actual->directions[i]) != skf_is_none(expected->directions[i]))
-            return;
+    /* Trials that were asked for different first gradients differentiate different sums of them. */
+    if (actual->how.inference != expected->how.inference || actual->how.only_input != expected->how.only_input)
+        return;
     /* A second gradient is a chain of several times as many ops. */
     for (int i = 0; i <= SAMPLE_INPUTS; i++)
         compare(row, label, "second gradient", i, actual->second[i], expected->second[i], 4 * tolerance);

@@ -21,6 +21,7 @@ typedef struct {
 /* With a fixed seed s and fixed directions d, `first` is the gradient of <output, s>, and `second` is that of the sum
  * of <first[i], d[i]>. An absent gradient is SKF_NONE. */
 typedef struct {
+    conditions how;
     skf_tensor inputs[SAMPLE_INPUTS], output, seed;
     skf_tensor first[SAMPLE_INPUTS];
     skf_tensor recorded[SAMPLE_INPUTS]; /* `first` again, by the rules that create a graph */
