@@ -4,6 +4,7 @@
 #include "autograd/user_state.h"
 #include "core/blame.h"
 #include "core/handle.h"
+#include "core/hash.h"
 #include "core/memory.h"
 #include "core/observe/profile.h"
 #include "device/data.h"
@@ -62,16 +63,10 @@ static void segment_release(segment *s)
     skf__free(s);
 }
 
-static uint64_t mix(uint64_t hash, uint64_t value)
-{
-    hash = (hash ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-    return hash ^ hash >> 29;
-}
-
 void skf__segment_expect(uint64_t value)
 {
     segment *s = skf__self()->modes.segment;
-    s->expected = mix(s->expected, value + 1);
+    s->expected = skf__mix(s->expected, value + 1);
 }
 
 void skf__segment_note_fill(double value)
@@ -81,7 +76,7 @@ void skf__segment_note_fill(double value)
     fill_values *fills = &skf__self()->modes.segment->fills;
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    *fills = (fill_values){fills->count + 1, mix(fills->hash, bits)};
+    *fills = (fill_values){fills->count + 1, skf__mix(fills->hash, bits)};
 }
 
 /* With `copies`, the tensor is about to be written, and keeps its address. */
@@ -159,14 +154,14 @@ bool skf__segment_step(const skf__call *call, bool in_place, skf_tensor *inputs,
     segment *s = self->modes.segment;
     const bool again = self->modes.flags & SKF__MODE_RERUN;
     const size_t first_capture = s->capture_count;
-    uint64_t signature = mix(mix(s->expected, (uintptr_t)call->op->name), self->random.draw);
+    uint64_t signature = skf__mix(skf__mix(s->expected, (uintptr_t)call->op->name), self->random.draw);
     for (int32_t i = 0; i < call->input_count; i++) {
         const skf__tensor *t = skf_is_none(inputs[i]) ? NULL : skf__resolve(inputs[i], call->op->name);
-        signature = mix(signature, t ? t->dtype : 0);
+        signature = skf__mix(signature, t ? t->dtype : 0);
         if (!t && !skf_is_none(inputs[i]))
             return false;
         for (int32_t axis = 0; t && axis < t->shape.rank; axis++)
-            signature = mix(signature, (uint64_t)t->shape.dim[axis]);
+            signature = skf__mix(signature, (uint64_t)t->shape.dim[axis]);
         if (again || !t ||
             !(t->is_scalar || t->storage->segment_run != self->modes.segment_run || t->storage->buffer->external))
             continue;

@@ -4,6 +4,7 @@
  * that another comes, the graph runs at both sizes, and every node must carry the difference on.
  * A graph that treats each sample by itself is then right at any size. One that adds samples up may still divide by the
  * declared size. */
+#include "core/hash.h"
 #include "core/memory.h"
 #include "core/thread.h"
 #include "onnx/import/graph.h"
@@ -301,7 +302,7 @@ bool skf__onnx_check_inputs(skf__onnx_graph *graph, const skf_tensor *inputs)
         empty |= t->numel == 0;
         for (int32_t axis = 0; axis < t->shape.rank; axis++)
             if (declared.dim[axis] != t->shape.dim[axis])
-                key = (key + 2 * i + (uint64_t)axis + 1) * UINT64_C(0x9e3779b97f4a7c15) + (uint64_t)t->shape.dim[axis];
+                key = skf__mix(skf__mix(key, i * SKF_MAX_RANK + (uint64_t)axis + 1), (uint64_t)t->shape.dim[axis]);
     }
     uint64_t *known = &graph->batches_served[key % SKF__COUNT(graph->batches_served)];
     if (key == 0 || empty || __atomic_load_n(known, __ATOMIC_RELAXED) == key)
