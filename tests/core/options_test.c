@@ -35,6 +35,16 @@ TEST(a_group_with_a_written_zero_rate_does_not_move)
     skf_optimizer_free(o);
 }
 
+TEST(a_struct_of_another_size_is_refused)
+{
+    const skf_tensor w = WEIGHT;
+    const skf_sgd_options shorter = {.struct_size = offsetof(skf_sgd_options, dampening), ONLY(w)};
+    ck_assert_ptr_null(skf_sgd_with(NULL, 0.1, &shorter));
+    ASSERT_ERROR(SKF_EINVAL, "struct_size is");
+    ck_assert_ptr_null(skf_sgd_with(NULL, 0.1, &(skf_sgd_options){.struct_size = 520, ONLY(w)}));
+    ASSERT_ERROR(SKF_EINVAL, "struct_size is 520");
+}
+
 TEST(zero_betas_and_eps_make_adam_follow_the_sign)
 {
     skf_tensor w = WEIGHT;
