@@ -47,7 +47,7 @@ def declarations(header: Path) -> tuple[Facts, dict[tuple[str, str], str]]:
         name = node.get("name", "")
         if name.startswith("skf_") and node["kind"] == "FunctionDecl" and node.get("storageClass") != "static":
             facts["function", name] = node["type"]["qualType"].replace("_Bool", "bool")
-        elif name.startswith("skf_") and node["kind"] == "TypedefDecl":
+        elif re.match(r"skf_(?!_)", name) and node["kind"] == "TypedefDecl":
             members = previous.get("inner", []) if previous["kind"] in ("EnumDecl", "RecordDecl") else []
             fields = [member for member in members if member["kind"] == "FieldDecl"]
             for member in members:
