@@ -155,6 +155,7 @@ static void choose(const skf__dropout_args *args, int64_t first, int64_t count, 
     random_bits bits;
     generate(args->draw, first / 8, skf__ceil_div(count, 8), &bits);
     for (int64_t i = 0; i < count; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): a block has eight halves */
         keeps[i] = bits.halves[i] >= threshold;
 }
 
