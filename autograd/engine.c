@@ -9,6 +9,8 @@
 #include "device/data.h"
 #include "device/kernels/formulas.h"
 
+enum { MOST_POSTPONED = 8 };
+
 typedef struct skf__engine {
     const skf__backward_request *request;
     skf__graph_task task;
@@ -16,7 +18,9 @@ typedef struct skf__engine {
     uint32_t *ready;    /* a heap of visits by their nodes' serials */
     size_t ready_count;
     const skf__visit *running;
-    void *averaging; /* its state, if this pass averages over ranks */
+    void *averaging;                       /* its state, if this pass averages over ranks */
+    skf__visit *postponed[MOST_POSTPONED]; /* leaves whose gradients are deferred */
+    int32_t postponed_count;
     /* For the running node: */
     skf_tensor *grads, *input_grads;
     skf__tensor **sent;
@@ -124,8 +128,10 @@ static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const
         return false;
     const skf__op *op = target->node->op;
     const bool alike = (*sum)->dtype == term->dtype;
-    /* Before an activation the sum goes to the dispatcher, which can fuse it with that activation's gradient. */
-    const bool fuses = op && op->fusion == SKF__FUSE_ACTIVATION && alike && skf__mode(SKF__MODE_FUSION);
+    /* The dispatcher can fuse the sum with its terms, or with the rule that reads it. */
+    const bool fuses =
+        skf__is_fusible(*sum) || skf__is_fusible(term) ||
+        (op && op->fusion == SKF__FUSE_FORMULA && term->numel >= SKF__FUSION_ELEMENTS && skf__mode(SKF__MODE_FUSION));
     if (!e->request->create_graph && !fuses) {
         if (!is_private(*sum) && is_private(term) && alike) {
             term = *sum;
@@ -134,9 +140,13 @@ static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const
         if (is_private(*sum))
             return add_in_place(*sum, term);
     }
-    SKF__OWNED skf__tensor *old = *sum;
+    skf__tensor *old = *sum;
+    const bool piles_up = !skf__is_fusible(term) && skf__is_fusible(old);
     *sum = sum_of(e, old, term);
-    return *sum != NULL;
+    skf__release(old);
+    skf__release(term);
+    term = NULL;
+    return *sum && (!piles_up || skf__bound_sum(*sum));
 }
 
 /* A computed copy, in the port's order, that a caller can keep and write. */
@@ -267,11 +277,12 @@ skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input)
     return skf__handle(partial);
 }
 
-skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input)
+skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input, bool unless_fusible)
 {
     const engine *e = pass->engine;
     skf__tensor **sum = sum_at(e, e->running, input);
-    if (!*sum || pass->create_graph || (*sum)->device != pass->node->ports[0].device || !skf__force(*sum))
+    if (!*sum || pass->create_graph || (*sum)->device != pass->node->ports[0].device ||
+        (unless_fusible && skf__is_fusible(*sum)) || !skf__force(*sum))
         return NULL;
     const bool widens = needs_widening(*sum, target_of(e, e->running, input));
     if (widens || !is_private(*sum)) {
@@ -318,6 +329,14 @@ static bool run_rule_slowly(engine *e, const skf__visit *visit)
     return ok;
 }
 
+/* A leaf and a product are sure to need their gradients' bytes. */
+static bool expect_gradient(const engine *e, const skf__visit *visit)
+{
+    const skf__tensor *sum = e->sums[visit->first_port];
+    return !sum || SKF__LIKELY(!skf__is_deferred(sum)) ||
+           (visit->node->op && visit->node->op->fusion != SKF__FUSE_PRODUCT) || skf__expect(sum);
+}
+
 static bool run_visit(engine *e, const skf__visit *visit)
 {
     skf__node *node = visit->node;
@@ -357,10 +376,56 @@ static bool run_visit(engine *e, const skf__visit *visit)
             skf__release(e->sent[i]);
         else if (e->sent[i])
             ok = deliver(e, sum_at(e, visit, i), e->sent[i], &e->task.visits[target]);
-        if (--e->task.visits[target].waiting == 0)
+        if (--e->task.visits[target].waiting == 0) {
             push_ready(e, target);
+            ok = ok && expect_gradient(e, &e->task.visits[target]);
+        }
     }
     return ok;
+}
+
+static bool complete(engine *e, skf__visit *visit)
+{
+    if (!run_visit(e, visit))
+        return false;
+    visit->done = !visit->node->op;
+    return !e->averaging || !visit->done || skf__averaging_leaf_done(e->averaging);
+}
+
+static bool complete_postponed(engine *e)
+{
+    const int32_t count = e->postponed_count;
+    e->postponed_count = 0;
+    for (int32_t i = 0; i < count; i++)
+        if (!complete(e, e->postponed[i]))
+            return false;
+    return true;
+}
+
+/* Whether a node's rule only defers more work, runs none of the caller's code, and is not about to refuse. */
+static bool only_defers(const skf__node *node)
+{
+    for (int32_t slot = 0; slot < node->output_count; slot++)
+        if (node->ports[slot].hooks)
+            return false;
+    for (int32_t i = node->needs_recompute || node->spent ? 0 : __builtin_popcount(node->saved_mask); i-- > 0;)
+        if (node->saved[i].value && node->saved[i].value->storage->version != node->saved[i].version)
+            return false;
+    return !node->op || (!node->op->is_custom && !node->needs_recompute &&
+                         (node->op->fusion >= SKF__FUSE_FORMULA || node->op->layout == SKF__LAYOUT_VIEW));
+}
+
+/* Leaves wait through a run of such rules, so that gradients which share work come from one program. */
+static bool take_turn(engine *e, skf__visit *visit)
+{
+    const skf__tensor *sum = e->sums[visit->first_port];
+    const bool waits = !visit->node->op && sum && skf__is_fusible(sum) && !visit->node->ports[0].hooks;
+    if (SKF__UNLIKELY(e->postponed_count > 0) &&
+        (waits ? e->postponed_count == MOST_POSTPONED : !only_defers(visit->node)) && !complete_postponed(e))
+        return false;
+    if (waits)
+        e->postponed[e->postponed_count++] = visit;
+    return waits || complete(e, visit);
 }
 
 static bool run_task(engine *e)
@@ -383,15 +448,11 @@ static bool run_task(engine *e)
             push_ready(e, root);
         }
     }
-    while (e->ready_count > 0) {
-        skf__visit *visit = &e->task.visits[pop_ready(e)];
-        if (!run_visit(e, visit))
+    while (e->ready_count > 0)
+        if (!take_turn(e, &e->task.visits[pop_ready(e)]))
             return false;
-        visit->done = !visit->node->op;
-        if (e->averaging && visit->done && !skf__averaging_leaf_done(e->averaging))
-            return false;
-    }
-    return repeat_results(e);
+    /* A loss that is still deferred would hold the weights that the optimizer is about to write. */
+    return complete_postponed(e) && repeat_results(e) && skf__finish_due();
 }
 
 /* Refuses a spent graph before any gradient is written, and runs the rest with its arrays in one block. */
@@ -438,6 +499,7 @@ bool skf__run_backward(const skf__backward_request *request)
         return false;
     SKF__SPAN("autograd", request->who, NULL);
     skf__set_mode(SKF__MODE_AUTOCAST, false);
+    skf__set_mode(SKF__MODE_BACKWARD, true);
     skf__set_mode(SKF__MODE_GRAD, request->create_graph);
     /* A hook may drop the caller's last handle to a root. */
     for (size_t i = 0; i < request->root_count; i++)

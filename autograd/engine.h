@@ -22,7 +22,8 @@ bool skf__run_backward(const skf__backward_request *request);
  * include in that input's gradient. SKF_NONE if nothing has, or if the engine is adding up 16-bit terms in f32. */
 skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input);
 /* For a rule whose gradient is zero outside a small part of its input: what has reached that input so far, borrowed,
- * dense and perhaps in f32. The rule adds its part in place, and sets no gradient. NULL if there is no such sum. */
-skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input);
+ * dense and perhaps in f32. The rule adds its part in place, and sets no gradient. NULL if there is no such sum, or
+ * with `unless_fusible` if a program could still compute it. */
+skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input, bool unless_fusible);
 
 #endif

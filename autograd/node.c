@@ -96,6 +96,7 @@ inline bool skf__save(skf__wrapper *wrapper, const skf__tensor *t)
     skf__tensor *value = SKF__UNLIKELY(t->storage->buffer->external) ? skf__snapshot(t) : skf__tensor_alias(t);
     *wrapper = (skf__wrapper){value, value ? value->storage->version : 0};
     __atomic_store_n(&t->storage->saved, true, __ATOMIC_RELAXED);
+    __atomic_store_n(&t->storage->buffer->saved, true, __ATOMIC_RELAXED);
     return value != NULL;
 }
 
@@ -173,6 +174,8 @@ void skf__replace_grad(skf__port *port, skf__tensor *grad)
 {
     skf__tensor *old = port->grad, *wide = port->wide_grad;
     port->grad = grad;
+    if (grad)
+        grad->storage->is_gradient = true;
     port->wide_grad = NULL;
     skf__release(old);
     skf__release(wide);

@@ -4,6 +4,8 @@ Each side of a workload is a process that stays warm. In each round every side r
 order, so that a machine whose speed drifts treats all alike. A figure is the median of a side's windows."""
 
 import argparse
+import ctypes.util
+import importlib.util
 import json
 import os
 import platform
@@ -17,12 +19,36 @@ from typing import Any
 
 Row = dict[str, Any]
 
-WITHOUT_IMAGES = ("chain", "mlp", "gpt2")  # for which channels_last is eager
-TORCH_MODES = ("eager", "channels_last", "compile", "compile_graphs")
+WITH_IMAGES = ("convnet", "resnet18", "resnet50", "mobilenet_v2", "groupnet")  # elsewhere channels_last is eager
+LIBTORCH_BATCHES = {"chain": 1, "mlp": 32}
+TORCH_MODES = ("libtorch", "eager", "channels_last", "compile", "compile_graphs")
 OUR_MODES = ("skiff", "replay")
-DEFAULT_MODES = {"cpu": "skiff,channels_last,compile", "cuda": "skiff,replay,channels_last,compile,compile_graphs"}
+DEFAULT_MODES = {
+    "cpu": "skiff,libtorch,channels_last,compile",
+    "cuda": "skiff,replay,channels_last,compile,compile_graphs",
+}
 MEMORY = {"cpu": "peak_rss_mib", "cuda": "peak_mib"}
 SETTLE_SECONDS = 0.05  # for the threads of the side that ran last to stop spinning
+
+
+def peer_environment() -> dict[str, str]:
+    """Under glibc's allocator PyTorch loses much of a step to page faults, so it gets tcmalloc where there is one."""
+    allocator = ctypes.util.find_library("tcmalloc_minimal")
+    return os.environ | ({"LD_PRELOAD": allocator} if allocator else {})
+
+
+def libtorch_program(folder: Path) -> Path:
+    """Builds libtorch_side.cpp against the headers and libraries in PyTorch's wheel."""
+    source, program = Path(__file__).with_name("libtorch_side.cpp"), folder / "libtorch_side"
+    if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+        found = importlib.util.find_spec("torch")
+        assert found and found.origin
+        wheel = Path(found.origin).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        flags = [f"-I{wheel}/include", f"-I{wheel}/include/torch/csrc/api/include", f"-L{wheel}/lib"]
+        flags += [f"-Wl,-rpath,{wheel}/lib", "-ltorch_cpu", "-lc10"]
+        subprocess.run(["c++", "-std=c++20", "-O2", source, "-o", program, *flags], check=True)
+    return program
 
 
 class Side:
@@ -34,9 +60,18 @@ class Side:
         else:
             command = [sys.executable, str(Path(__file__).with_name("torch_side.py")), workload, "--mode", mode]
         command += ["--device", args.device, "--dtype", args.dtype, "--batch", str(args.batch)]
+        if mode == "libtorch":
+            command = [str(libtorch_program(args.cache)), workload, str(args.batch or LIBTORCH_BATCHES[workload])]
         self.name = f"{workload} in mode {mode}"
         self.started = time.perf_counter()
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            bufsize=1,
+            env=None if mode in OUR_MODES else peer_environment(),
+        )
         self.row: Row = {}
         self.windows: list[float] = []
 
@@ -73,10 +108,12 @@ class Side:
 
 
 def modes_of(args: argparse.Namespace, workload: str) -> list[str]:
+    modes = [mode for mode in args.modes if mode != "libtorch" or workload in LIBTORCH_BATCHES]
     if workload == "chain":  # its point is the cost of each op, which a compiler would remove
-        return ["skiff", *(["replay"] if "replay" in args.modes else []), "eager"]
-    flat = workload in WITHOUT_IMAGES
-    return list(dict.fromkeys("eager" if flat and mode == "channels_last" else mode for mode in args.modes))
+        modes = [mode for mode in modes if not mode.startswith("compile")]
+    return list(
+        dict.fromkeys(mode if mode != "channels_last" or workload in WITH_IMAGES else "eager" for mode in modes)
+    )
 
 
 def start(args: argparse.Namespace, workload: str, modes: list[str], stack: ExitStack) -> dict[str, Side]:
@@ -117,7 +154,7 @@ def measure(args: argparse.Namespace, workload: str) -> Row:
 
 def summarize(workload: str, rows: dict[str, Row], memory: str) -> Row:
     result: Row = {"workload": workload, "batch": next(iter(rows.values()))["batch"], "modes": rows}
-    result["flops"] = max(row.get("flops", 0) for row in rows.values())
+    result |= {key: max(row.get(key, 0) for row in rows.values()) for key in ("flops", "bytes")}
     timed = sorted((row["step_ms"], mode) for mode, row in rows.items() if row["step_ms"])
     theirs = next((mode for _, mode in timed if mode in TORCH_MODES), None)
     ours = next((mode for _, mode in timed if mode in OUR_MODES), None)
@@ -134,7 +171,7 @@ def milliseconds(value: float | None) -> str:
     return "" if value is None else f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def cells(result: Row, modes: list[str], peak: float | None) -> list[str]:
+def cells(result: Row, modes: list[str], report: Row) -> list[str]:
     rows = result["modes"]
     line = [result["workload"], str(result["batch"])]
     line += [milliseconds(rows.get(mode, {}).get("step_ms")) for mode in modes]
@@ -143,11 +180,12 @@ def cells(result: Row, modes: list[str], peak: float | None) -> list[str]:
     else:
         line += ["", ""]
     ours, eager = result.get("memory_mib", (0, 0))
-    line += [str(ours), str(eager), f"{ours / eager:.2f}"] if eager else ["", "", ""]
-    line.append(f"{result['flops'] / 1e9:.4g}" if result["flops"] else "")
-    if peak:
+    line += [str(ours), str(eager)] if eager else ["", ""]
+    line += [f"{result[key] / 1e9:.3g}" if result[key] else "" for key in ("flops", "bytes")]
+    if "fma_peak_gflops" in report:
+        floor_ms = max(result["flops"] / report["fma_peak_gflops"], result["bytes"] / report["memory_gb_per_s"]) / 1e6
         step_ms = rows.get("skiff", {}).get("step_ms")
-        line.append(f"{result['flops'] / 1e6 / step_ms / peak:.0%}" if result["flops"] and step_ms else "")
+        line += [milliseconds(floor_ms), f"{step_ms / floor_ms:.2f}"] if floor_ms and step_ms else ["", ""]
     return line
 
 
@@ -163,8 +201,8 @@ def table(report: Row) -> str:
     results, peak = report["results"], report.get("fma_peak_gflops")
     modes = [m for m in OUR_MODES + TORCH_MODES if any(r["modes"].get(m, {}).get("step_ms") for r in results)]
     header = ["workload", "batch", *(f"{mode} ms" for mode in modes), "speed-up", "by round"]
-    header += ["skiff MiB", "eager MiB", "ratio", "GFLOP", *(["of peak"] if peak else [])]
-    return markdown([header, *(cells(result, modes, peak) for result in results)])
+    header += ["skiff MiB", "eager MiB", "GFLOP", "GB", *(["floor ms", "over floor"] if peak else [])]
+    return markdown([header, *(cells(result, modes, report) for result in results)])
 
 
 def rivals_table(report: Row) -> str:
@@ -261,7 +299,11 @@ def main() -> None:
         results = {result["workload"]: result for result in earlier["results"]}
     measure_all(args, report, results)
 
-    peak = f", FMA peak {report['fma_peak_gflops']:.0f} GFLOP/s" if "fma_peak_gflops" in report else ""
+    peak = ""
+    if "fma_peak_gflops" in report:
+        peak = f", FMA peak {report['fma_peak_gflops']:.0f} GFLOP/s, memory {report['memory_gb_per_s']:.0f} GB/s"
+    if not ctypes.util.find_library("tcmalloc_minimal"):
+        peak += "; PyTorch is slowed by glibc's allocator: install libtcmalloc-minimal4"
     print(f"{report['machine']}, {args.dtype}{peak}\n\n{table(report)}")
     if "replay" in args.modes or args.device == "cuda":
         print(f"\n{rivals_table(report)}")

@@ -125,6 +125,21 @@ static bool measure(const workload *chosen, const settings *s)
     return ok;
 }
 
+/* The GB/s, read and written, of negating an array in place that is far larger than any cache: the best of five. */
+static double memory_peak(void)
+{
+    SKF_SCOPED;
+    skf_set_fusion(false);
+    const skf_tensor x = skf_ones(SKF_DIMS(1 << 27));
+    double best = INFINITY;
+    for (int i = 0; i < 5; i++) {
+        const double start = now();
+        skf_neg_(x);
+        best = fmin(best, now() - start);
+    }
+    return 2.0 * sizeof(float) * (double)skf_numel(x) / best * 1e-9;
+}
+
 static const workload *find_workload(const char *name)
 {
     for (const workload *w = workloads; w->name; w++)
@@ -149,7 +164,7 @@ int main(int argc, char **argv)
         {"--losses", "report each of N steps, on data that gives the same losses on any device", .count = &s.losses},
         {"--profile", "profile one warm step, also for a profiler that waits to be started", .flag = &s.profile},
         {"--list", "name the workloads", .flag = &list},
-        {"--fma-peak", "measure the processor's peak rate of f32 multiply-adds", .flag = &peak},
+        {"--fma-peak", "measure the processor's peak rates of f32 multiply-adds and of memory", .flag = &peak},
         {0}};
     parse_arguments_and_rest(argc, argv, about, arguments, &count);
     if (!count && !peak && !list)
@@ -163,8 +178,8 @@ int main(int argc, char **argv)
     for (const workload *w = workloads; list && w->name; w++)
         puts(w->name);
     if (peak)
-        printf("{\"threads\": %d, \"fma_peak_gflops\": %.1f}\n", usable_threads(),
-               fma_peak(usable_threads(), s.seconds));
+        printf("{\"threads\": %d, \"fma_peak_gflops\": %.1f, \"memory_gb_per_s\": %.1f}\n", usable_threads(),
+               fma_peak(usable_threads(), s.seconds), memory_peak());
     skf_set_device(s.device);
     bool ok = true;
     for (int i = 1; i <= count && skf_error() == SKF_OK; i++) {

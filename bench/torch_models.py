@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_formulas import Llama
 
 
 def mlp() -> nn.Module:
@@ -89,4 +90,5 @@ WORKLOADS = {
     "mobilenet_v2": Workload(lambda: published("mobilenet_v2"), 1000, (16, 3, 224, 224), (256, 3, 224, 224)),
     "gpt2": Workload(Gpt2, 50304, (4, 64), (16, 1024), tokens=True),
     "groupnet": Workload(groupnet, 37, (32, 3, 64, 64), (256, 3, 64, 64)),
+    "llama": Workload(Llama, 49152, (2, 128), (8, 1024), tokens=True),
 }

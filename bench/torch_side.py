@@ -14,26 +14,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch_formulas import FORMULAS
 from torch_models import WORKLOADS
 
 Step = Callable[[], None]
+COMPILE_MODES = {"compile": "default", "compile_graphs": "reduce-overhead"}
 
 
 class FlopCount(TorchFunctionMode):
     """Counts two operations per multiply-add of each convolution, linear layer and attention, once for the forward pass
-    and once for each operand's gradient. Convolutions count as direct ones, and causal attention as a triangle."""
+    and once for each operand's gradient. Convolutions count as direct ones, and causal attention as a triangle. It
+    also counts the elements of those ops' operands and results, once for each of the three passes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.total = 0
+        self.total = self.elements = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func in (functional.conv2d, functional.linear):
             x, weight = args[:2]
             self.total += 2 * result.numel() * math.prod(weight.shape[1:]) * (2 + x.requires_grad)
+            self.elements += 3 * (x.numel() + weight.numel() + result.numel())
         elif func is functional.scaled_dot_product_attention:
             self.total += 2 * result.numel() * (args[1].shape[-2] + 1) * 3
+            self.elements += 3 * (sum(t.numel() for t in args[:3]) + result.numel())
         return result
 
 
@@ -51,7 +56,25 @@ def chain_step(device: str, batch: int) -> Step:
     return step
 
 
-def model_step(args: argparse.Namespace) -> tuple[Step, int]:
+def formula_step(args: argparse.Namespace) -> tuple[Step, int, int]:
+    """The step, its batch, and the elements that it must move: it reads the inputs twice and the result's gradient
+    once, and writes the result and the gradients."""
+    formula, *shapes = FORMULAS[args.workload]
+    dtype = torch.bfloat16 if args.dtype == "bf16" else torch.float32
+    inputs = [torch.randn(shape, device=args.device, dtype=dtype, requires_grad=True) for shape in shapes]
+    grad = torch.randn_like(formula(*inputs))
+    run = torch.compile(formula, mode=COMPILE_MODES[args.mode]) if args.mode in COMPILE_MODES else formula
+
+    def step() -> None:
+        for leaf in inputs:
+            leaf.grad = None
+        run(*inputs).backward(grad)
+
+    return step, len(inputs[0]), 3 * sum(t.numel() for t in inputs) + 2 * grad.numel()
+
+
+def model_step(args: argparse.Namespace) -> tuple[Step, int, int]:
+    """The same, where the elements are those that the optimizer reads and writes."""
     workload, device = WORKLOADS[args.workload], args.device
     shape = workload.cuda_input if device == "cuda" else workload.cpu_input
     shape = (args.batch or shape[0], *shape[1:])
@@ -71,15 +94,14 @@ def model_step(args: argparse.Namespace) -> tuple[Step, int]:
         with torch.autocast(device, torch.bfloat16, enabled=args.dtype == "bf16"):
             return functional.cross_entropy(model(inputs), labels)
 
-    compile_modes = {"compile": "default", "compile_graphs": "reduce-overhead"}
-    loss = torch.compile(plain_loss, mode=compile_modes[args.mode]) if args.mode in compile_modes else plain_loss
+    loss = torch.compile(plain_loss, mode=COMPILE_MODES[args.mode]) if args.mode in COMPILE_MODES else plain_loss
 
     def step() -> None:
         optimizer.zero_grad()
         loss(x, y).backward()
         optimizer.step()
 
-    return step, shape[0]
+    return step, shape[0], (7 if workload.tokens else 5) * sum(p.numel() for p in model.parameters())
 
 
 def window(step: Step, steps: int, device: str) -> float:
@@ -103,7 +125,7 @@ def report(row: dict[str, Any], seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["chain", *WORKLOADS])
+    parser.add_argument("workload", choices=["chain", *WORKLOADS, *FORMULAS])
     parser.add_argument("--mode", default="eager", choices=["eager", "channels_last", "compile", "compile_graphs"])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
@@ -112,9 +134,9 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     if args.workload == "chain":
-        step, batch = chain_step(args.device, args.batch or 1), args.batch or 1
+        step, batch, elements = chain_step(args.device, args.batch or 1), args.batch or 1, 0
     else:
-        step, batch = model_step(args)
+        step, batch, elements = (formula_step if args.workload in FORMULAS else model_step)(args)
 
     row = vars(args) | {"batch": batch, "torch": torch.__version__, "threads": torch.get_num_threads()}
     if args.mode.startswith("compile"):
@@ -122,7 +144,7 @@ def main() -> None:
     else:
         with FlopCount() as count:
             first = window(step, 1, args.device)
-        row["flops"] = count.total
+        row |= {"flops": count.total, "bytes": 4 * (elements + count.elements)}
     row["first_step_s"] = round(first, 3)
     report(row, first)
     for line in sys.stdin:

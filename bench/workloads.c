@@ -1,6 +1,8 @@
 /* The workloads, written with plain public calls. bench/torch_models.py holds their PyTorch twins. */
 #include "workloads.h"
 
+#include "formulas.h"
+
 #include <string.h>
 
 static skf_module *mlp(void)
@@ -52,15 +54,41 @@ static skf_module *groupnet(void)
                              skf_nn_global_avg_pool(), skf_nn_flatten(), skf_nn_linear(143, 37));
 }
 
+#define DIMS(...)                                                         \
+    {                                                                     \
+        {__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t) \
+    }
+#define MODEL(name, ...)         \
+    {                            \
+#name, name, __VA_ARGS__ \
+    }
+#define FORMULA(name, a, second, third)                                                  \
+    {                                                                                    \
+#name, .cpu_input = a, .cuda_input = a, .formula = name, .b = second, .c = third \
+    }
+
 const workload workloads[] = {
-    {"chain", NULL, 0, {{1, 16}, 2}, {{1, 16}, 2}, false},
-    {"mlp", mlp, 10, {{32, 64}, 2}, {{32, 64}, 2}, false},
-    {"convnet", convnet, 10, {{128, 1, 28, 28}, 4}, {{128, 1, 28, 28}, 4}, false},
-    {"resnet18", resnet18, 10, {{64, 3, 32, 32}, 4}, {{128, 3, 32, 32}, 4}, false},
-    {"resnet50", resnet50, 1000, {{16, 3, 224, 224}, 4}, {{256, 3, 224, 224}, 4}, false},
-    {"mobilenet_v2", mobilenet_v2, 1000, {{16, 3, 224, 224}, 4}, {{256, 3, 224, 224}, 4}, false},
-    {"gpt2", gpt2, 50304, {{4, 64}, 2}, {{16, 1024}, 2}, true},
-    {"groupnet", groupnet, 37, {{32, 3, 64, 64}, 4}, {{256, 3, 64, 64}, 4}, false},
+    {"chain", NULL, 0, DIMS(1, 16), DIMS(1, 16), .tokens = false},
+    MODEL(mlp, 10, DIMS(32, 64), DIMS(32, 64), .tokens = false),
+    MODEL(convnet, 10, DIMS(128, 1, 28, 28), DIMS(128, 1, 28, 28), .tokens = false),
+    MODEL(resnet18, 10, DIMS(64, 3, 32, 32), DIMS(128, 3, 32, 32), .tokens = false),
+    MODEL(resnet50, 1000, DIMS(16, 3, 224, 224), DIMS(256, 3, 224, 224), .tokens = false),
+    MODEL(mobilenet_v2, 1000, DIMS(16, 3, 224, 224), DIMS(256, 3, 224, 224), .tokens = false),
+    MODEL(gpt2, 50304, DIMS(4, 64), DIMS(16, 1024), .tokens = true),
+    MODEL(groupnet, 37, DIMS(32, 3, 64, 64), DIMS(256, 3, 64, 64), .tokens = false),
+    MODEL(llama, LLAMA_VOCABULARY, DIMS(2, 128), DIMS(8, 1024), .tokens = true),
+    FORMULA(mish, DIMS(32, 128, 32, 32), DIMS(128, 1, 1), DIMS(32, 128, 1, 1)),
+    FORMULA(rms_gate, DIMS(2048, 2048), DIMS(2048, 2048), DIMS(2048)),
+    FORMULA(rotary, DIMS(8, 16, 512, 64), DIMS(512, 64), DIMS(512, 64)),
+    FORMULA(focal, DIMS(50000, 80), DIMS(50000, 80), DIMS(80)),
+    FORMULA(lstm_gates, DIMS(1024, 4096), DIMS(1024, 1024), DIMS(4096)),
+    FORMULA(gelu_gate, DIMS(3000, 1000), DIMS(3000, 1000), DIMS(1000)),
+    FORMULA(row_norm, DIMS(10000, 300), DIMS(300), DIMS(300)),
+    FORMULA(image_norm, DIMS(32, 64, 40, 40), DIMS(64, 1, 1), DIMS(64, 1, 1)),
+    FORMULA(pixel_norm, DIMS(32, 64, 40, 40), DIMS(64, 1, 1), DIMS(64, 1, 1)),
+    FORMULA(short_softmax, DIMS(200000, 17), DIMS(200000, 17), DIMS(17)),
+    FORMULA(cosine, DIMS(1000, 4000), DIMS(1000, 4000), DIMS(4000)),
+    FORMULA(huber, DIMS(30000, 100), DIMS(30000, 100), DIMS(30000, 1)),
     {0},
 };
 
@@ -94,11 +122,27 @@ static skf_tensor repeated(skf_tensor samples, int64_t times)
     return skf_tile(samples, repeats);
 }
 
+/* A formula keeps its own shapes, whatever the batch. */
+static job formula_job(job j)
+{
+    const workload *chosen = j.workload;
+    const skf_dtype dtype = j.bf16 ? SKF_BF16 : SKF_F32;
+    j.batch = chosen->cpu_input.dim[0];
+    j.x = skf_randn(chosen->cpu_input, .dtype = dtype, .requires_grad = true);
+    j.weight = skf_randn(chosen->b, .dtype = dtype, .requires_grad = true);
+    j.bias = skf_randn(chosen->c, .dtype = dtype, .requires_grad = true);
+    SKF_SCOPED;
+    j.y = skf_escape(skf_randn(skf_shape(chosen->formula(j.x, j.weight, j.bias)), .dtype = dtype));
+    return j;
+}
+
 job job_new(const workload *chosen, const job_settings *settings)
 {
     skf_dims shape = settings->cuda || settings->comparable ? chosen->cuda_input : chosen->cpu_input;
     job j = {chosen, settings->bf16, .batch = settings->batch ? settings->batch : shape.dim[0]};
     skf_seed(0);
+    if (chosen->formula)
+        return formula_job(j);
     if (!chosen->model) {
         shape = SKF_DIMS(j.batch * shape.dim[1]);
         j.weight = skf_randn(shape, .requires_grad = true);
@@ -132,15 +176,24 @@ job job_new(const workload *chosen, const job_settings *settings)
 /* 3,000 ops on 16 floats, forward and backward: the cost of the framework alone. */
 static skf_tensor chain_step(const job *j)
 {
-    skf_clear_grad(j->weight);
-    skf_clear_grad(j->bias);
-    skf_clear_grad(j->x);
     skf_tensor x = j->x;
     for (int i = 0; i < 1000; i++)
         x = skf_tanh(skf_add(skf_mul(x, j->weight), j->bias));
     const skf_tensor loss = skf_sum(x);
     skf_backward(loss);
     return loss;
+}
+
+/* Keeping the result makes sure that it is written. The exponential of its last element stands for a loss. */
+static skf_tensor formula_step(const job *j)
+{
+    const skf_tensor result = skf_keep(j->workload->formula(j->x, j->weight, j->bias));
+    skf_backward(result, .grad = j->y);
+    skf_tensor last = skf_detach(result);
+    skf_drop(result);
+    while (skf_shape(last).rank > 0)
+        last = skf_select(last, 0, -1);
+    return skf_exp(last);
 }
 
 static skf_tensor loss_of(const job *j)
@@ -154,8 +207,12 @@ static skf_tensor loss_of(const job *j)
 
 static skf_tensor plain_step(const job *j)
 {
-    if (!j->workload->model)
-        return chain_step(j);
+    if (!j->workload->model) {
+        skf_clear_grad(j->weight);
+        skf_clear_grad(j->bias);
+        skf_clear_grad(j->x);
+        return j->workload->formula ? formula_step(j) : chain_step(j);
+    }
     skf_optimizer_zero_grad(j->optimizer);
     const skf_tensor loss = loss_of(j);
     skf_backward(loss);

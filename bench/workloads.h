@@ -6,10 +6,13 @@
 
 typedef struct {
     const char *name;
-    skf_module *(*model)(void); /* NULL for the chain, which has none */
+    skf_module *(*model)(void); /* NULL for the chain and the formulas */
     int64_t classes;
     skf_dims cpu_input, cuda_input;
     bool tokens; /* the input is token ids, each with a label, and the optimizer is AdamW */
+    /* A formula's step is its result and the gradients of its three inputs, of which the first has the shape above. */
+    skf_tensor (*formula)(skf_tensor a, skf_tensor b, skf_tensor c);
+    skf_dims b, c;
 } workload;
 
 /* Ends with a row that has no name. */
@@ -31,7 +34,7 @@ typedef struct {
     skf_module *model;
     skf_optimizer *optimizer;
     skf_tensor x, y;
-    skf_tensor weight, bias; /* of the chain */
+    skf_tensor weight, bias; /* of the chain; a formula's b and c, and y is then the gradient of its result */
     skf_replay *replay;      /* or NULL */
 } job;
 

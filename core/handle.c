@@ -210,6 +210,12 @@ skf_tensor skf_escape(skf_tensor t)
     return is_placeholder(t) ? t : open_slot(self, new_reference(t, "escape"), outer, self->id);
 }
 
+static inline void settle(const skf__thread *self)
+{
+    if (SKF__UNLIKELY(self->fusion.due_count > 0 || self->fusion.orphaned > self->fusion.patience))
+        skf__settle_deferred();
+}
+
 /* The slot of a handle that this thread may release, or NULL after an error. */
 static slot *droppable(skf_tensor t, const char *who)
 {
@@ -230,6 +236,7 @@ void skf_drop(skf_tensor t)
     slot *s = is_placeholder(t) ? NULL : droppable(t, "drop");
     if (s)
         close_slot(skf__self(), s);
+    settle(skf__self());
 }
 
 void skf_assign(skf_tensor *kept, skf_tensor t)
@@ -297,11 +304,13 @@ void skf_scope_end(skf_scope scope)
 {
     if (!end_scope(scope) && scope.id != 0)
         skf__raise(SKF_ESTALE, "scope_end", "the scope has already ended, or belongs to another thread");
+    settle(skf__self());
 }
 
 void skf__scope_cleanup(skf_scope *scope)
 {
     end_scope(*scope); /* ending an outer scope has ended this one too, which is no fault */
+    settle(skf__self());
 }
 
 skf_tensor skf__scope_return(skf_scope scope, skf_tensor result)
@@ -311,7 +320,9 @@ skf_tensor skf__scope_return(skf_scope scope, skf_tensor result)
     /* That the result came from a reshape is the call's own affair. */
     if (t && skf__write_state_of(t->storage) != SKF__ORDINARY && skf__sole(&t->refs) && skf__sole(&t->storage->refs))
         skf__set_write_state(t->storage, SKF__ORDINARY);
-    return skf_is_none(result) ? result : skf__handle(t);
+    result = skf_is_none(result) ? result : skf__handle(t);
+    settle(skf__self());
+    return result;
 }
 
 void skf__each_handle(const skf__frame *frame, void (*visit)(const skf__tensor *t, void *state), void *state)
@@ -343,5 +354,6 @@ void skf__release_handles(void)
     while (self->frame->outer)
         end_innermost(self);
     end_innermost(self);
+    skf__abandon_due();
     share_slots(self, INT32_MAX);
 }

@@ -4,6 +4,7 @@
 
 /* A thread that holds one may take only those that come after it. */
 typedef enum {
+    SKF__LOCK_FUSION,
     SKF__LOCK_GUARDS,
     SKF__LOCK_RECORDING,
     SKF__LOCK_NAMES,

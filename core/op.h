@@ -20,17 +20,21 @@ typedef enum {
     SKF__LAYOUT_VIEW,     /* inputs may still be deferred, and the kernel makes the outputs itself */
 } skf__layout_class;
 
-/* The part that an op can play in a fused pattern. */
+/* Smaller tensors stay in the first-level cache, where a pass costs less than a recipe. */
+enum { SKF__FUSION_ELEMENTS = 1024 };
+
+/* The part that an op can play in fusion. */
 typedef enum {
     SKF__FUSE_NONE,
     SKF__FUSE_PRODUCT, /* one output; its kernel honours skf__call.epilogue and skf__call.flags */
-    SKF__FUSE_ADD,
-    SKF__FUSE_ACTIVATION,
-    SKF__FUSE_ACTIVATION_BACKWARD,
     SKF__FUSE_CHANNEL_NORM,
     SKF__FUSE_POOL_BACKWARD,
     SKF__FUSE_POOL,  /* its attrs start with a skf__pooling */
     SKF__FUSE_CHAIN, /* always waits, and later ops may join it: see skf__op.chain */
+    /* These make up programs. Given a deferred output, the kernel describes the op to fusion/stage.h. */
+    SKF__FUSE_FORMULA,
+    SKF__FUSE_REDUCTION,
+    SKF__FUSE_CAT,
 } skf__fusion_class;
 
 /* Bits of skf__op.needs. */
@@ -74,7 +78,7 @@ typedef struct skf__op {
     void (*release)(void *attrs);
     /* If they share it: called when a node copies them. */
     void (*retain)(void *attrs);
-    const struct skf__chain_rules *chain; /* SKF__FUSE_CHAIN: fusion/policy.h */
+    const struct skf__chain_rules *chain; /* SKF__FUSE_CHAIN: fusion/stage.h */
 } skf__op;
 
 typedef struct {
@@ -93,10 +97,11 @@ struct skf__call {
     skf__tensor **inputs; /* NULL for an absent optional one */
     skf__spec *specs;
     skf__tensor **outputs;
-    skf__node *node;    /* once it has been recorded, if any output has a gradient */
-    bool recorded;      /* a grad node will be made */
-    bool channels_last; /* SKF__LAYOUT_HEAVY: the order chosen, the other being row-major */
-    int32_t epilogue;   /* SKF__FUSE_PRODUCT: a skf__formula to apply to the output; 0 is the identity */
+    skf__node *node;              /* once it has been recorded, if any output has a gradient */
+    bool recorded;                /* a grad node will be made */
+    bool channels_last;           /* SKF__LAYOUT_HEAVY: the order chosen, the other being row-major */
+    int32_t epilogue;             /* SKF__FUSE_PRODUCT: a skf__formula to apply to the output; 0 is the identity */
+    skf__tensor *before_epilogue; /* receives the plain product too; only for a linear layer in f32 on the host */
 };
 
 #endif

@@ -13,7 +13,9 @@ skf__buffer *skf__buffer_new(skf__device *device, size_t bytes)
         return NULL;
     /* Field by field, since a struct of this size is zeroed with a slow string instruction. */
     buffer->refs = 1;
-    buffer->external = false;
+    buffer->readers = 0;
+    buffer->writer = 0;
+    buffer->saved = buffer->external = false;
     buffer->data = buffer->owner = NULL;
     buffer->bytes = bytes;
     buffer->device = device;
@@ -42,9 +44,17 @@ void skf__buffer_forget(skf__buffer *buffer)
     }
 }
 
+/* Once only recipes hold a buffer, deferring may cost memory that running would not. */
+static bool release_shared(skf__buffer *buffer)
+{
+    if (__atomic_load_n(&buffer->refs, __ATOMIC_RELAXED) - 1 == __atomic_load_n(&buffer->readers, __ATOMIC_RELAXED))
+        skf__self()->fusion.orphaned += (int64_t)buffer->bytes;
+    return skf__unref(&buffer->refs);
+}
+
 void skf__buffer_release(skf__buffer *buffer)
 {
-    if (!buffer || !skf__unref(&buffer->refs))
+    if (!buffer || !(skf__sole(&buffer->refs) || release_shared(buffer)))
         return;
     skf__note_loss(buffer);
     if ((uintptr_t)buffer->recipe | (uintptr_t)buffer->casts[0] | (uintptr_t)buffer->casts[1] |

@@ -12,14 +12,17 @@ typedef struct skf__buffer skf__buffer;
 
 /* How to compute a deferred buffer. fusion/ extends it. */
 typedef struct skf__recipe {
-    bool (*compute)(skf__buffer *buffer);
     void (*release)(struct skf__recipe *recipe);
+    bool is_fusible; /* a program can run it */
 } skf__recipe;
 
 struct skf__buffer {
     int32_t refs;
-    bool external; /* the caller can write these bytes, so nothing shares, caches or defers on them */
-    void *data;    /* NULL while deferred */
+    int32_t readers; /* those of the references that are recipes' inputs; atomic */
+    uint32_t writer; /* the thread that deferred a write in place to make it, or 0 */
+    bool saved;      /* a grad node has saved it; atomic */
+    bool external;   /* the caller can write these bytes, so nothing shares, caches or defers on them */
+    void *data;      /* NULL while deferred */
     size_t bytes;
     skf__device *device;
     void (*release)(skf__buffer *buffer); /* gives `data` back */
@@ -36,10 +39,11 @@ typedef enum { SKF__ORDINARY, SKF__RESHAPED, SKF__WRITE_UNREAD } skf__write_stat
 
 typedef struct skf__storage {
     int32_t refs;
-    int32_t views;  /* live tensors that are views; atomic */
-    bool parameter; /* its low-precision casts are worth caching */
-    bool averaged;  /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
-    bool replaced;  /* its layer has been taken out of its tree */
+    int32_t views;    /* live tensors that are views; atomic */
+    bool parameter;   /* its low-precision casts are worth caching */
+    bool is_gradient; /* it is, or has been, a leaf's */
+    bool averaged;    /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
+    bool replaced;    /* its layer has been taken out of its tree */
     uint16_t optimizers; /* that hold it */
     uint32_t load;       /* identifies the last load from a file that wrote it, or 0 */
     bool saved;          /* a grad node has saved this version; atomic */

@@ -175,3 +175,13 @@ bool skf__same_layout(const skf__tensor *a, const skf__tensor *b)
             return false;
     return true;
 }
+
+skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length)
+{
+    skf__tensor part = {.dtype = t->dtype, .storage = t->storage, .device = t->device, .shape = t->shape};
+    memcpy(part.strides, t->strides, sizeof part.strides);
+    part.offset = t->offset + start * t->strides[axis];
+    part.shape.dim[axis] = length;
+    skf__tensor_update(&part);
+    return part;
+}

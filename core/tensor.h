@@ -66,15 +66,20 @@ static inline void skf__release_at(skf__tensor **t)
 
 static inline bool skf__is_deferred(const skf__tensor *t)
 {
-    return t->storage->buffer->data == NULL;
+    return __atomic_load_n(&t->storage->buffer->data, __ATOMIC_ACQUIRE) == NULL;
+}
+
+/* Whether a program can compute t on its way. A deferred write does not count, since another thread may be making it.
+ */
+static inline bool skf__is_fusible(const skf__tensor *t)
+{
+    return skf__is_deferred(t) && !t->storage->buffer->writer && t->storage->buffer->recipe->is_fusible;
 }
 
 /* Computes t if it is deferred. The dispatcher has done so for a kernel's inputs. */
 static inline bool skf__force(const skf__tensor *t)
 {
-    skf__buffer *buffer = t->storage->buffer;
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a buffer without bytes has a recipe */
-    return SKF__LIKELY(buffer->data != NULL) || buffer->recipe->compute(buffer);
+    return SKF__LIKELY(!skf__is_deferred(t)) || skf__compute(t->storage->buffer);
 }
 
 /* The address, on t's device, of the first element of a tensor that is not deferred. NULL gives NULL. */
@@ -91,6 +96,16 @@ static inline size_t skf__bytes(const skf__tensor *t)
 {
     return (size_t)t->numel * skf__dtype_size(t->dtype);
 }
+
+/* t's stride along an axis of the shape, of this rank, that it broadcasts to. */
+static inline int64_t skf__broadcast_stride(const skf__tensor *t, int32_t axis, int32_t rank)
+{
+    const int32_t own = axis - (rank - t->shape.rank);
+    return own < 0 || t->shape.dim[own] == 1 ? 0 : t->strides[own];
+}
+
+/* A window on part of t's axis, which holds no reference. */
+skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length);
 
 /* The axes by falling stride. */
 skf__order skf__order_of(const skf__tensor *t);

@@ -21,6 +21,7 @@ enum {
     SKF__MODE_RERUN = 1 << 11,           /* and this is that second run, which must leave no mark outside */
     SKF__MODE_CUSTOM = 1 << 12,          /* inside the forward function of a custom op */
     SKF__MODE_LOCAL_GRADIENTS = 1 << 13, /* backward passes do not average over ranks */
+    SKF__MODE_BACKWARD = 1 << 14,        /* inside a backward pass */
     /* The modes that take ops off the dispatcher's fast path. */
     SKF__MODES_WATCHED = SKF__MODE_CHECK_FINITE | SKF__MODE_LOG | SKF__MODE_SEGMENT,
 };
@@ -56,6 +57,14 @@ typedef struct skf__frame {
 
 enum { SKF__FREE_LIST_CLASSES = 20, SKF__MESSAGE_BYTES = 4096, SKF__BUILT_IN_FRAMES = 64 };
 
+/* A deferred buffer that its thread is sure to need: see fusion/due.h. */
+typedef struct {
+    struct skf__buffer *buffer;
+    uint64_t scope; /* the caller's innermost, when it was listed */
+    bool is_write;
+} skf__due;
+enum { SKF__MOST_DUE = 16 };
+
 typedef struct skf__thread {
     skf__modes modes; /* change them through skf__change_modes() */
     skf_status error;
@@ -85,6 +94,13 @@ typedef struct skf__thread {
         int64_t graph_bytes; /* taken while the ends of graphs have kept piling up */
         int64_t ends;        /* their number at the last look */
     } growth;                /* core/observe/scope_growth.c */
+    struct {
+        int32_t due_count, writes;  /* the second are some of the first */
+        int32_t depth, locked_at;   /* of skf__enter_fusion(), and where it took the lock */
+        int64_t orphaned, patience; /* bytes left to recipes since the handles were looked at, and how many may be */
+        bool computing;
+        skf__due due[SKF__MOST_DUE];
+    } fusion;
     /* The outermost scopes. Opening one cannot fail, so a lack of memory never lets a mode escape from its scope. */
     skf__frame frames[SKF__BUILT_IN_FRAMES];
     char message[SKF__MESSAGE_BYTES];

@@ -30,6 +30,22 @@ skf__history skf__history_of(const struct skf__tensor *t);
 /* Takes a tensor out of the graph. */
 void skf__drop_history(struct skf__tensor *t);
 
+/* fusion/ */
+
+/* Gives a deferred buffer its bytes. */
+bool skf__compute(skf__buffer *buffer);
+/* Says that t will be computed soon, so that a program which shares work with it may do so on the way. */
+bool skf__expect(const struct skf__tensor *t);
+/* Computes all that is so expected. */
+bool skf__finish_due(void);
+/* Computes a deferred sum of gradients once it holds more than two terms' memory. */
+bool skf__bound_sum(const struct skf__tensor *sum);
+/* Follows the release of handles: makes the writes of the scopes that have ended, and computes the tensors that now
+ * hold more memory deferred than they would computed. */
+void skf__settle_deferred(void);
+/* Makes the writes of a thread that exits, and forgets the rest. */
+void skf__abandon_due(void);
+
 /* ops/ */
 
 /* The op with this name, of `length` bytes, or NULL. */

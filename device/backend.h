@@ -40,6 +40,7 @@
 
 #define SKF__DECLARE_ARGS(name) typedef struct skf__##name##_args skf__##name##_args;
 SKF__KERNELS(SKF__DECLARE_ARGS)
+SKF__DECLARE_ARGS(program)
 #undef SKF__DECLARE_ARGS
 
 enum { SKF__MAX_DEVICES = 64 }; /* of one backend */
@@ -66,6 +67,7 @@ typedef struct skf__backend {
 
 #define SKF__DECLARE_KERNEL(name) bool (*name)(skf__device *, const skf__##name##_args *);
     SKF__KERNELS(SKF__DECLARE_KERNEL)
+    SKF__DECLARE_KERNEL(program) /* never declines; without it, each formula is a kernel of its own */
 #undef SKF__DECLARE_KERNEL
 } skf__backend;
 

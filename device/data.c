@@ -216,7 +216,7 @@ static void note_write(skf__tensor *t, const char *who)
 }
 
 /* The second run of a checkpointed function must not repeat a write to what lies outside it. */
-static bool may_write(const skf__tensor *t, const char *who)
+bool skf__may_write(const skf__tensor *t, const char *who)
 {
     const skf__thread *self = skf__self();
     if (SKF__UNLIKELY(self->modes.flags & SKF__MODE_RERUN) && t->storage->segment_run != self->modes.segment_run)
@@ -229,10 +229,19 @@ static bool may_write(const skf__tensor *t, const char *who)
 
 bool skf__begin_write(skf__tensor *t, const char *who)
 {
-    if (!may_write(t, who) || !skf__own_bytes(t))
+    if (!skf__may_write(t, who) || !skf__own_bytes(t))
         return false;
     note_write(t, who);
     return true;
+}
+
+void skf__replace_buffer(skf__tensor *target, skf__buffer *replacement, const char *who)
+{
+    skf__buffer *old = target->storage->buffer;
+    skf__ref(&replacement->refs);
+    target->storage->buffer = replacement;
+    skf__buffer_release(old);
+    note_write(target, who);
 }
 
 bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who)
@@ -243,13 +252,10 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
     if (pinned || old->external || replacement->external || !skf__is_whole(target) || !skf__is_whole(value) ||
         !skf__same_layout(target, value))
         return skf__begin_write(target, who) && skf__copy(target, value);
-    if (!may_write(target, who) || !skf__force(value))
+    if (!skf__may_write(target, who) || !skf__force(value))
         return false;
     skf__note_read(value->storage);
-    skf__ref(&replacement->refs);
-    target->storage->buffer = replacement;
-    skf__buffer_release(old);
-    note_write(target, who);
+    skf__replace_buffer(target, replacement, who);
     return true;
 }
 

@@ -38,6 +38,10 @@ bool skf__begin_write(skf__tensor *t, const char *who);
  * cache refers to. It changes no value and no version, so several tensors can be written all or not at all. */
 bool skf__own_bytes(skf__tensor *t);
 
+/* The part that refuses, and the rest for a write that gives a whole tensor another buffer of the same layout. */
+bool skf__may_write(const skf__tensor *t, const char *who);
+void skf__replace_buffer(skf__tensor *target, skf__buffer *replacement, const char *who);
+
 /* The gate and a write of `value`, which has target's shape, dtype and device, in one: shares its bytes if it can. */
 bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *who);
 

@@ -13,13 +13,6 @@ static void describe_input(skf__operand *operand, const skf__tensor *t, skf_dtyp
         operand->constant.real = t->scalar;
 }
 
-/* t's stride along an axis of the shape that it broadcasts to. */
-static int64_t broadcast_stride(const skf__tensor *t, int32_t axis, int32_t rank)
-{
-    const int32_t own = axis - (rank - t->shape.rank);
-    return own < 0 || t->shape.dim[own] == 1 ? 0 : t->strides[own];
-}
-
 static void lay_out_axes(skf__map_args *args, const skf__tensor *out, const skf__tensor *const *inputs, int32_t count)
 {
     const skf__order order = skf__order_of(out);
@@ -32,7 +25,7 @@ static void lay_out_axes(skf__map_args *args, const skf__tensor *out, const skf_
         int64_t strides[SKF__MAP_INPUTS];
         bool merges = rank > 0 && args->out.strides[rank - 1] == out->strides[axis] * length;
         for (int32_t i = 0; i < count; i++) {
-            strides[i] = broadcast_stride(inputs[i], axis, out->shape.rank);
+            strides[i] = skf__broadcast_stride(inputs[i], axis, out->shape.rank);
             merges = merges && args->in[i].strides[rank - 1] == strides[i] * length;
         }
         if (!merges)

@@ -1,7 +1,41 @@
-/* Recognizes the patterns in chains of recipes. */
+/* Recognizes the patterns in recipes, and runs those that end in a buffer. */
 #include "fusion/patterns.h"
 
+#include "core/observe/profile.h"
 #include "device/data.h"
+
+static bool is_lined_up(const skf__deferred *recipe)
+{
+    return recipe && recipe->kind == SKF__RECIPE_FORMULA && recipe->lined_up;
+}
+
+static bool is_sum(const skf__deferred *recipe)
+{
+    return is_lined_up(recipe) && recipe->formula == SKF__FORMULA_ADD;
+}
+
+/* Whether it is an activation, or the backward formula of one, that keeps to one dtype. */
+static bool is_activation(const skf__deferred *recipe, bool backward)
+{
+    return is_lined_up(recipe) && skf__is_activation(recipe->formula - backward) &&
+           recipe->inputs[0]->dtype == recipe->spec.dtype && recipe->inputs[backward]->dtype == recipe->spec.dtype;
+}
+
+bool skf__prepare_pattern(int32_t formula, bool has_parameters, skf__tensor *const *inputs, const skf__tensor *out,
+                          uint32_t *spared)
+{
+    if (formula == SKF__FORMULA_ADD) {
+        for (int32_t i = 0; i < 2; i++)
+            *spared |= (uint32_t)(skf__pending(inputs[i], SKF__FUSE_CHANNEL_NORM) != NULL) << i;
+        return *spared == 0 || *spared == 3 || skf__force(inputs[*spared == 1]);
+    }
+    if (skf__is_activation(formula) && inputs[0]->dtype == out->dtype)
+        *spared = skf__pending(inputs[0], SKF__FUSE_CHANNEL_NORM) ||
+                  (!has_parameters && skf__pending(inputs[0], SKF__FUSE_PRODUCT));
+    else if (skf__is_activation(formula - 1))
+        *spared = SKF__IN(1) | (skf__pending(inputs[0], SKF__FUSE_POOL_BACKWARD) != NULL);
+    return true;
+}
 
 /* Adds a deferred norm, or a computed tensor, as one term. */
 static bool match_term(const skf__deferred *norm, const skf__tensor *t, int32_t index, skf__normed *value)
@@ -20,37 +54,129 @@ static bool match_term(const skf__deferred *norm, const skf__tensor *t, int32_t 
     return true;
 }
 
-bool skf__match_normed_recipe(const skf__deferred *recipe, skf__normed *value)
+static bool match_normed_recipe(const skf__deferred *recipe, skf__normed *value)
 {
     const skf_dims *shape = &recipe->spec.shape;
     *value = (skf__normed){.grid = {recipe->spec.dtype, 1, skf__product(shape, 0, shape->rank), 1}};
-    if (recipe->call.op->fusion == SKF__FUSE_ACTIVATION) {
-        value->activation = recipe->call.op->formula;
-        value->parameter = skf__activation_parameter(&recipe->call);
-        const skf__deferred *sum = skf__pending(recipe->inputs[0], SKF__FUSE_ADD);
-        recipe = sum ? sum : skf__pending(recipe->inputs[0], SKF__FUSE_CHANNEL_NORM);
+    if (is_activation(recipe, false)) {
+        value->activation = recipe->formula;
+        value->parameter = recipe->parameters[0];
+        recipe = skf__whole_recipe(recipe->inputs[0]);
     }
-    if (recipe && recipe->call.op->fusion == SKF__FUSE_CHANNEL_NORM)
+    if (skf__runs_kernel_of(recipe, SKF__FUSE_CHANNEL_NORM))
         return match_term(recipe, NULL, 0, value);
-    if (!recipe || recipe->call.op->fusion != SKF__FUSE_ADD)
+    if (!is_sum(recipe) || recipe->spec.dtype != value->grid.dtype)
         return false;
     for (int32_t i = 0; i < 2; i++)
         if (!match_term(skf__pending(recipe->inputs[i], SKF__FUSE_CHANNEL_NORM), recipe->inputs[i], i, value))
             return false;
-    /* A bare sum is the map kernel's. */
     return value->activation || value->terms[0].coefficients || value->terms[1].coefficients;
 }
 
 bool skf__match_normed(const skf__tensor *t, skf__normed *value)
 {
-    return skf__is_deferred(t) && skf__is_whole(t) &&
-           skf__match_normed_recipe((const skf__deferred *)t->storage->buffer->recipe, value);
+    const skf__deferred *recipe = skf__whole_recipe(t);
+    return recipe && match_normed_recipe(recipe, value);
+}
+
+bool skf__has_tuned_kernel(const skf__deferred *recipe)
+{
+    if (is_activation(recipe, false) ? !skf__is_deferred(recipe->inputs[0])
+                                     : !is_sum(recipe) && !skf__runs_kernel_of(recipe, SKF__FUSE_CHANNEL_NORM))
+        return false;
+    skf__normed value;
+    return match_normed_recipe(recipe, &value) && (value.terms[0].coefficients || value.terms[1].coefficients);
+}
+
+bool skf__run_recipe_kernel(const skf__deferred *recipe, skf__tensor *out, int32_t epilogue, skf__tensor *plain)
+{
+    skf__call call = recipe->call;
+    call.outputs = &out;
+    call.epilogue = epilogue;
+    call.before_epilogue = plain;
+    SKF_SCOPED;
+    skf__change_modes()->flags = call.flags;
+    return call.op->kernel(&call);
+}
+
+static bool run_normed(skf__deferred *recipe, const skf__tensor *out)
+{
+    skf__norm_apply_args args = {.y = skf__data(out)};
+    match_normed_recipe(recipe, &args.value);
+    /* With a second term, the mask cannot be had again from one norm's input. */
+    if (recipe->call.recorded && args.value.terms[1].x && args.value.activation == SKF__FORMULA_RELU &&
+        args.value.grid.channels % 8 == 0) {
+        recipe->bits = skf__empty(&(skf_dims){{out->numel / 8}, 1}, SKF_U8, out->device, skf__row_major());
+        if (!(args.bits = skf__data(recipe->bits)))
+            return false;
+    }
+    if (SKF__RUN(out->device, norm_apply, &args))
+        return true;
+    skf__release(recipe->bits);
+    recipe->bits = NULL;
+    return false;
+}
+
+/* A product whose handle is alive can stay deferred, and run again should anything read it. But it holds its weight,
+ * which the optimizer's step would then have to copy. */
+static bool wants_plain_result(const skf__buffer *buffer, const skf__deferred *product)
+{
+    return !skf__sole(&buffer->refs) && (buffer->saved || buffer->readers > 1 || product->uses > 0 ||
+                                         skf__bytes(product->inputs[1]) > buffer->bytes);
+}
+
+bool skf__has_epilogue(const skf__deferred *recipe)
+{
+    const skf__deferred *product =
+        is_activation(recipe, false) ? skf__pending(recipe->inputs[0], SKF__FUSE_PRODUCT) : NULL;
+    return product && (!wants_plain_result(recipe->inputs[0]->storage->buffer, product) ||
+                       (product->call.op->layout != SKF__LAYOUT_HEAVY && product->call.device->is_host &&
+                        product->spec.dtype == SKF_F32 && product->inputs[0]->numel > 0));
+}
+
+static bool run_with_epilogue(const skf__deferred *recipe, const skf__tensor *out)
+{
+    skf__buffer *buffer = recipe->inputs[0]->storage->buffer;
+    skf__deferred *product = (skf__deferred *)buffer->recipe;
+    const skf__spec *spec = &product->spec;
+    const bool both = wants_plain_result(buffer, product);
+    product->uses++;
+    skf__ref(&out->storage->refs);
+    SKF__OWNED skf__tensor *as_product = skf__tensor_over(out->storage, &spec->shape, out->dtype, spec->order);
+    SKF__OWNED skf__tensor *plain = both ? skf__empty(&spec->shape, out->dtype, out->device, spec->order) : NULL;
+    if (!as_product || (both && !plain) || !skf__run_recipe_kernel(product, as_product, recipe->formula, plain))
+        return false;
+    if (both)
+        skf__fulfil(buffer, plain);
+    return true;
+}
+
+bool skf__run_pattern(skf__buffer *buffer)
+{
+    skf__deferred *recipe = (skf__deferred *)buffer->recipe;
+    const bool is_product = skf__has_epilogue(recipe);
+    SKF__DEFERRED_SPAN((is_product ? skf__recipe_of(recipe->inputs[0]) : recipe)->name, buffer->device);
+    SKF__OWNED skf__tensor *out =
+        skf__empty(&recipe->spec.shape, recipe->spec.dtype, buffer->device, recipe->spec.order);
+    if (!out || !(is_product ? run_with_epilogue(recipe, out) : run_normed(recipe, out)))
+        return false;
+    skf__fulfil(buffer, out);
+    return true;
 }
 
 const skf__deferred *skf__match_sum(const skf__tensor *t)
 {
-    const skf__deferred *sum = skf__pending(t, SKF__FUSE_ADD);
-    return sum && !skf__is_deferred(sum->inputs[0]) && !skf__is_deferred(sum->inputs[1]) ? sum : NULL;
+    const skf__deferred *sum = skf__whole_recipe(t);
+    return is_sum(sum) && !skf__is_deferred(sum->inputs[0]) && !skf__is_deferred(sum->inputs[1]) ? sum : NULL;
+}
+
+skf__tensor *skf__before_widening(skf__tensor *t)
+{
+    const skf__deferred *cast = skf__whole_recipe(t);
+    return is_lined_up(cast) && cast->formula == SKF__FORMULA_COPY && skf__is_low(cast->inputs[0]->dtype) &&
+                   t->dtype == SKF_F32 && skf__same_layout(t, cast->inputs[0]) && !skf__is_deferred(cast->inputs[0])
+               ? cast->inputs[0]
+               : t;
 }
 
 /* The part of a gradient under its activation. */
@@ -78,9 +204,9 @@ static bool match_gate(const skf__tensor *saved, const skf__tensor *coefficients
     const skf__deferred *recipe = skf__is_whole(saved) ? (const skf__deferred *)saved->storage->buffer->recipe : NULL;
     const bool is_output = skf__reads_output(gradient->activation);
     const skf__tensor *source = NULL;
-    if (recipe && is_output && recipe->call.op->formula == gradient->activation)
+    if (recipe && is_output && recipe->kind == SKF__RECIPE_FORMULA && recipe->formula == gradient->activation)
         source = recipe->coefficients;
-    else if (recipe && !is_output && recipe->call.op->fusion == SKF__FUSE_CHANNEL_NORM)
+    else if (!is_output && skf__runs_kernel_of(recipe, SKF__FUSE_CHANNEL_NORM))
         source = recipe->inputs[1];
     if (source && source->storage->buffer == coefficients->storage->buffer)
         return true;
@@ -99,10 +225,11 @@ bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const s
 {
     *match = (skf__gradient_match){.stored = NULL};
     skf__norm_gradient *gradient = &match->gradient;
-    const skf__deferred *activation = skf__pending(grad, SKF__FUSE_ACTIVATION_BACKWARD);
+    const skf__deferred *activation = skf__whole_recipe(grad);
+    activation = is_activation(activation, true) ? activation : NULL;
     if (activation) {
-        gradient->activation = activation->call.op->formula - 1;
-        gradient->parameter = skf__activation_parameter(&activation->call);
+        gradient->activation = activation->formula - 1;
+        gradient->parameter = activation->parameters[0];
     }
     if ((activation && !match_gate(activation->inputs[1], coefficients, gradient)) ||
         !match_incoming(activation ? activation->inputs[0] : grad, grid, match))

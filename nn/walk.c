@@ -63,10 +63,19 @@ static bool find_ties(skf__tensor_list *list, const char *who)
     return ok;
 }
 
+/* Whoever lists a tree goes on to read its tensors without the dispatcher. */
+static bool finish_writes(const skf__tensor_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (!skf__force(list->items[i].tensor))
+            return false;
+    return true;
+}
+
 bool skf__list_tensors(skf_module *m, const char *who, skf__tensor_list *list)
 {
     SKF__BLAME(who);
-    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list, who))
+    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list, who) && finish_writes(list))
         return true;
     skf__tensor_list_free(list);
     return false;

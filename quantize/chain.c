@@ -168,11 +168,12 @@ static bool accepts(const skf__call *call, int32_t input)
     switch (call->op->fusion) {
     case SKF__FUSE_CHANNEL_NORM: /* its kernel has computed the input by now, unless the statistics are fixed */
         return by_channel && step_for(chain, NORM) < SKF__INT8_STEPS;
-    case SKF__FUSE_ADD:
+    case SKF__FUSE_FORMULA:
+        if (call->op->formula != SKF__FORMULA_ADD)
+            return skf__is_activation(call->op->formula) && lines_up(call, t) &&
+                   step_for(chain, ACTIVATION) < SKF__INT8_STEPS;
         return lines_up(call, t) && lines_up(call, call->inputs[!input]) &&
                t->storage->buffer != call->inputs[!input]->storage->buffer && step_for(chain, ADDEND) < SKF__INT8_STEPS;
-    case SKF__FUSE_ACTIVATION:
-        return lines_up(call, t) && step_for(chain, ACTIVATION) < SKF__INT8_STEPS;
     case SKF__FUSE_POOL:
         return by_channel && takes_pool(chain, call);
     default:
@@ -200,7 +201,7 @@ static bool attach(const skf__tensor *t, skf__chain *chain, skf__tensor *out, sk
     longer.attrs = chain;
     longer.specs = spec;
     longer.outputs = &out;
-    return skf__attach_recipe(&longer, shorter->inputs, longer.input_count);
+    return skf__attach_recipe(&longer, shorter->inputs, longer.input_count) != NULL;
 }
 
 static bool join(const skf__call *call, int32_t input)
@@ -211,21 +212,21 @@ static bool join(const skf__call *call, int32_t input)
     if (fusion == SKF__FUSE_POOL) {
         chain.args.pool = ((const skf__pooling *)call->attrs)->window;
     } else {
-        const int32_t index = step_for(&chain, fusion == SKF__FUSE_CHANNEL_NORM ? NORM
-                                               : fusion == SKF__FUSE_ADD        ? ADDEND
-                                                                                : ACTIVATION);
+        const int32_t index = step_for(&chain, fusion == SKF__FUSE_CHANNEL_NORM        ? NORM
+                                               : call->op->formula == SKF__FORMULA_ADD ? ADDEND
+                                                                                       : ACTIVATION);
         skf__int8_step *step = &chain.args.steps[index];
         chain.args.step_count = index + 1;
         if (fusion == SKF__FUSE_CHANNEL_NORM) {
             chain.coefficients[index] = call->outputs[1];
             step->after_pool = chain.args.pool.rank > 0;
-        } else if (fusion == SKF__FUSE_ADD) {
+        } else if (call->op->formula == SKF__FORMULA_ADD) {
             chain.addends[index] = addend = addend_of(call->inputs[!input], &step->addend.scale);
             if (!addend)
                 return false;
         } else {
             step->activation = call->op->formula;
-            step->parameter = skf__activation_parameter(call);
+            step->parameter = call->op->attrs_size ? *(const double *)call->attrs : 0;
         }
     }
     return attach(call->inputs[input], &chain, call->outputs[0], &call->specs[0]);

@@ -8,7 +8,7 @@
 #define SKF_QUANTIZE_CHAIN_H
 
 #include "device/cpu/int8/driver.h"
-#include "fusion/policy.h"
+#include "fusion/stage.h"
 
 /* A weight in int8, which threads may share. */
 typedef struct {

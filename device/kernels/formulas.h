@@ -162,6 +162,12 @@ static inline int32_t skf__formula_inputs(int32_t formula)
     return counts[formula];
 }
 
+SKF__SHARED bool skf__is_activation(int32_t formula)
+{
+    return formula >= SKF__FORMULA_RELU && formula <= SKF__FORMULA_LOG_SIGMOID &&
+           (formula - SKF__FORMULA_RELU) % 2 == 0;
+}
+
 SKF__SHARED int32_t skf__backward_formula(int32_t activation)
 {
     return activation + 1;

@@ -36,6 +36,7 @@ struct skf__matmul_args {
     void *out;        /* row-major [batch..., rows, columns] */
     const void *bias; /* NULL, or dense [columns] */
     int32_t epilogue; /* a skf__formula of one input, with p = q = 0; 0 for none */
+    void *plain;      /* NULL, or also receives a b + bias; only for f32 on the host */
 };
 
 #endif

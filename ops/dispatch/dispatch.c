@@ -5,7 +5,8 @@
 #include "autograd/segment.h"
 #include "core/free_list.h"
 #include "device/fallback.h"
-#include "fusion/policy.h"
+#include "fusion/due.h"
+#include "fusion/stage.h"
 #include "layout/layout.h"
 #include "ops/dispatch/watch.h"
 
@@ -75,34 +76,9 @@ STAGE bool infer_stage(skf__dispatching *d)
     return true;
 }
 
-STAGE bool force_inputs(const skf__call *call)
+STAGE bool kernel_stage(skf__dispatching *d)
 {
-    for (int32_t i = 0; i < call->input_count; i++) {
-        const skf__tensor *t = call->inputs[i];
-        if (t && skf__is_deferred(t) && !(i < SKF__MAX_SAVED_INPUTS && call->op->absorbs & SKF__IN(i)) &&
-            !skf__force(t))
-            return false;
-    }
-    return true;
-}
-
-STAGE bool kernel_stage(skf__call *call)
-{
-    const bool defers = skf__may_defer(call) && skf__should_defer(call);
-    bool has_elements = false;
-    for (int32_t i = 0; i < call->output_count; i++) {
-        const skf__spec *spec = &call->specs[i];
-        if (spec->dtype == SKF_DEFAULT_DTYPE)
-            continue;
-        call->outputs[i] =
-            (defers && i == 0 ? skf__empty_deferred : skf__empty)(&spec->shape, spec->dtype, call->device, spec->order);
-        if (!call->outputs[i])
-            return false;
-        has_elements |= call->outputs[i]->numel > 0;
-    }
-    /* A norm finds its statistics now, even if it applies them later. */
-    const bool runs = has_elements && (!defers || call->op->fusion == SKF__FUSE_CHANNEL_NORM);
-    return (!runs || (force_inputs(call) && call->op->kernel(call))) && (!defers || skf__defer(call));
+    return skf__may_defer(&d->call, d->thread) ? skf__defer_or_run(&d->call) : skf__run_now(&d->call);
 }
 
 /* Whether reading `source` while `target` is written could see a mixture. */
@@ -127,8 +103,11 @@ static bool in_place_stage(skf__dispatching *d)
     if (call->input_count < 1 || !call->inputs[0])
         return skf__fail(SKF_EINVAL, call->op->name, "it has no target");
     skf__tensor *target = call->inputs[0];
-    if (!skf__check_fits(target, &call->specs[0].shape, call->specs[0].dtype, call->op->name) || !force_inputs(call) ||
-        !skf__begin_write(target, call->op->name))
+    if (!skf__check_fits(target, &call->specs[0].shape, call->specs[0].dtype, call->op->name))
+        return false;
+    if (target->numel >= SKF__FUSION_ELEMENTS && skf__can_defer_write(call))
+        return skf__defer_write(call);
+    if (!skf__force_inputs(call) || !skf__begin_write(target, call->op->name))
         return false;
     call->outputs[0] = skf__retain(target);
     for (int32_t i = 1; i < call->input_count && target->numel > 0; i++) {
@@ -181,6 +160,9 @@ STAGE bool run_stages(skf__dispatching *d, bool timed)
 {
     skf__call *call = &d->call;
     const skf__op *op = call->op;
+    if (SKF__UNLIKELY(d->thread->fusion.writes > 0) && op->fusion != SKF__FUSE_FORMULA && op->kernel &&
+        !skf__finish_writes(d->thread))
+        return false;
     if ((call->flags & SKF__MODE_AUTOCAST && !d->in_place && !PART(timed, "amp", skf__amp_stage(d))) || !infer_stage(d))
         return false;
     if (d->in_place)
@@ -189,7 +171,7 @@ STAGE bool run_stages(skf__dispatching *d, bool timed)
                      : op->layout == SKF__LAYOUT_VIEW
                          ? op->kernel(call)
                          : PART(timed && op->layout == SKF__LAYOUT_HEAVY, "layout", skf__layout_stage(d)) &&
-                               PART(timed, "kernel", kernel_stage(call) || fall_back(d));
+                               PART(timed, "kernel", kernel_stage(d) || fall_back(d));
     if (!ran || (call->recorded && !skf__record(call)))
         return false;
     skf__tracer *tracer = d->thread->modes.tracer;

@@ -45,7 +45,7 @@ static bool write_by_replacing(const skf__op *op, const char *who, skf__tensor *
     if (!result || !skf__check_fits(target, &result->shape, result->dtype, who))
         return false;
     result = skf__resolve(skf__cast(output, target->dtype), who);
-    if (!result || !skf__overwrite(target, result, who))
+    if (!result || !skf__overwrite_later(target, result, who))
         return false;
     target->trace = result->trace;
     if (result->requires_grad) {
@@ -98,7 +98,7 @@ static bool copy_infer(skf__call *call)
 
 static bool copy_kernel(skf__call *call)
 {
-    return skf__copy(call->outputs[0], call->inputs[1]);
+    return skf__apply_copy(call, call->inputs[1]);
 }
 
 static void copy_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
@@ -112,6 +112,7 @@ static const skf__op copy_op = {
     .name = "copy",
     .amp = SKF__AMP_NONE,
     .layout = SKF__LAYOUT_AGNOSTIC,
+    .fusion = SKF__FUSE_FORMULA,
     .takes_scalars = true,
     .infer = copy_infer,
     .kernel = copy_kernel,

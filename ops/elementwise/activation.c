@@ -112,19 +112,14 @@ static void higher_order(skf_tensor (*curvature_of)(skf_tensor v, double p), con
         higher_order(name##_slope_derivative, pass, grad, input_grads);                                               \
     }                                                                                                                 \
     static const skf__op name##_backward_op = {                                                                       \
-        SKF__ELEMENTWISE(#name "_backward", FORMULA##_BACKWARD, skf__infer_promoted),                                 \
-        .attrs_size = size,                                                                                           \
-        .amp = SKF__AMP_NONE,                                                                                         \
-        .fusion = SKF__FUSE_ACTIVATION_BACKWARD,                                                                      \
-        .needs = {SKF__IN(1), SKF__IN(0) | SKF__IN(1)},                                                               \
-        .backward = name##_higher_order};                                                                             \
+        SKF__ELEMENTWISE(#name "_backward", FORMULA##_BACKWARD, skf__infer_promoted), .attrs_size = size,             \
+        .amp = SKF__AMP_NONE, .needs = {SKF__IN(1), SKF__IN(0) | SKF__IN(1)}, .backward = name##_higher_order};       \
     static void name##_first_order(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)               \
     {                                                                                                                 \
         first_order(&name##_backward_op, pass, grad, input_grads);                                                    \
     }                                                                                                                 \
     static const skf__op name##_op = {SKF__ELEMENTWISE(#name, FORMULA, skf__infer_##rule), .attrs_size = size,        \
-                                      .fusion = SKF__FUSE_ACTIVATION, .needs = {saves},                               \
-                                      .backward = name##_first_order};
+                                      .needs = {saves}, .backward = name##_first_order};
 #define DEFINE_PLAIN(name, ...) DEFINE(name, __VA_ARGS__, 0) SKF__UNARY_CALL(name)
 #define DEFINE_PARAMETRIC(name, ...) DEFINE(name, __VA_ARGS__, sizeof(skf__parameters))
 PLAIN(DEFINE_PLAIN)

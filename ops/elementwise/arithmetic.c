@@ -88,8 +88,8 @@ static bool pow_kernel(skf__call *call)
     const skf__tensor *exponent = call->inputs[1];
     if (!exponent->is_scalar || exponent->scalar != 2)
         return skf__elementwise_kernel(call);
-    return skf__map(SKF__FORMULA_SQUARE, call->specs[0].dtype, call->outputs[0],
-                    (const skf__tensor *const *)call->inputs, NULL);
+    return skf__apply_formula(call, SKF__FORMULA_SQUARE, call->specs[0].dtype, (const skf__tensor *const *)call->inputs,
+                              NULL);
 }
 
 /* x / (x^2 + y^2), with both divided by the larger first. */
@@ -139,7 +139,7 @@ static void extremum_backward(const skf__backward *pass, skf_tensor grad, skf_te
 
 /* clang-format off */
 static const skf__op
-    add_op = {SKF__ELEMENTWISE("add", ADD, skf__infer_promoted), .fusion = SKF__FUSE_ADD, .backward = add_backward},
+    add_op = {SKF__ELEMENTWISE("add", ADD, skf__infer_promoted), .backward = add_backward},
     sub_op = {SKF__ELEMENTWISE("sub", SUB, skf__infer_numeric), .backward = sub_backward},
     mul_op = {SKF__ELEMENTWISE("mul", MUL, skf__infer_promoted), .needs = {SKF__IN(1), SKF__IN(0)},
               .backward = mul_backward},

@@ -65,8 +65,8 @@ static bool masked_fill_kernel(skf__call *call)
 {
     const skf__tensor value = {
         .numel = 1, .is_scalar = true, .scalar = ((const skf__parameters *)call->attrs)->values[0]};
-    return skf__map(SKF__FORMULA_WHERE, call->specs[0].dtype, call->outputs[0],
-                    (const skf__tensor *[]){call->inputs[1], &value, call->inputs[0]}, NULL);
+    return skf__apply_formula(call, SKF__FORMULA_WHERE, call->specs[0].dtype,
+                              (const skf__tensor *[]){call->inputs[1], &value, call->inputs[0]}, NULL);
 }
 
 static void masked_fill_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)

@@ -2,8 +2,7 @@
 #include "ops/elementwise/convert.h"
 
 #include "amp/amp.h"
-#include "fusion/policy.h"
-#include "fusion/recipe.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/dispatch/table.h"
 #include "ops/shape/reshape.h"
@@ -17,8 +16,8 @@ static bool to_infer(skf__call *call)
 
 static bool to_kernel(skf__call *call)
 {
-    skf__self()->casts += call->outputs[0]->dtype != call->inputs[0]->dtype;
-    return skf__copy(call->outputs[0], call->inputs[0]);
+    skf__self()->casts += call->outputs[0]->dtype != call->inputs[0]->dtype && !skf__is_deferred(call->outputs[0]);
+    return skf__apply_copy(call, call->inputs[0]);
 }
 
 static const skf__op to_op = {
@@ -26,6 +25,7 @@ static const skf__op to_op = {
     .attrs_size = sizeof(skf__to_attrs),
     .amp = SKF__AMP_NONE,
     .layout = SKF__LAYOUT_AGNOSTIC,
+    .fusion = SKF__FUSE_FORMULA,
     .takes_scalars = true,
     .infer = to_infer,
     .kernel = to_kernel,
@@ -47,53 +47,6 @@ static const skf__op cached_op = {
     .backward = skf__identity_backward,
 };
 
-static bool widen_infer(skf__call *call)
-{
-    return skf__set_output(call, 0, &call->inputs[0]->shape, SKF_F32) && skf__set_order(call, 0, skf__row_major());
-}
-
-/* The dispatcher's call only leaves a recipe, which calls this again with an output. */
-static bool widen_kernel(skf__call *call)
-{
-    if (call->outputs[0])
-        return to_kernel(call);
-    call->outputs[0] = skf__empty_deferred(&call->specs[0].shape, SKF_F32, call->device, skf__row_major());
-    return call->outputs[0] && skf__force(call->inputs[0]) && skf__attach_recipe(call, call->inputs, 1);
-}
-
-static const skf__op widen_op = {
-    .name = "to",
-    .attrs_size = sizeof(skf__to_attrs),
-    .amp = SKF__AMP_NONE,
-    .layout = SKF__LAYOUT_VIEW,
-    .infer = widen_infer,
-    .kernel = widen_kernel,
-};
-
-skf__tensor *skf__before_widening(skf__tensor *t)
-{
-    const skf__deferred *recipe = skf__is_deferred(t) ? (const skf__deferred *)t->storage->buffer->recipe : NULL;
-    return recipe && recipe->call.op == &widen_op && t->row_major && skf__is_whole(t) ? recipe->inputs[0] : t;
-}
-
-/* An op that wrote low precision can read its gradient in it too, so the cast back waits. */
-static void attached_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
-{
-    const skf__tensor *t = skf__resolve(grad, "to");
-    const bool waits = t && t->row_major && skf__is_low(t->dtype) && skf__can_share(t) && !pass->create_graph &&
-                       skf__is_fusing(skf__self()->modes.flags);
-    input_grads[0] = waits ? SKF__APPLY(&widen_op, (&(skf__to_attrs){SKF_F32, t->device}), grad) : grad;
-}
-
-static const skf__op attached_op = {
-    .name = "to",
-    .attrs_size = sizeof(skf__to_attrs),
-    .amp = SKF__AMP_NONE,
-    .layout = SKF__LAYOUT_VIEW,
-    .kernel = cached_kernel,
-    .backward = attached_backward,
-};
-
 skf_tensor skf__move(skf_tensor t, skf_dtype dtype, skf__device *device)
 {
     skf__tensor *tensor = skf__resolve(t, "to");
@@ -103,7 +56,7 @@ skf_tensor skf__move(skf_tensor t, skf_dtype dtype, skf__device *device)
     if (attrs.dtype == tensor->dtype && attrs.device == tensor->device && !tensor->is_scalar)
         return skf__handle(skf__retain(tensor));
     const bool is_attached = attrs.device == tensor->device && skf__has_attached_cast(tensor, attrs.dtype);
-    return SKF__APPLY(is_attached ? &attached_op : &to_op, &attrs, t);
+    return SKF__APPLY(is_attached ? &cached_op : &to_op, &attrs, t);
 }
 
 skf_tensor skf__cast(skf_tensor t, skf_dtype dtype)

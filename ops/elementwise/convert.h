@@ -12,7 +12,5 @@ typedef struct {
 
 /* t in that dtype and on that device; a new handle to t itself if it is. */
 skf_tensor skf__move(skf_tensor t, skf_dtype dtype, skf__device *device);
-/* The row-major f16 or bf16 tensor of which t is a cast that is still deferred, or else t. Borrowed. */
-skf__tensor *skf__before_widening(skf__tensor *t);
 
 #endif

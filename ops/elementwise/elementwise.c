@@ -67,7 +67,7 @@ bool skf__infer_bool(skf__call *call)
 }
 
 /* A scalar is compared as a floating-point operand's dtype would hold it. Integers meet a real scalar in f64. */
-static bool compare(const skf__call *call)
+static bool compare(skf__call *call)
 {
     skf_dtype dtype = skf__result_dtype(call, 0);
     const skf__tensor *inputs[SKF__MAP_INPUTS] = {NULL};
@@ -83,7 +83,7 @@ static bool compare(const skf__call *call)
             !skf__is_float(inputs[inputs[0]->is_scalar]->dtype))
             dtype = SKF_F64;
     }
-    return skf__map(call->op->formula, dtype, call->outputs[0], inputs, NULL);
+    return skf__apply_formula(call, call->op->formula, dtype, inputs, NULL);
 }
 
 bool skf__elementwise_kernel(skf__call *call)
@@ -91,8 +91,8 @@ bool skf__elementwise_kernel(skf__call *call)
     if (call->op->infer == skf__infer_bool)
         return compare(call);
     const skf__parameters *parameters = call->attrs;
-    return skf__map(call->op->formula, call->specs[0].dtype, call->outputs[0], (const skf__tensor *const *)call->inputs,
-                    parameters ? parameters->values : NULL);
+    return skf__apply_formula(call, call->op->formula, call->specs[0].dtype, (const skf__tensor *const *)call->inputs,
+                              parameters ? parameters->values : NULL);
 }
 
 void skf__flat_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)

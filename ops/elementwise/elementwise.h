@@ -3,6 +3,7 @@
 #define SKF_OPS_ELEMENTWISE_ELEMENTWISE_H
 
 #include "device/kernels/formulas.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/dispatch.h"
 
 /* The attrs of an op whose formula has parameters. Ops without any have no attrs. */
@@ -13,7 +14,7 @@ typedef struct {
 /* The designators that an elementwise op starts from. */
 #define SKF__FORMULA_OP(op_name, FORMULA, rule)                                                            \
     .name = op_name, .formula = SKF__FORMULA_##FORMULA, .layout = SKF__LAYOUT_AGNOSTIC, .reads_low = true, \
-    .takes_scalars = true, .infer = rule
+    .fusion = SKF__FUSE_FORMULA, .takes_scalars = true, .infer = rule
 #define SKF__ELEMENTWISE(op_name, FORMULA, rule) \
     SKF__FORMULA_OP(op_name, FORMULA, rule), .kernel = skf__elementwise_kernel
 /* An entry of a family's list. */

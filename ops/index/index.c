@@ -105,7 +105,7 @@ static bool gather_kernel(skf__call *call)
 /* A table that already has a gradient takes the few elements in place, and the result is SKF_NONE. */
 static skf_tensor table_gradient(const skf__backward *pass, skf_tensor grad, skf_tensor index)
 {
-    skf__tensor *sum = skf__mode(SKF__MODE_FUSION) ? skf__open_partial_grad(pass, 0) : NULL;
+    skf__tensor *sum = skf__mode(SKF__MODE_FUSION) ? skf__open_partial_grad(pass, 0, false) : NULL;
     if (!sum)
         return skf__gather_backward(grad, index, skf__input_port(pass, 0), skf__attrs(pass));
     skf__index_attrs attrs = *(const skf__index_attrs *)skf__attrs(pass);

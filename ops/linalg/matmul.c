@@ -81,6 +81,7 @@ static bool multiply(const skf__call *call, operand left, operand right, int32_t
         .columns = columns,
         .depth = left.how == AS_COLUMNS ? left.tensor->numel / rows : shape->dim[shape->rank - 1],
         .epilogue = call->epilogue,
+        .plain = skf__data(call->before_epilogue),
     };
     SKF__OWNED skf__tensor *a = prepare(left, args.dtype, &args.a);
     SKF__OWNED skf__tensor *b = prepare(right, args.dtype, &args.b);

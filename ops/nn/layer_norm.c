@@ -2,7 +2,7 @@
 #include "amp/amp.h"
 #include "autograd/engine.h"
 #include "fusion/patterns.h"
-#include "fusion/policy.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/table.h"
 #include "ops/elementwise/convert.h"
 #include "ops/nn/norm.h"
@@ -188,7 +188,7 @@ static skf_dtype branch_dtype(const skf__backward *pass)
 {
     const skf__node *sum = pass->node->edges[SKF__NORM_X].node;
     const skf__port *x = skf__input_port(pass, SKF__NORM_X);
-    for (int32_t i = 0; i < 2 && x->dtype == SKF_F32 && sum->op && sum->op->fusion == SKF__FUSE_ADD; i++) {
+    for (int32_t i = 0; i < 2 && x->dtype == SKF_F32 && sum->op && sum->op->formula == SKF__FORMULA_ADD; i++) {
         const skf__port *term = sum->edges[i].node ? &sum->edges[i].node->ports[sum->edges[i].slot] : NULL;
         if (term && skf__is_low(term->dtype) && skf__same_dims(&term->shape, &x->shape))
             return term->dtype;

@@ -76,16 +76,6 @@ void skf__remove_axis(skf__tensor *t, int32_t axis)
     skf__tensor_update(t);
 }
 
-skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length)
-{
-    skf__tensor part = {.dtype = t->dtype, .storage = t->storage, .device = t->device, .shape = t->shape};
-    memcpy(part.strides, t->strides, sizeof part.strides);
-    part.offset = t->offset + start * t->strides[axis];
-    part.shape.dim[axis] = length;
-    skf__tensor_update(&part);
-    return part;
-}
-
 bool skf__check_integers(const skf__tensor *t, const char *who, const char *what)
 {
     return (!skf__is_float(t->dtype) && t->dtype != SKF_BOOL) ||

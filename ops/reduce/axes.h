@@ -42,8 +42,6 @@ skf__tensor *skf__packed(skf__tensor *t, skf__order order);
 skf__tensor *skf__room_for(skf__tensor *t, skf__order order);
 /* Removes an axis of length 1 from a tensor that nobody else has seen. */
 void skf__remove_axis(skf__tensor *t, int32_t axis);
-/* A part of t for a kernel to read or write. It holds no reference, and none may be taken to it. */
-skf__tensor skf__part_of(const skf__tensor *t, int32_t axis, int64_t start, int64_t length);
 
 /* For `infer`: output 0 has this shape and dtype, and input 0's order. Returns true. */
 static inline bool skf__set_output_in_order(skf__call *call, const skf_dims *shape, skf_dtype dtype)

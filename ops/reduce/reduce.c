@@ -1,6 +1,7 @@
 /* The reductions that have a kernel. They run in the memory order that arrives. */
 #include "ops/reduce/reduce.h"
 
+#include "fusion/stage.h"
 #include "ops/dispatch/table.h"
 
 #include <math.h>
@@ -143,6 +144,9 @@ static bool reduce_kernel(skf__call *call)
 {
     const skf__reduce_attrs *attrs = call->attrs;
     skf__tensor *input = call->inputs[0], *out = call->outputs[0];
+    if (skf__is_deferred(out))
+        return skf__defer_reduction(
+            call, &(skf__reduction){attrs->reducer, attrs->reduced, attrs->dropped, attrs->divisor, attrs->root});
     if (input->numel == 0) {
         const bool is_one = attrs->reducer == SKF__REDUCE_PRODUCT || attrs->reducer == SKF__REDUCE_MIN;
         return skf__fill(out, attrs->divisor == 0 ? NAN : (double)is_one);
@@ -226,7 +230,9 @@ static skf_tensor find_ties(const skf__backward *pass)
 static void shared_extreme_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf__reduce_attrs *attrs = skf__attrs(pass);
-    const skf_tensor ties = find_ties(pass), count = skf_sum(ties, .axes = attrs->axes, .keepdim = true);
+    const skf_tensor ties = find_ties(pass);
+    const skf_tensor count =
+        skf_sum(skf__cast(ties, skf__compute_dtype(skf_dtype_of(grad))), .axes = attrs->axes, .keepdim = true);
     input_grads[0] = skf_where(ties, skf_div(skf__widened(skf__lined_up(pass, grad)), count), skf_scalar(0));
 }
 
@@ -261,18 +267,19 @@ static void first_extreme_backward(const skf__backward *pass, skf_tensor grad, s
 #define REDUCTION(op, ...)           \
     static const skf__op op_##op = { \
         .name = #op, .attrs_size = sizeof(skf__reduce_attrs), .kernel = reduce_kernel, __VA_ARGS__}
+#define FUSED_REDUCTION(op, ...) REDUCTION(op, .fusion = SKF__FUSE_REDUCTION, __VA_ARGS__)
 
-REDUCTION(sum, .infer = infer_sum, .amp = SKF__AMP_BLOCK, .reads_low = true, .backward = sum_backward);
-REDUCTION(mean, .infer = infer_mean, .amp = SKF__AMP_BLOCK, .reads_low = true, .backward = sum_backward);
-REDUCTION(sum_to, .infer = infer_sum_to, .amp = SKF__AMP_NONE, .backward = sum_backward);
-REDUCTION(sum_squares, .infer = infer_sum_squares, .amp = SKF__AMP_NONE, .needs = {SKF__IN(0)},
-          .backward = sum_squares_backward);
+FUSED_REDUCTION(sum, .infer = infer_sum, .amp = SKF__AMP_BLOCK, .reads_low = true, .backward = sum_backward);
+FUSED_REDUCTION(mean, .infer = infer_mean, .amp = SKF__AMP_BLOCK, .reads_low = true, .backward = sum_backward);
+FUSED_REDUCTION(sum_to, .infer = infer_sum_to, .amp = SKF__AMP_NONE, .backward = sum_backward);
+FUSED_REDUCTION(sum_squares, .infer = infer_sum_squares, .amp = SKF__AMP_NONE, .needs = {SKF__IN(0)},
+                .backward = sum_squares_backward);
 REDUCTION(prod, .infer = infer_prod, .amp = SKF__AMP_BLOCK, .reads_low = true, .needs = {SKF__IN(0)},
           .backward = prod_backward);
-REDUCTION(max, .infer = infer_max, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
-REDUCTION(min, .infer = infer_min, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
-REDUCTION(amax, .infer = infer_max, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
-REDUCTION(amin, .infer = infer_min, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
+FUSED_REDUCTION(max, .infer = infer_max, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
+FUSED_REDUCTION(min, .infer = infer_min, .needs = {SKF__IN(0)}, .backward = first_extreme_backward);
+FUSED_REDUCTION(amax, .infer = infer_max, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
+FUSED_REDUCTION(amin, .infer = infer_min, .needs = {SKF__IN(0) | SKF__OUT(0)}, .backward = shared_extreme_backward);
 REDUCTION(any, .infer = infer_any, .amp = SKF__AMP_NONE);
 REDUCTION(all, .infer = infer_all, .amp = SKF__AMP_NONE);
 REDUCTION(argmax, .infer = infer_argmax, .amp = SKF__AMP_NONE);

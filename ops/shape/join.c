@@ -1,5 +1,6 @@
 /* Joining tensors and cutting them apart. Each is the other's gradient. */
 #include "core/memory.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/table.h"
 #include "ops/shape/adjacent.h"
 #include "ops/shape/shape.h"
@@ -52,6 +53,8 @@ static bool infer_cat(skf__call *call)
 static bool cat_kernel(skf__call *call)
 {
     const skf__cat_attrs *attrs = call->attrs;
+    if (skf__is_deferred(call->outputs[0]))
+        return skf__defer_cat(call, attrs->axis, call->inputs, attrs->lengths, call->input_count);
     int64_t start = 0;
     for (int32_t i = 0; i < call->input_count; start += attrs->lengths[i++]) {
         const skf__tensor place = skf__part_of(call->outputs[0], attrs->axis, start, attrs->lengths[i]);
@@ -73,6 +76,7 @@ static void cat_backward(const skf__backward *pass, skf_tensor grad, skf_tensor 
 static const skf__op op_cat = {
     .name = "cat",
     .attrs_size = sizeof(skf__cat_attrs),
+    .fusion = SKF__FUSE_CAT,
     .infer = infer_cat,
     .kernel = cat_kernel,
     .backward = cat_backward,

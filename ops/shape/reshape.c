@@ -1,7 +1,7 @@
 /* The ops that give a tensor another shape or order. All but skf_view behave as copies, and share bytes if they can. */
 #include "ops/shape/reshape.h"
 
-#include "fusion/policy.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/dispatch/table.h"
 #include "ops/shape/view.h"

@@ -3,6 +3,7 @@
 
 #include "autograd/engine.h"
 #include "device/kernels/formulas.h"
+#include "fusion/stage.h"
 #include "ops/dispatch/table.h"
 #include "ops/reduce/axes.h"
 #include "ops/shape/reshape.h"
@@ -181,8 +182,18 @@ static bool embed_infer(skf__call *call)
     return skf__set_output(call, 0, &attrs->shape, call->inputs[0]->dtype) && skf__set_order(call, 0, attrs->order);
 }
 
+static bool defer_embedding(skf__call *call, const skf__slice_attrs *slice)
+{
+    const int64_t after = call->outputs[0]->shape.dim[slice->axis] - slice->start - slice->length;
+    const int32_t first = slice->start == 0, count = 2 - first + (after > 0);
+    return skf__defer_cat(call, slice->axis, (skf__tensor *[]){NULL, call->inputs[0], NULL} + first,
+                          (const int64_t[]){slice->start, slice->length, after} + first, count);
+}
+
 static bool embed_kernel(skf__call *call)
 {
+    if (skf__is_deferred(call->outputs[0]))
+        return defer_embedding(call, &((const embed_attrs *)call->attrs)->slice);
     SKF__OWNED skf__tensor *part = skf__tensor_alias(call->outputs[0]);
     return part && cut(part, &((const embed_attrs *)call->attrs)->slice) && skf__fill(call->outputs[0], 0) &&
            skf__copy(part, call->inputs[0]);
@@ -195,12 +206,13 @@ static void embed_backward(const skf__backward *pass, skf_tensor grad, skf_tenso
     input_grads[0] = skf_slice(grad, slice->axis, slice->start, stop, slice->step);
 }
 
-static const skf__op embed_op = {.name = "slice_backward",
-                                 .attrs_size = sizeof(embed_attrs),
-                                 .amp = SKF__AMP_NONE,
-                                 .infer = embed_infer,
-                                 .kernel = embed_kernel,
-                                 .backward = embed_backward};
+#define EMBED_OP(class)                                                                                       \
+    {                                                                                                         \
+        .name = "slice_backward", .attrs_size = sizeof(embed_attrs), .amp = SKF__AMP_NONE, .fusion = (class), \
+        .infer = embed_infer, .kernel = embed_kernel, .backward = embed_backward                              \
+    }
+/* The second is for a large run of neighbours, which is a cat with zeros. */
+static const skf__op embed_op = EMBED_OP(SKF__FUSE_NONE), pad_op = EMBED_OP(SKF__FUSE_CAT);
 
 static bool add_to_slice(const skf__tensor *whole, const skf__slice_attrs *slice, const skf__tensor *term)
 {
@@ -216,11 +228,13 @@ static void slice_backward(const skf__backward *pass, skf_tensor grad, skf_tenso
     embed_attrs attrs = {*(const skf__slice_attrs *)skf__attrs(pass), input->shape, input->order};
     const bool selected = pass->node->ports[0].shape.rank < input->shape.rank;
     const skf_tensor part = selected ? skf_unsqueeze(grad, attrs.slice.axis) : grad;
-    const skf__tensor *sum = skf__open_partial_grad(pass, 0);
+    const bool is_cat =
+        attrs.slice.step == 1 && attrs.slice.length * SKF__RECIPE_INPUTS >= input->shape.dim[attrs.slice.axis];
+    const skf__tensor *sum = skf__open_partial_grad(pass, 0, is_cat);
     if (sum)
         add_to_slice(sum, &attrs.slice, skf__resolve(part, embed_op.name));
     else
-        input_grads[0] = SKF__APPLY(&embed_op, &attrs, part);
+        input_grads[0] = SKF__APPLY(is_cat ? &pad_op : &embed_op, &attrs, part);
 }
 
 static const skf__op permute_op = {SKF__VIEW_OP("permute", skf_dims, permute_kernel, permute_backward),

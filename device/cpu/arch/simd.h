@@ -24,6 +24,7 @@ enum { SKF__LANES = 4 };
 /* Kernel NAME of the backend is the function SKF__SIMD(NAME). */
 #define SKF__DECLARE_KERNEL(name) bool SKF__SIMD(name)(skf__device *, const skf__##name##_args *);
 SKF__KERNELS(SKF__DECLARE_KERNEL)
+SKF__DECLARE_KERNEL(program)
 #undef SKF__DECLARE_KERNEL
 
 /* One register of floats, at any alignment. */

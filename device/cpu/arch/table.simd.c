@@ -5,5 +5,6 @@ void SKF__SIMD(add_kernels)(skf__backend *table)
 {
 #define ADD_KERNEL(name) table->name = SKF__SIMD(name);
     SKF__KERNELS(ADD_KERNEL)
+    ADD_KERNEL(program)
 #undef ADD_KERNEL
 }

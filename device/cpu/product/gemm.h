@@ -31,6 +31,7 @@ typedef struct {
     const float *bias;
     int64_t bias_batch;
     int32_t epilogue;
+    float *activated; /* if set, receives the epilogue's results, laid out as c is, and c keeps its own */
 } skf__gemm;
 
 bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm);

@@ -152,15 +152,20 @@ static skf__piece next_of_a(const job *work, const skf__block *block, int64_t ro
                         skf__min(work->tiling->block.rows, work->end.rows - row)};
 }
 
-static void finish_rows(const skf__block *block, int32_t epilogue)
+static void finish_run(const skf__gemm *gemm, float *values, int64_t count)
+{
+    float *out = gemm->activated ? gemm->activated + (values - gemm->c) : values;
+    SKF__SIMD(formula)(gemm->epilogue, SKF_F32, out, values, values, values, 0, 0, count);
+}
+
+static void finish_rows(const skf__block *block, const skf__gemm *gemm)
 {
     if (!block->c_offsets && block->c_row == block->columns) {
-        skf__apply_epilogue(epilogue, block->c, block->rows * block->columns);
+        finish_run(gemm, block->c, block->rows * block->columns);
         return;
     }
     for (int64_t i = 0; i < block->rows; i++)
-        skf__apply_epilogue(epilogue, block->c + (block->c_offsets ? block->c_offsets[i] : i * block->c_row),
-                            block->columns);
+        finish_run(gemm, block->c + (block->c_offsets ? block->c_offsets[i] : i * block->c_row), block->columns);
 }
 
 /* Runs all of the job's rows past one block of b, while the next block is fetched. */
@@ -199,7 +204,7 @@ static void run_block(const job *work, int64_t step, int64_t column, int64_t nex
         prepare_a(work, row, step, &block);
         SKF__SIMD(multiply_block)(&block);
         if (gemm->epilogue && !p->partials && step + block.depth == gemm->depth)
-            finish_rows(&block, gemm->epilogue);
+            finish_rows(&block, gemm);
     }
 }
 
@@ -386,7 +391,8 @@ bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)
     skf__parallel_for(p.workers, SKF__WHOLE_THREAD, run_workers, &p);
     if (p.partials) {
         SKF__SIMD(sum_parts)(gemm->c, p.partials, outputs, p.parts.depth, outputs);
-        skf__apply_epilogue(gemm->epilogue, gemm->c, outputs);
+        if (gemm->epilogue)
+            finish_run(gemm, gemm->c, outputs);
     }
     return true;
 }

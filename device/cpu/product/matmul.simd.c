@@ -59,7 +59,12 @@ static bool by_blas(skf__device *device, const skf__matmul_args *args)
                                matrix_at(args, &args->b, i), out, false))
             return false;
     }
-    return skf__finish_product(device, output_of(args), args->bias, args->epilogue);
+    const skf__channels out = output_of(args);
+    if (!args->plain)
+        return skf__finish_product(device, out, args->bias, args->epilogue);
+    return skf__finish_product(device, out, args->bias, 0) &&
+           memcpy(args->plain, args->out, (size_t)(out.outer * out.channels) * sizeof(float)) &&
+           skf__finish_product(device, out, NULL, args->epilogue);
 }
 
 static bool in_f32(skf__device *device, const skf__matmul_args *args)
@@ -83,7 +88,8 @@ static bool in_f32(skf__device *device, const skf__matmul_args *args)
                                                 .batch = args->batch,
                                                 .a = {.matrices = args->a},
                                                 .b = {.matrices = args->b},
-                                                .c = args->out,
+                                                .c = args->plain ? args->plain : args->out,
+                                                .activated = args->plain ? args->out : NULL,
                                                 .c_row = args->columns,
                                                 .c_batch = args->rows * args->columns,
                                                 .bias = args->bias,

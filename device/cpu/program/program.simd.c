@@ -1,0 +1,240 @@
+/* The program kernel: each worker takes its tiles through all of the instructions, and the workers' sums are joined. */
+#include "device/allocator.h"
+#include "device/cpu/product/block.h"
+#include "device/cpu/program/schedule.h"
+#include "device/kernels/map.h"
+
+/* The values for a block's rows are a tile of one row, whose columns run across the block. */
+typedef struct {
+    int64_t rows, columns;
+    int64_t chunk, column; /* of its start, within the job */
+    bool across;
+} tile;
+
+/* The part of an operand under a tile. `pitch` and `stride` count the elements between its rows and its columns. */
+typedef struct {
+    char *data;
+    int64_t pitch, stride;
+} window;
+
+typedef struct {
+    const skf__tile_schedule *schedule;
+    char *room;
+    int64_t position[SKF_MAX_RANK];      /* of the tile */
+    char *starts[SKF__PROGRAM_OPERANDS]; /* of the job */
+    const char *ends[SKF__PROGRAM_OPERANDS];
+    bool flat[SKF__PROGRAM_OPERANDS]; /* a tile of it lies in memory just as the instructions want one */
+    const void **values;              /* of each instruction; element -1 stands for an input that is absent */
+    const char *loaded[SKF__MOST_INSTRUCTIONS];
+    /* Memory is fetched a little after each instruction, so that it arrives while the others compute. */
+    const char *ahead[SKF__PROGRAM_OPERANDS];
+    int32_t streams[SKF__PROGRAM_OPERANDS], stream_count, stream;
+    int64_t fetched, share;
+} worker;
+
+enum { LINE_BYTES = 64, MOST_LINES_AT_ONCE = 16, FETCH_DISTANCE = 4096 };
+
+SKF__INLINE window window_of(const worker *w, int32_t index, const tile *t)
+{
+    const skf__tile_schedule *s = w->schedule;
+    const skf__program_operand *operand = &s->args->operands[index];
+    const int64_t along = operand->strides[s->args->rank - 1], across = s->across < 0 ? 0 : operand->strides[s->across];
+    if (t->across)
+        return (window){w->starts[index], t->columns * across, across};
+    return (window){skf__element(w->starts[index], operand->dtype, t->column * along),
+                    s->rows > 1 ? across : t->columns * along, along};
+}
+
+SKF__INLINE void fetch_ahead(worker *w)
+{
+    if (w->stream == w->stream_count)
+        return;
+    const char *next = w->ahead[w->stream] + w->fetched;
+    for (int64_t offset = 0; offset < w->share; offset += LINE_BYTES)
+        __builtin_prefetch(next + offset, 0, 2);
+    w->fetched += w->share;
+    if (w->fetched >= w->schedule->tile_bytes) {
+        w->fetched = 0;
+        w->stream++;
+    }
+}
+
+typedef double doubles __attribute__((vector_size(sizeof(skf__floats))));
+
+SKF__INLINE void add_lanes(doubles sums[2], skf__floats values, bool squares)
+{
+    typedef double wide __attribute__((vector_size(2 * sizeof(skf__floats))));
+    const union {
+        wide all;
+        doubles halves[2];
+    } terms = {__builtin_convertvector(values, wide)};
+    SKF__UNROLL
+    for (int32_t i = 0; i < 2; i++)
+        sums[i] += squares ? terms.halves[i] * terms.halves[i] : terms.halves[i];
+}
+
+SKF__INLINE double sum_of_lanes(doubles lanes)
+{
+    typedef double pair __attribute__((vector_size(16)));
+    union {
+        doubles all;
+        pair pairs[SKF__LANES / 4];
+    } parts = {lanes};
+    SKF__UNROLL
+    for (int32_t i = 1; i < SKF__LANES / 4; i++)
+        parts.pairs[0] += parts.pairs[i];
+    return parts.pairs[0][0] + parts.pairs[0][1];
+}
+
+static double identity_of(skf__reducer reducer)
+{
+    return reducer == SKF__REDUCE_MAX ? -INFINITY : reducer == SKF__REDUCE_MIN ? INFINITY : 0;
+}
+
+#define SKF__TEMPLATE "device/cpu/program/tiles.inc"
+#include "device/cpu/arch/instantiate.h"
+
+static void describe_operands(worker *w)
+{
+    const skf__tile_schedule *s = w->schedule;
+    const skf__program_args *args = s->args;
+    const int32_t last = args->rank - 1;
+    w->stream_count = 0;
+    for (int32_t i = 0; i < args->operand_count; i++) {
+        const skf__program_operand *operand = &args->operands[i];
+        int64_t reach = 1;
+        for (int32_t axis = 0; axis <= last; axis++)
+            reach += (args->shape[axis] - 1) * operand->strides[axis];
+        w->ends[i] = skf__element(operand->data, operand->dtype, reach);
+        const bool dense =
+            operand->strides[last] == 1 &&
+            (s->rows == 1 || (s->columns == args->shape[last] && operand->strides[s->across] == s->columns));
+        w->flat[i] = dense && operand->dtype == args->compute;
+        if (w->flat[i] && reach * 4 > 1 << 18 && operand->overwrites < 0)
+            w->streams[w->stream_count++] = i;
+    }
+}
+
+static void prepare_rooms(worker *w)
+{
+    const skf__tile_schedule *s = w->schedule;
+    /* Totals start at zero. So does padding, in which a subnormal number could be slow. */
+    memset(w->room, 0, (size_t)s->workspace_bytes);
+    for (int32_t i = 0; i < s->count; i++) {
+        w->loaded[i] = NULL;
+        w->values[i] = w->room + s->code[i].home;
+        if (s->code[i].opcode == SKF__DO_CONSTANT)
+            PICK(fill_constant, s->args->compute)(w->room + s->code[i].home, s->code[i].step->p, s->tile_bytes);
+    }
+}
+
+static void run_job(worker *w, int64_t job)
+{
+    const skf__tile_schedule *s = w->schedule;
+    const skf__program_args *args = s->args;
+    const int32_t last = args->rank - 1;
+    for (int32_t axis = last; axis >= 0; job /= s->blocks[axis--])
+        w->position[axis] = job % s->blocks[axis] * (axis == last ? s->job_columns : axis == s->across ? s->rows : 1);
+    for (int32_t i = 0; i < args->operand_count; i++) {
+        int64_t offset = 0;
+        for (int32_t axis = 0; axis <= last; axis++)
+            offset += w->position[axis] * args->operands[i].strides[axis];
+        w->starts[i] = skf__element(args->operands[i].data, args->operands[i].dtype, offset);
+    }
+    const int64_t rows = s->across < 0 ? 1 : skf__min(s->rows, args->shape[s->across] - w->position[s->across]);
+    const int64_t start = w->position[last], length = skf__min(s->job_columns, args->shape[last] - start);
+    void (*const run)(worker *, int32_t, int32_t, const tile *) = PICK(run_instructions, args->compute);
+    for (int32_t sweep = 0; sweep < args->sweep_count; sweep++) {
+        const int32_t first = s->sweeps[sweep].first_tile, end = s->sweeps[sweep].end;
+        w->stream = w->stream_count;
+        if (s->sweeps[sweep].first < first)
+            run(w, s->sweeps[sweep].first, first, &(tile){.rows = 1, .columns = rows, .across = true});
+        for (tile t = {.rows = rows}; first < end && t.column < length; t.column += s->columns, t.chunk++) {
+            t.columns = skf__min(s->columns, length - t.column);
+            w->position[last] = start + t.column;
+            for (int32_t i = 0; i < w->stream_count; i++)
+                w->ahead[i] = window_of(w, w->streams[i], &t).data + FETCH_DISTANCE;
+            w->stream = 0;
+            w->fetched = 0;
+            w->share = skf__min(skf__ceil_div(w->stream_count * s->tile_bytes, (end - first) * LINE_BYTES),
+                                MOST_LINES_AT_ONCE) *
+                       LINE_BYTES;
+            run(w, first, end, &t);
+        }
+    }
+}
+
+typedef struct {
+    const skf__tile_schedule *schedule;
+    int64_t workers;
+    char *workspace;
+} team;
+
+static void run_workers(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    (void)thread;
+    const team *all = context;
+    const skf__tile_schedule *s = all->schedule;
+    for (int64_t index = begin; index < end; index++) {
+        const void *values[1 + SKF__MOST_INSTRUCTIONS];
+        values[0] = NULL;
+        worker w; /* too large to zero */
+        w.schedule = s;
+        w.room = all->workspace + index * s->workspace_bytes;
+        w.values = values + 1;
+        describe_operands(&w);
+        prepare_rooms(&w);
+        const int64_t stop = skf__part_start(s->jobs, 1, all->workers, index + 1);
+        for (int64_t job = skf__part_start(s->jobs, 1, all->workers, index); job < stop; job++)
+            run_job(&w, job);
+    }
+}
+
+/* Adds up the workers' totals, in their order, and stores them. */
+static bool store_totals(skf__device *device, const team *all, const skf__instruction *instruction)
+{
+    const skf__tile_schedule *s = all->schedule;
+    const skf__step *step = instruction->step;
+    const skf__totals *totals = &s->totals[step->code];
+    const skf__program_operand *operand = &s->args->operands[step->code];
+    double *sums = (double *)(all->workspace + instruction->home);
+    for (int64_t index = 1; index < all->workers; index++) {
+        const double *others = (const double *)(all->workspace + index * s->workspace_bytes + instruction->home);
+        for (int64_t i = 0; i < totals->count; i++)
+            sums[i] += others[i];
+    }
+    for (int64_t i = 0; (step->p != 1 || step->q != 0) && i < totals->count; i++)
+        sums[i] = skf__reduced(sums[i], step->p, step->q);
+    skf__map_args copy = {.compute = SKF_F64, .out = {operand->data, operand->dtype}, .in = {{sums, SKF_F64}}};
+    for (int32_t axis = 0; axis < s->args->rank; axis++) {
+        if (totals->strides[axis] == 0 && (copy.rank > 0 || axis < s->args->rank - 1))
+            continue;
+        copy.shape[copy.rank] = totals->strides[axis] ? s->args->shape[axis] : 1;
+        copy.out.strides[copy.rank] = operand->strides[axis];
+        copy.in[0].strides[copy.rank++] = totals->strides[axis];
+    }
+    return SKF__SIMD(map)(device, &copy);
+}
+
+bool SKF__SIMD(program)(skf__device *device, const skf__program_args *args)
+{
+    enum { STEPS_PER_THREAD = 1 << 17, ELEMENTS_PER_TOTAL = 4 };
+    skf__tile_schedule schedule;
+    skf__schedule_tiles(args, &schedule);
+    int64_t elements = 1;
+    for (int32_t axis = 0; axis < args->rank; axis++)
+        elements *= args->shape[axis];
+    int64_t workers = skf__min(schedule.jobs, elements / (STEPS_PER_THREAD / (args->step_count + 4)));
+    if (schedule.total_count > 0) /* each worker has its own */
+        workers = skf__min(workers, elements / (ELEMENTS_PER_TOTAL * schedule.total_count));
+    workers = workers > 1 ? skf__min(workers, skf__cpu_threads()) : 1;
+    SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)(workers * schedule.workspace_bytes));
+    if (!memory.data)
+        return false;
+    const team all = {&schedule, workers, memory.data};
+    skf__parallel_for(workers, SKF__WHOLE_THREAD, run_workers, &all);
+    for (int32_t i = 0; i < schedule.count; i++)
+        if (schedule.code[i].opcode == SKF__DO_ACCUMULATE && !store_totals(device, &all, &schedule.code[i]))
+            return false;
+    return true;
+}
