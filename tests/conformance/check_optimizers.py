@@ -1,12 +1,15 @@
 """Optimizers, schedules, clipping, loss scaling and averaging against PyTorch, after every step."""
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.optim import lr_scheduler, swa_utils
+from torch.overrides import TorchFunctionMode
 
 from skiff import Skiff
 from tally import Tally
@@ -93,6 +96,20 @@ def check_rules() -> None:
                 pair.run(getattr(torch.optim, name)(pair.theirs, 0.01, **options))
 
 
+class RoundedProducts(TorchFunctionMode):
+    """Where skiff multiplies in bf16, Muon's products are rounded before a term is added. PyTorch rounds only the sum."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.addmm:
+            return func(*args, **(kwargs or {}))
+        term, a, b = args
+        return (kwargs["beta"] * term.float() + kwargs.get("alpha", 1) * (a @ b).float()).bfloat16()
+
+
+def multiplies_in_bf16() -> bool:
+    return os.environ.get("SKIFF_ISA", "avx512") == "avx512" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+
+
 def check_muon() -> None:
     for nesterov, match in [(True, False), (False, False), (True, True)]:
         with case(f"Muon nesterov={nesterov} match={match}", torch.float32, [(5, 12), (40, 9), (8, 8)]) as pair:
@@ -100,7 +117,9 @@ def check_muon() -> None:
             pair.tolerance = 1e-3
             pair.optimizer = sk.muon(pair.module, 0.02, weight_decay=0.1, no_nesterov=not nesterov, match_adamw=match)
             adjust = "match_rms_adamw" if match else None
-            pair.run(torch.optim.Muon(pair.theirs, 0.02, weight_decay=0.1, nesterov=nesterov, adjust_lr_fn=adjust))
+            theirs = torch.optim.Muon(pair.theirs, 0.02, weight_decay=0.1, nesterov=nesterov, adjust_lr_fn=adjust)
+            with RoundedProducts() if multiplies_in_bf16() else nullcontext():
+                pair.run(theirs)
 
 
 def grouped(pair: Pair, name: str, **options: Any) -> Any:

@@ -16,6 +16,7 @@ ROUNDINGS = "neg abs sign floor ceil round trunc square"
 MATHS = "reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh erf sigmoid"
 KINKED = "relu relu6 hardsigmoid hardswish"
 SMOOTH = "silu gelu gelu_tanh softplus log_sigmoid"
+GATES = ("silu", "gelu", "gelu_tanh", "hardswish")
 PREDICATES = "logical_not isnan isinf isfinite"
 ARITHMETIC = "add sub mul div floor_divide remainder pow atan2 maximum minimum"
 COMPARISONS = "eq ne lt le gt ge logical_and logical_or logical_xor"
@@ -48,13 +49,16 @@ def at_kinks(d: Draw, name: str) -> Case:
     return Case([d.tied([40], 6)], getattr(sk, name), peer(name))
 
 
+def gate_with_limits(gate: Callable[..., Any], x: torch.Tensor) -> torch.Tensor:
+    """At an infinity skiff gives the limit, 0 or infinity, where PyTorch may give NaN."""
+    return torch.where(x.isinf(), x.relu(), gate(x))
+
+
 @table.add(f"{ROUNDINGS} {MATHS} {KINKED} {SMOOTH} {PREDICATES}", 3)
 def unary_special(d: Draw, name: str) -> Case:
     x = d.special([70])
-    if name.startswith("gelu"):
-        # At an infinity PyTorch's vector and scalar loops disagree.
-        x.values[abs(x.values) == float("inf")] = float("nan")
-    return Case([x], getattr(sk, name), peer(name), orders=0, native=True)
+    theirs = partial(gate_with_limits, peer(name)) if name in GATES else peer(name)
+    return Case([x], getattr(sk, name), theirs, orders=0, native=True)
 
 
 @table.add(f"{ROUNDINGS} {MATHS} relu {PREDICATES}", 3)

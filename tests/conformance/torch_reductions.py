@@ -89,6 +89,13 @@ def vector_norm(d: Draw, name: str) -> Case:
     )
 
 
+def with_limits(logits: torch.Tensor, axis: int) -> torch.Tensor:
+    """In skiff a line's only infinite logit takes all the weight, unless the line has a NaN. PyTorch gives NaN."""
+    peaks = logits.isposinf()
+    decided = (peaks.sum(axis, keepdim=True) == 1) & ~logits.isnan().any(axis, keepdim=True)
+    return logits.masked_fill(decided, -torch.inf).masked_fill(decided & peaks, 0)
+
+
 @table.add("argmax argmin cumsum softmax log_softmax", 26)
 def along_an_axis(d: Draw, name: str) -> Case:
     shape = d.shape(1, empty=not name.startswith("arg"))
@@ -96,7 +103,11 @@ def along_an_axis(d: Draw, name: str) -> Case:
     if x.dtype == "BOOL" and name != "cumsum":
         x.dtype = "U8"
     axis = d.axis(len(shape))
-    return Case([x], lambda x: getattr(sk, name)(x, axis), lambda x: getattr(torch, name)(x, axis), axis, orders)
+
+    def theirs(x: torch.Tensor) -> Any:
+        return getattr(torch, name)(with_limits(x, axis) if "softmax" in name else x, axis)
+
+    return Case([x], lambda x: getattr(sk, name)(x, axis), theirs, axis, orders)
 
 
 @table.add("topk", 30)

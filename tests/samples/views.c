@@ -3,7 +3,7 @@
 
 SAMPLE(reshape, skf_reshape(x[0], SKF_DIMS(2, 4, 5, -1)), REAL(IMAGE));
 SAMPLE(reshape, skf_reshape(x[0], SKF_DIMS(7, 200)), REAL(IMAGE));
-SAMPLE(view, skf_view(x[0], SKF_DIMS(3, 4, -1, 1, 6)), REAL(3, 20, 6));
+SAMPLE(view, skf_view(x[0], SKF_DIMS(-1, 4, 5, 1, 6)), REAL(3, 20, 6));
 SAMPLE(flatten, skf_flatten(x[0], 1, 3), REAL(IMAGE));
 SAMPLE(flatten, skf_flatten(x[0], -2, -1), REAL(IMAGE));
 SAMPLE(clone, skf_clone(x[0]), REAL(IMAGE));

@@ -3,7 +3,8 @@
 #include "ops/dispatch/dispatch.h"
 #include "train/optim/optimizer.h"
 
-/* Values are rounded to bf16 where PyTorch rounds them, and held in f32. */
+/* Values are rounded to bf16 where PyTorch rounds them, and held in f32. A device that multiplies in bf16 rounds each
+ * product as well. */
 static skf_tensor rounded(skf_tensor t)
 {
     return skf__cast(skf__cast(t, SKF_BF16), SKF_F32);
