@@ -72,6 +72,22 @@ TEST_LOOP(a_value_from_a_row_does_not_hold_the_whole_buffer, KINDS)
     ASSERT_VALUES(skf_mean(skf_detach(kept[ROWS / 2])), 1);
 }
 
+TEST(a_recurrence_over_rows_never_copies_its_buffer)
+{
+    const skf_tensor buffer = skf_detach(skf_full(SKF_DIMS(ROWS, 32, 32), 0.5, .requires_grad = true));
+    const int64_t before = skf_counter(SKF_LIVE_BYTES);
+    skf_reset_peak_bytes();
+    double expected = 0.5;
+    for (int i = 1; i < ROWS; i++) {
+        SKF_SCOPED;
+        const skf_tensor next = skf_tanh(skf_flatten(skf_select(buffer, 0, i - 1), 0, 1));
+        skf_copy_(skf_select(buffer, 0, i), skf_reshape(next, SKF_DIMS(32, 32)));
+        expected = tanh(expected);
+    }
+    ck_assert_int_le(skf_counter(SKF_PEAK_BYTES) - before, (int64_t)4 * ROW_BYTES);
+    ASSERT_NEAR(skf_mean(skf_select(buffer, 0, ROWS - 1)), 1e-6, expected);
+}
+
 static skf_tensor row_of(skf_tensor x, int row, int which)
 {
     if (which == 0)

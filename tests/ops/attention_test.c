@@ -123,6 +123,13 @@ TEST_LOOP(equal_scores_share_a_weight_of_one_however_large, 8)
 }
 
 /* Here the two passes would disagree by a factor of e^100 if they rounded a score differently. */
+TEST_LOOP(a_row_that_is_wholly_masked_with_a_large_number_has_a_weight_of_one, 2)
+{
+    const skf_tensor v = leaf(SKF_DIMS(32, 1), SKF_F32), mask = skf_full(SKF_DIMS(1, 32), -1e9);
+    const skf_tensor out = skf_attention(skf_randn(SKF_DIMS(1, 8)), skf_randn(SKF_DIMS(32, 8)), v, .mask = mask);
+    ASSERT_NEAR(skf_sum(skf_gradient(skf_sum(out), v, .create_graph = index)), 1e-6, 1);
+}
+
 TEST(huge_scores_give_each_query_a_weight_of_one)
 {
     omp_set_num_threads(4);

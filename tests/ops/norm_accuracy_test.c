@@ -26,6 +26,17 @@ TEST_LOOP(an_overflowing_batch_leaves_no_mark_on_running_statistics, 2)
     check_an_overflow_leaves_no_mark(index, "cpu");
 }
 
+TEST(a_layer_that_meets_an_overflow_first_ends_with_the_mean_of_the_good_batches)
+{
+    skf_module *norm = skf_nn_batch_norm(1);
+    const skf_tensor good = skf_from(SKF_FLOATS(440, 460), SKF_DIMS(2, 1), .dtype = SKF_F16);
+    skf_forward(norm, skf_mul(good, good));
+    for (int step = 0; step < 99; step++)
+        skf_forward(norm, good);
+    ASSERT_NEAR(skf_module_tensor(norm, "running_mean"), 1e-6, 450 * (1 - pow(0.9, 99)));
+    skf_module_free(norm);
+}
+
 TEST_LOOP(running_statistics_keep_thousands_of_tiny_updates, 6)
 {
     check_steady_updates(index % 2, "cpu", (skf_dtype[]){SKF_F32, SKF_F16, SKF_BF16}[index / 2], 1e-4, 5000);
