@@ -19,10 +19,13 @@ kit_paths = $(shell echo 'SKF__CUDA_PATHS(TEXT)' | $(CC) -E -P -D'TEXT(name,text
 	-imacros device/cuda/runtime/gpu.h - | tail -n 1 | tr -d '"')
 kit_opened = $(shell grep -m 1 -ohE '"lib[a-z_-]+\.so\.[0-9]+"' $(SOURCES) | tr -d '"')
 
-gpu-kit: $(SHARED) $(CUDA_LIBRARY) $(EMULATOR) $(BUILD)/bin/bench $(BUILD)/bin/fashion_mnist tests
+KIT_PROGRAMS := $(BUILD)/bin/bench $(BUILD)/bin/fashion_mnist
+
+gpu-kit: $(SHARED) $(CUDA_LIBRARY) $(EMULATOR) $(KIT_PROGRAMS) tests
 	$(call say,PACK,$(GPU_KIT))
 	$(Q)ARCHS='$(CUDA_ARCHS)' PATHS='$(kit_paths)' OPENED='$(kit_opened)' NVIDIA_FOLDERS='$(CUDA_FOLDERS)' \
 		SEARCHED="$(OPENBLAS_DIR) /usr/lib/$$($(CC) -print-multiarch) /usr/lib64 /usr/lib" DATA='$(FASHION_MNIST)' \
+		BINARIES='$(SHARED).$(SOVERSION) $(CUDA_LIBRARY) $(EMULATOR) $(KIT_PROGRAMS)' \
 		MOST_BYTES=$(GPU_KIT_MOST_BYTES) tools/gpu-kit/pack $(BUILD) $(notdir $(TEST_PROGRAMS))
 
 check-gpu-kit: gpu-kit

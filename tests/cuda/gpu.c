@@ -32,6 +32,8 @@ bool find_gpu(bool emulator_only)
     setenv("SKIFF_CACHE_DIR", temp_path("cache"), 1);
     if (!emulator_only && access("/dev/nvidiactl", F_OK) == 0 && has_real_gpu())
         return true;
+    ck_assert_msg(emulator_only || !getenv("TESTS_NEED_GPU"),
+                  "no GPU started, and TESTS_NEED_GPU rules out the emulator");
     char program[PATH_MAX] = "", path[PATH_MAX + 32];
     ck_assert_int_gt(readlink("/proc/self/exe", program, sizeof program - 1), 0);
     snprintf(path, sizeof path, "%.*s/libskiff-cuda-emulated.so", (int)(strrchr(program, '/') - program), program);

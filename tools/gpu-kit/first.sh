@@ -87,6 +87,8 @@ find_culprit() {
     done
     if [ $passing -gt ${#order[@]} ]; then
         say "CULPRIT of $2: no path, since it fails with all of them off"
+    elif [ $passing = 1 ] && "$1" "$2-alone" "${@:3}"; then
+        say "CULPRIT of $2: no path, since it passes now that it has the GPU to itself"
     elif [ $passing = 1 ] || passes_without "${order[passing - 1]}" "$@"; then
         say "CULPRIT of $2: ${order[passing - 1]}"
         culprits+=("${order[passing - 1]}")

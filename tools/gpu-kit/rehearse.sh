@@ -31,6 +31,16 @@ a_sanitizer_report() {
     STAND_IN_ERRORS=1 chosen_tests=hard_values stage_tests
 }
 
+fails_only_at_first() {
+    why='it was the first'
+    [ "$1" != crowded ]
+}
+
+a_failure_that_does_not_repeat() {
+    culprits=()
+    check fails_only_at_first crowded || find_culprit fails_only_at_first crowded
+}
+
 a_hang_and_a_late_job() {
     check attempt hang 1 sleep 60
     deadline=$((SECONDS + 1))
@@ -42,16 +52,17 @@ stage_rehearse() (
     export PATH=$PWD/stand-ins:$PATH SKIFF_CUDA_LIBRARY=$PWD/build/tests/libskiff-cuda-emulated.so SKIFF_CACHE_DIR=''
     export TORCH_COMPILE_DISABLE=1 # it would take minutes
     describe_gpu
-    workloads=(mlp) profiled=(mlp) peer_device=cpu window=0.01
-    demo_options=(--device cpu --data data --steps 20) demo_accuracy=60
+    workloads=(mlp) profiled=(mlp) peer_device=cpu window=0.01 compile_modes=compile_graphs
+    demo_options=(--device cpu --data data --steps 30) demo_accuracy=60
     # Beside two for a GPU, these need data files, OpenBLAS and libcurl.
-    chosen_tests='hard_values|^formats dlpack_test|^train (version|pretrained)_test|^models training|^device matmul'
+    chosen_tests='hard_values|^formats dlpack_test|^train (version|pretrained)_test|^device matmul'
     for rehearsed in first tests profile compile cpu; do
-        in_stage "rehearse-$rehearsed" 300 "stage_$rehearsed"
+        in_stage "rehearse-$rehearsed" 180 "stage_$rehearsed"
     done
     check planted kernels-table stage_profile 60 '^ +0\.004 +80\.0% +2 +3\.0 +750  norm<float, 4>$'
     check planted wrong-products wrong_products_and_no_torch 120 '^FAILED planted/mlp: losses' '^CULPRIT of mlp: cublas$' \
         '^CULPRIT of mlp-replay: cublas$' '^CULPRIT of demo-f32: no path' '"mode": "replay"'
+    check planted crowded-gpu a_failure_that_does_not_repeat 60 '^CULPRIT of crowded: no path, since it passes'
     check planted sanitizer-report a_sanitizer_report 60 '^FAILED planted/sanitizer\.hard_values' ' 1 passed, 1 failed'
     check planted clocks a_hang_and_a_late_job 60 '^FAILED planted/hang: it took over 1 s' '^time ran out for: late$'
 )

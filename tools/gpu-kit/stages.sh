@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # The stages `tests`, `profile`, `compile` and `cpu`, and the comparison with PyTorch.
 
-peer_device=cuda window=0.3 chosen_tests=.
+peer_device=cuda window=0.3 chosen_tests=. compile_modes=compile,compile_graphs
 
 # comparison DEVICE DTYPE MODES: sets `command`.
 comparison() {
@@ -50,6 +50,7 @@ gpu_tests() {
 stage_tests() {
     local -x OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive SKIFF_CACHE_DIR=$work/plans
     local sanitizer lanes
+    [ -n "${SKIFF_CUDA_LIBRARY:-}" ] || local -x TESTS_NEED_GPU=1
     lanes=$(OMP_NUM_THREADS='' lanes_of 2500)
     sanitizer=$(find_tool compute-sanitizer) || say 'skipped compute-sanitizer: it is not installed'
     if [ -n "$sanitizer" ] && ! attempt sanitizer 90 "$sanitizer" --report-api-errors no --error-exitcode 1 \
@@ -101,11 +102,11 @@ fill_cache() {
 # Compiling takes minutes of one core, so the workloads fill the cache side by side for up to half of the time. The
 # cache stays in the kit's folder for a later run.
 stage_compile() {
-    local command modes=skiff,replay,compile,compile_graphs
+    local command modes=skiff,replay,$compile_modes
     has_torch "$peer_device" || return
-    comparison "$peer_device" bf16 $modes
+    comparison "$peer_device" bf16 "$modes"
     printf '%s\n' "${workloads[@]}" | deadline=$(((SECONDS + deadline) / 2)) in_lanes "$(lanes_of 20000)" fill_cache
-    compare "$peer_device" bf16 $modes
+    compare "$peer_device" bf16 "$modes"
 }
 
 cpu_suite() {
