@@ -42,7 +42,7 @@ fail() {
     local log excerpt=''
     log=$(log_of "$1")
     if [ -e "$log" ]; then
-        excerpt=$({ grep -a -m 4 -E 'FAILED|^=+ (Invalid|Program hit)|ERROR' "$log" && tail -n 2 "$log" ||
+        excerpt=$({ grep -a -m 4 -E 'FAILED|^(skiff|bench): |^=+ (Invalid|Program hit)|ERROR' "$log" && tail -n 2 "$log" ||
             tail -n 6 "$log"; } | awk '!seen[$0]++ { printf "\n    %.240s", $0 }')
     fi
     echo "$stage $1" >>"$work/failed"
