@@ -36,7 +36,7 @@ static int16_t add_step(skf__builder *b, skf__step step)
 }
 
 /* The operand belongs to the value that is made next, unless another is named. */
-static int32_t add_operand(skf__builder *b, int32_t value, skf_dtype dtype, const skf__access *access, bool is_output)
+static int32_t add_operand(skf__builder *b, int32_t value, skf_dtype dtype, const skf__indexing *access, bool is_output)
 {
     const int32_t index = b->args.operand_count;
     if (index == SKF__PROGRAM_OPERANDS)
@@ -82,8 +82,8 @@ static int16_t read_value(skf__builder *b, int32_t index)
 
 /* Carries an access to a recipe's result over to an input that has these strides along the result's axes. False if an
  * axis of the domain runs over several of the result's, and the input does not lie straight along those. */
-static bool follow(const skf__builder *b, const skf__spec *result, const int64_t *strides, const skf__access *access,
-                   skf__access *input)
+static bool follow(const skf__builder *b, const skf__spec *result, const int64_t *strides, const skf__indexing *access,
+                   skf__indexing *input)
 {
     struct {
         int64_t length, own, stride, reach;
@@ -117,7 +117,7 @@ static bool follow(const skf__builder *b, const skf__spec *result, const int64_t
 }
 
 /* The axes of the domain along which an access stays in one place. */
-static uint32_t repeating_axes(const skf__builder *b, const skf__access *access)
+static uint32_t repeating_axes(const skf__builder *b, const skf__indexing *access)
 {
     uint32_t axes = 0;
     for (int32_t axis = 0; axis < b->shape.rank; axis++)
@@ -140,9 +140,9 @@ static int64_t row_length(const skf__builder *b, uint32_t axes)
     return left || length == 1 || length > SKF__LONGEST_ROW ? 0 : length;
 }
 
-static int32_t visit(skf__builder *b, skf__buffer *buffer, const skf__tensor *t, const skf__access *access);
+static int32_t visit(skf__builder *b, skf__buffer *buffer, const skf__tensor *t, const skf__indexing *access);
 
-static int32_t visit_input(skf__builder *b, const skf__tensor *input, const skf__access *access)
+static int32_t visit_input(skf__builder *b, const skf__tensor *input, const skf__indexing *access)
 {
     return visit(b, input->storage->buffer, input, access);
 }
@@ -160,7 +160,7 @@ static bool inline_formula(skf__builder *b, skf__value *value)
 {
     const skf__deferred *recipe = value->recipe;
     const int32_t rank = recipe->spec.shape.rank;
-    skf__access accesses[3] = {{0}};
+    skf__indexing accesses[3] = {{0}};
     for (int32_t i = 0; i < recipe->call.input_count; i++) {
         const skf__tensor *input = recipe->inputs[i];
         int64_t strides[SKF_MAX_RANK];
@@ -219,7 +219,7 @@ static bool inline_reduction(skf__builder *b, skf__value *value, uint32_t axes)
     for (int32_t axis = 0, kept = 0; axis < x->shape.rank; axis++)
         if (!(recipe->reduction.dropped >> axis & 1))
             strides[kept++] = x->strides[axis];
-    skf__access access = {.offset = x->offset};
+    skf__indexing access = {.offset = x->offset};
     if (stride < 0 || row_length(b, axes) != length || skf__product(&b->shape, 0, b->shape.rank) != x->numel ||
         !follow(b, &recipe->spec, strides, &value->access, &access))
         return block_on(b, value->buffer) != FAILED;
@@ -244,7 +244,7 @@ static int64_t common_divisor(int64_t a, int64_t b)
 }
 
 /* Cuts the domain into pieces that each lie within one part of a cat. `place` is the position along the cat's axis. */
-static bool cut_domain(skf__builder *b, const skf__deferred *cat, const skf__access *place)
+static bool cut_domain(skf__builder *b, const skf__deferred *cat, const skf__indexing *place)
 {
     int32_t axis = -1;
     for (int32_t i = 0; i < b->shape.rank; i++) {
@@ -275,7 +275,7 @@ static bool inline_cat(skf__builder *b, skf__value *value)
     const int32_t axis = recipe->cat_axis;
     int64_t along[SKF_MAX_RANK] = {0};
     along[axis] = 1;
-    skf__access place = {0};
+    skf__indexing place = {0};
     if (!follow(b, &recipe->spec, along, &value->access, &place))
         return block_on(b, value->buffer) != FAILED;
     int64_t start = 0, last = place.offset;
@@ -294,7 +294,7 @@ static bool inline_cat(skf__builder *b, skf__value *value)
         value->exact = add_step(b, (skf__step){.kind = SKF__STEP_CONSTANT});
         return true;
     }
-    skf__access access = {.offset = part->offset - start * part->strides[axis]};
+    skf__indexing access = {.offset = part->offset - start * part->strides[axis]};
     if (!follow(b, &recipe->spec, part->strides, &value->access, &access))
         return block_on(b, value->buffer) != FAILED;
     skf__step read;
@@ -325,7 +325,7 @@ static int32_t block_on_part(skf__builder *b, const skf__value *value, int32_t f
 }
 
 /* `t` is the window through which a recipe reads the buffer, or NULL for an output. */
-static int32_t visit(skf__builder *b, skf__buffer *buffer, const skf__tensor *t, const skf__access *access)
+static int32_t visit(skf__builder *b, skf__buffer *buffer, const skf__tensor *t, const skf__indexing *access)
 {
     const int32_t first_value = b->value_count;
     for (int32_t i = 0; i < first_value; i++)
@@ -372,16 +372,17 @@ static void result_strides(const skf__deferred *recipe, int64_t strides[SKF_MAX_
 }
 
 /* The access to the piece that starts at `start` along `axis`, of something with these strides. */
-static skf__access piece_of(const skf__builder *b, int64_t offset, const int64_t *strides, int32_t axis, int64_t start)
+static skf__indexing piece_of(const skf__builder *b, int64_t offset, const int64_t *strides, int32_t axis,
+                              int64_t start)
 {
-    skf__access access = {.offset = offset + start * strides[axis]};
+    skf__indexing access = {.offset = offset + start * strides[axis]};
     for (int32_t i = 0; i < b->shape.rank; i++)
         access.strides[i] = b->shape.dim[i] > 1 ? strides[i] : 0;
     return access;
 }
 
 /* A sum over other axes than the rows' ends the program. A short one would need nearly as many totals as terms. */
-static bool accumulate(skf__builder *b, skf__value value, const skf__access *terms)
+static bool accumulate(skf__builder *b, skf__value value, const skf__indexing *terms)
 {
     const skf__deferred *recipe = value.recipe;
     const skf__tensor *x = recipe->inputs[0];
@@ -403,13 +404,13 @@ static bool add_piece(skf__builder *b, skf__buffer *buffer, int32_t axis, int64_
     skf__deferred *recipe = (skf__deferred *)buffer->recipe;
     int64_t strides[SKF_MAX_RANK] = {0};
     result_strides(recipe, strides);
-    const skf__access access = piece_of(b, 0, strides, axis, start);
+    const skf__indexing access = piece_of(b, 0, strides, axis, start);
     int64_t length;
     if (recipe->kind == SKF__RECIPE_REDUCTION &&
         (!row_length(b, repeating_axes(b, &access)) || reduced_stride(recipe, &length) < 0 ||
          !skf__same_dims(&b->shape, skf__domain_of(recipe)))) {
         const skf__tensor *x = recipe->inputs[0];
-        const skf__access terms = piece_of(b, x->offset, x->strides, axis, start);
+        const skf__indexing terms = piece_of(b, x->offset, x->strides, axis, start);
         return accumulate(b, (skf__value){buffer, recipe, access, .parts = {-1, -1, -1}}, &terms);
     }
     const int32_t value = visit(b, buffer, NULL, &access);

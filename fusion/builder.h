@@ -10,13 +10,13 @@ enum { SKF__MOST_VALUES = 96, SKF__MOST_PIECES = 8 };
 /* Where in a buffer, in elements, each point of the domain lies. Axes of length 1 have no stride. */
 typedef struct {
     int64_t offset, strides[SKF_MAX_RANK];
-} skf__access;
+} skf__indexing;
 
 /* One access to one buffer. Values are listed after those that they are made of. */
 typedef struct {
     skf__buffer *buffer;
     skf__deferred *recipe; /* NULL if the buffer is computed, and so loaded */
-    skf__access access;
+    skf__indexing access;
     int16_t exact;    /* its step, before any rounding to its dtype */
     int16_t parts[3]; /* the values that it is made of, or -1 */
     int16_t first;    /* the first value of the same buffer */

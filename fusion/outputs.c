@@ -62,7 +62,7 @@ static int32_t references_to(const skf__buffer *buffer)
 }
 
 /* How many different elements an access reaches, and whether it repeats along no axes but those of the rows. */
-static int64_t elements_reached(const skf__builder *b, const skf__access *access, bool *regular)
+static int64_t elements_reached(const skf__builder *b, const skf__indexing *access, bool *regular)
 {
     int64_t count = 1;
     uint32_t repeating = 0;
