@@ -7,7 +7,7 @@
 #ifndef SKF_QUANTIZE_CHAIN_H
 #define SKF_QUANTIZE_CHAIN_H
 
-#include "device/cpu/int8/driver.h"
+#include "device/kernels/int8.h"
 #include "fusion/stage.h"
 
 /* A weight in int8, which threads may share. */

@@ -1,9 +1,9 @@
 /* Every algorithm of the CPU's convolution kernel, in every pass, against a plain loop in f64. */
 #include "core/observe/profile.h"
 #include "device/cpu/conv/geometry.h"
-#include "device/cpu/int8/driver.h"
 #include "device/device.h"
 #include "device/kernels/formulas.h"
+#include "device/kernels/int8.h"
 #include "tests/test.h"
 
 #include <omp.h>

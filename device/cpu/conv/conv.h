@@ -3,8 +3,8 @@
 #define SKF_DEVICE_CPU_CONV_CONV_H
 
 #include "device/cpu/conv/geometry.h"
-#include "device/cpu/conv/kept_weights.h"
 #include "device/cpu/product/block.h"
+#include "device/kept_weights.h"
 
 /* Any convolution, as matrix products over patches that are gathered a cache's worth at a time. */
 bool SKF__SIMD(conv_gemm)(skf__device *device, const skf__conv_args *args);

@@ -3,7 +3,7 @@
 #define SKF_DEVICE_CPU_INT8_LOOPS_H
 
 #include "device/cpu/arch/isa.h"
-#include "device/cpu/int8/driver.h"
+#include "device/kernels/int8.h"
 
 /* A step makes (sum * FACTOR + BIAS - MEAN) * SCALE + SHIFT of a sum. */
 enum { SKF__INT8_FACTOR, SKF__INT8_BIAS, SKF__INT8_MEAN, SKF__INT8_SCALE, SKF__INT8_SHIFT, SKF__INT8_TABLES };

@@ -2,7 +2,7 @@
 #ifndef SKF_DEVICE_CPU_RUNTIME_ONEDNN_H
 #define SKF_DEVICE_CPU_RUNTIME_ONEDNN_H
 
-#include "device/cpu/conv/kept_weights.h"
+#include "device/kept_weights.h"
 #include "device/kernels/conv.h"
 #include "device/kernels/matmul.h"
 

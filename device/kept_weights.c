@@ -1,5 +1,5 @@
 /* Making, keeping and freeing packed weights. */
-#include "device/cpu/conv/kept_weights.h"
+#include "device/kept_weights.h"
 
 #include "core/memory.h"
 

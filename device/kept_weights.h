@@ -1,6 +1,6 @@
 /* Weights that do not change, kept in the forms that kernels pack them into. Threads may share them. */
-#ifndef SKF_DEVICE_CPU_CONV_KEPT_WEIGHTS_H
-#define SKF_DEVICE_CPU_CONV_KEPT_WEIGHTS_H
+#ifndef SKF_DEVICE_KEPT_WEIGHTS_H
+#define SKF_DEVICE_KEPT_WEIGHTS_H
 
 #include "device/allocator.h"
 

@@ -1,6 +1,6 @@
 /* int8 convolutions on the CPU, with everything that follows one done while its sums are in the cache. */
-#ifndef SKF_DEVICE_CPU_INT8_DRIVER_H
-#define SKF_DEVICE_CPU_INT8_DRIVER_H
+#ifndef SKF_DEVICE_KERNELS_INT8_H
+#define SKF_DEVICE_KERNELS_INT8_H
 
 #include "device/cpu/runtime/onednn.h"
 
