@@ -38,8 +38,12 @@
     X(loss_scale)             \
     X(optimizer)
 
+/* A backend on the host may have these three, all or none. Without them, quantized layers compute in floating point. */
+#define SKF__INT8_KERNELS(X) X(int8) X(quantize) X(dequantize)
+
 #define SKF__DECLARE_ARGS(name) typedef struct skf__##name##_args skf__##name##_args;
 SKF__KERNELS(SKF__DECLARE_ARGS)
+SKF__INT8_KERNELS(SKF__DECLARE_ARGS)
 SKF__DECLARE_ARGS(program)
 #undef SKF__DECLARE_ARGS
 
@@ -67,6 +71,7 @@ typedef struct skf__backend {
 
 #define SKF__DECLARE_KERNEL(name) bool (*name)(skf__device *, const skf__##name##_args *);
     SKF__KERNELS(SKF__DECLARE_KERNEL)
+    SKF__INT8_KERNELS(SKF__DECLARE_KERNEL)
     SKF__DECLARE_KERNEL(program) /* never declines; without it, each formula is a kernel of its own */
 #undef SKF__DECLARE_KERNEL
 } skf__backend;

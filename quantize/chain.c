@@ -3,7 +3,6 @@
 
 #include "core/memory.h"
 #include "core/observe/profile.h"
-#include "device/cpu/conv/geometry.h"
 #include "device/data.h"
 #include "device/kernels/pool.h"
 #include "fusion/recipe.h"
@@ -73,8 +72,8 @@ static bool run(const skf__call *call, skf__int8_values result, uint32_t *seen)
         args.steps[i].addend.data = skf__data(chain->addends[i]);
     }
     args.result = result;
-    skf__count_kernel("int8");
-    return skf__int8_conv(call->device, &args, seen);
+    args.seen = seen;
+    return SKF__RUN(call->device, int8, &args);
 }
 
 bool skf__chain_kernel(skf__call *call)
@@ -82,10 +81,9 @@ bool skf__chain_kernel(skf__call *call)
     const skf__chain *chain = call->attrs;
     const skf__tensor *out = call->outputs[0];
     if (!chain->weight) {
-        skf__count_kernel("dequantize");
-        skf__int8_dequantize(skf__data(out), (skf__int8_values){skf__data(chain->result.bytes), chain->result.scale},
-                             out->numel);
-        return true;
+        const skf__dequantize_args args = {
+            {skf__data(chain->result.bytes), chain->result.scale}, skf__data(out), out->numel};
+        return SKF__RUN(call->device, dequantize, &args);
     }
     if (chain->taken) {
         __atomic_store_n(&chain->weight->fork, chain->length, __ATOMIC_RELAXED);
@@ -118,7 +116,8 @@ static int32_t step_for(const skf__chain *chain, part wanted)
 
 static int64_t channels_of(const skf__chain *chain)
 {
-    return skf__conv_operand(&chain->args.conv, chain->args.conv.pass).channels;
+    const skf__conv_args *conv = &chain->args.conv;
+    return conv->pass == SKF__CONV_FORWARD ? conv->out_channels : conv->in_channels;
 }
 
 /* Whether the largest value of a window comes from its largest sum or from its smallest. */
@@ -268,9 +267,8 @@ bool skf__quantize(const skf__tensor *t, skf__quantized *x)
         SKF__SPAN("deferred", call->op->name, t->device);
         if (!run(call, values, &seen))
             return false;
-    } else {
-        skf__count_kernel("quantize");
-        seen = skf__int8_quantize(values, skf__data(t), t->numel);
+    } else if (!SKF__RUN(t->device, quantize, (&(skf__quantize_args){skf__data(t), values, t->numel, &seen}))) {
+        return false;
     }
     x->bytes = seen & SKF__SAW_NAN ? NULL : skf__retain(bytes);
     x->negative = seen & SKF__SAW_NEGATIVE;

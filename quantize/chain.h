@@ -45,7 +45,7 @@ void skf__chain_retain(void *chain);
 void skf__chain_release(void *chain);
 extern const skf__chain_rules skf__int8_chain_rules;
 
-/* Quantizes a dense f32 tensor on the CPU, by `x->scale`. The bytes are a new reference, or NULL if t holds a NaN. */
+/* Quantizes a dense f32 tensor by `x->scale`. The bytes are a new reference, or NULL if t holds a NaN. */
 bool skf__quantize(const skf__tensor *t, skf__quantized *x);
 
 #endif

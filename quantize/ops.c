@@ -3,22 +3,21 @@
 #include "quantize/ops.h"
 
 #include "core/memory.h"
-#include "device/cpu/conv/geometry.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/nn/window.h"
 #include "quantize/fake_quantize.h"
 
 #include <math.h>
 
-static bool is_host_f32(const skf__tensor *t)
+static bool can_run_in_int8(const skf__tensor *t)
 {
-    return t && t->dtype == SKF_F32 && t->device == skf__cpu() && t->numel > 0;
+    return t && t->dtype == SKF_F32 && t->device->backend->int8 && t->numel > 0;
 }
 
 bool skf__has_int8_kernel(const skf__product_layer *layer)
 {
-    return is_host_f32(skf__resolve(layer->weight, "int8")) &&
-           (skf_is_none(layer->bias) || is_host_f32(skf__resolve(layer->bias, "int8")));
+    return can_run_in_int8(skf__resolve(layer->weight, "int8")) &&
+           (skf_is_none(layer->bias) || can_run_in_int8(skf__resolve(layer->bias, "int8")));
 }
 
 bool skf__int8_weight_is_current(const skf__int8_weight *weight, const skf__tensor *source)
@@ -97,7 +96,7 @@ static skf_tensor quantize(skf_tensor x, skf_tensor scale, skf__order order, skf
     if (!size || !skf__force(size))
         return SKF__POISON;
     quantize_attrs attrs = {.order = order};
-    if (size->device == skf__cpu() && size->dtype != SKF_F64)
+    if (size->device->is_host && size->dtype != SKF_F64)
         attrs.result.scale = (float)skf__load_double(skf__data(size), size->dtype, 0);
     if (!(attrs.result.scale > 0) || !isnormal(attrs.result.scale))
         return SKF_NONE;
@@ -135,7 +134,7 @@ static bool is_tensor(skf_tensor t)
 skf_tensor skf__int8_round(skf_tensor x, skf_tensor scale)
 {
     const skf__tensor *input = skf__resolve(x, "int8");
-    if (!is_host_f32(input))
+    if (!can_run_in_int8(input))
         return SKF_NONE;
     const skf_scope scope = skf_scope_begin();
     chain_attrs attrs = {.shape = input->shape, .order = skf__order_of(input)};
@@ -185,8 +184,8 @@ static skf_tensor run_product(const skf__product_layer *layer, skf__int8_weight 
                            .in_channels = shape->dim[1] * groups_of(layer),
                            .out_channels = shape->dim[0]};
     chain_attrs attrs;
-    if (!is_host_f32(input) || !(layer->options ? describe_conv(layer, &input->shape, shape, &conv, &attrs)
-                                                : describe_linear(&input->shape, shape, &conv, &attrs)))
+    if (!can_run_in_int8(input) || !(layer->options ? describe_conv(layer, &input->shape, shape, &conv, &attrs)
+                                                    : describe_linear(&input->shape, shape, &conv, &attrs)))
         return SKF_NONE;
     skf__quantized quantized;
     const skf_tensor bytes = quantize(x, scale, attrs.order, &quantized);

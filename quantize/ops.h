@@ -6,7 +6,7 @@
 #include "nn/module.h"
 #include "quantize/chain.h"
 
-/* Whether the layer's own tensors are f32 on the CPU. */
+/* Whether the layer's own tensors are f32, on a device with int8 kernels. */
 bool skf__has_int8_kernel(const skf__product_layer *layer);
 /* Whether `weight`, which may be NULL, was made of the values that `source` now has. */
 bool skf__int8_weight_is_current(const skf__int8_weight *weight, const skf__tensor *source);

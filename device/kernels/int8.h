@@ -1,8 +1,10 @@
-/* int8 convolutions on the CPU, with everything that follows one done while its sums are in the cache. */
+/* The int8 kernels: quantizing, its reverse, and a convolution with all that follows it. */
 #ifndef SKF_DEVICE_KERNELS_INT8_H
 #define SKF_DEVICE_KERNELS_INT8_H
 
-#include "device/cpu/runtime/onednn.h"
+#include "device/backend.h"
+#include "device/kept_weights.h"
+#include "device/kernels/conv.h"
 
 enum {
     SKF__INT8_SLACK = 64, /* bytes after a quantized tensor that kernels may read */
@@ -28,7 +30,7 @@ typedef struct {
     double parameter;
 } skf__int8_step;
 
-typedef struct {
+struct skf__int8_args {
     /* Channels-last, and the forward pass or the input gradient. The operand that is read is SKF_I8, or SKF_U8 if it
      * has no negative value, and the weights are in -127..127. The bias is f32; the operand to write is not used. */
     skf__conv_args conv;
@@ -42,13 +44,21 @@ typedef struct {
     skf__int8_step steps[SKF__INT8_STEPS];
     int64_t plane; /* 0, or the result is row-major, with this many cells in each channel of an image */
     skf__int8_values result;
-} skf__int8_args;
+    uint32_t *seen; /* on the host: receives what an int8 result held */
+};
 
-/* `seen` is for an int8 result. */
-bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *seen);
+/* Writes clamp(round(x / scale), -128, 127). */
+struct skf__quantize_args {
+    const float *x;
+    skf__int8_values out;
+    int64_t count;
+    uint32_t *seen; /* on the host: receives what x held */
+};
 
-/* Writes clamp(round(x / scale), -128, 127), and returns what it saw. */
-uint32_t skf__int8_quantize(skf__int8_values out, const float *x, int64_t count);
-void skf__int8_dequantize(float *out, skf__int8_values x, int64_t count);
+struct skf__dequantize_args {
+    skf__int8_values x;
+    float *out;
+    int64_t count;
+};
 
 #endif

@@ -45,4 +45,11 @@ SKF__SHARED int64_t skf__window_taps(const skf__window *window)
     return window->axis[0].kernel * window->axis[1].kernel * window->axis[2].kernel;
 }
 
+static inline skf__window skf__pointwise_window(int64_t cells)
+{
+    const skf__window_axis point = {1, 1, 1, 1, 1, 0, 0};
+    const skf__window window = {1, {point, point, {cells, cells, 1, 1, 1, 0, 0}}};
+    return window;
+}
+
 #endif

@@ -330,9 +330,9 @@ static bool check_int8_pass(skf__conv_args conv, int64_t weight_step)
     skf__self()->kernel_notes = &notes;
     for (int run = 0; run < 2; run++) {
         memset(sums.data, 0xff, (size_t)sums.count * sizeof(float));
-        ck_assert(skf__int8_conv(
-            skf__cpu(), &(skf__int8_args){conv, &kept, 1, ones.data, .step_count = 1, .result = {sums.data, 0}},
-            &(uint32_t){0}));
+        ck_assert(
+            skf__cpu()->backend->int8(skf__cpu(), &(skf__int8_args){conv, &kept, 1, ones.data, .step_count = 1,
+                                                                    .result = {sums.data, 0}, .seen = &(uint32_t){0}}));
         for (int64_t i = 0; i < sums.count; i++)
             if (((float *)sums.data)[i] != sums.values[i])
                 ck_abort_msg("%s, pass %d, %d to %d channels in %d groups: element %d is %g, not %g", notes.text,

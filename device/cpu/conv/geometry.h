@@ -54,12 +54,6 @@ static inline bool skf__is_pointwise(const skf__window *window)
            skf__axis_is_pointwise(&window->axis[2]);
 }
 
-static inline skf__window skf__pointwise_window(int64_t cells)
-{
-    const skf__window_axis point = {1, 1, 1, 1, 1, 0, 0};
-    return (skf__window){1, {point, point, {cells, cells, 1, 1, 1, 0, 0}}};
-}
-
 static inline bool skf__is_depthwise(const skf__conv_args *args)
 {
     return args->groups > 1 && args->groups == args->in_channels;

@@ -3,6 +3,7 @@
 #include "device/cpu/conv/geometry.h"
 #include "device/cpu/int8/loops.h"
 #include "device/cpu/runtime/cpu.h"
+#include "device/cpu/runtime/onednn.h"
 #include "device/kernels/norm.h"
 
 enum {
@@ -274,7 +275,7 @@ static bool run_job(job *j)
     return run_groups(j);
 }
 
-bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *seen)
+bool skf__cpu_int8(skf__device *device, const skf__int8_args *args)
 {
     const skf__conv_args *conv = &args->conv;
     const skf__channels sums = skf__conv_operand(conv, conv->pass);
@@ -300,7 +301,7 @@ bool skf__int8_conv(skf__device *device, const skf__int8_args *args, uint32_t *s
     const bool ok = prepared != SKF__ONEDNN_FAILED && run_job(&j);
     skf__packing_free(j.products[0].unkept);
     skf__packing_free(j.products[1].unkept);
-    *seen = shared.seen;
+    *args->seen = shared.seen;
     return ok;
 }
 
@@ -324,14 +325,19 @@ static void convert_blocks(const void *context, int64_t begin, int64_t end, int3
         SKF__BEST(int8_loops)->dequantize(c->floats + first, bytes, c->bytes.scale, count);
 }
 
-uint32_t skf__int8_quantize(skf__int8_values out, const float *x, int64_t count)
+bool skf__cpu_quantize(skf__device *device, const skf__quantize_args *args)
 {
-    uint32_t seen = 0;
-    skf__parallel_for(skf__ceil_div(count, BLOCK), BLOCK, convert_blocks, &(conversion){(float *)x, out, count, &seen});
-    return seen;
+    (void)device;
+    *args->seen = 0;
+    skf__parallel_for(skf__ceil_div(args->count, BLOCK), BLOCK, convert_blocks,
+                      &(conversion){(float *)args->x, args->out, args->count, args->seen});
+    return true;
 }
 
-void skf__int8_dequantize(float *out, skf__int8_values x, int64_t count)
+bool skf__cpu_dequantize(skf__device *device, const skf__dequantize_args *args)
 {
-    skf__parallel_for(skf__ceil_div(count, BLOCK), BLOCK, convert_blocks, &(conversion){out, x, count, NULL});
+    (void)device;
+    skf__parallel_for(skf__ceil_div(args->count, BLOCK), BLOCK, convert_blocks,
+                      &(conversion){args->out, args->x, args->count, NULL});
+    return true;
 }

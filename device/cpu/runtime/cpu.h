@@ -17,4 +17,8 @@ int32_t skf__cpu_threads(void);
 typedef void (*skf__range_body)(const void *context, int64_t begin, int64_t end, int32_t thread);
 void skf__parallel_for(int64_t count, int64_t cost, skf__range_body body, const void *context);
 
+#define SKF__DECLARE_KERNEL(name) bool skf__cpu_##name(skf__device *device, const skf__##name##_args *args);
+SKF__INT8_KERNELS(SKF__DECLARE_KERNEL)
+#undef SKF__DECLARE_KERNEL
+
 #endif
