@@ -82,12 +82,6 @@ void skf__set_write_state(skf__storage *storage, skf__write_state state)
         __atomic_fetch_add(&skf__read_watchers, state == SKF__WRITE_UNREAD ? 1 : -1, __ATOMIC_RELAXED);
 }
 
-void skf__note_access(skf__storage *storage)
-{
-    skf__note_use(storage->buffer, NULL);
-    skf__note_read(storage);
-}
-
 void skf__await_read(skf__storage *storage, skf__write_state before, bool written)
 {
     /* An export and the second run of a checkpointed function never read their results. */

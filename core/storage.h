@@ -74,9 +74,6 @@ static inline void skf__note_read(skf__storage *storage)
         skf__set_write_state(storage, SKF__ORDINARY);
 }
 
-/* The same for its address, which a step that is being recorded needs to know of too. */
-__attribute__((cold)) void skf__note_access(skf__storage *storage);
-
 /* Ends a public call that writes in place. `before` is the state at its start, since its own reads do not count. */
 void skf__await_read(skf__storage *storage, skf__write_state before, bool written);
 /* The text of the error for a storage whose write is unread. Its argument is the `reshaper`. */

@@ -82,13 +82,9 @@ static inline bool skf__force(const skf__tensor *t)
     return SKF__LIKELY(!skf__is_deferred(t)) || skf__compute(t->storage->buffer);
 }
 
-/* The address, on t's device, of the first element of a tensor that is not deferred. NULL gives NULL. */
-static inline void *skf__data(const skf__tensor *t)
+/* Where the first element of a tensor that is not deferred lies. Whoever reads or writes there calls skf__access(). */
+static inline void *skf__address(const skf__tensor *t)
 {
-    if (!t)
-        return NULL;
-    if (SKF__UNLIKELY(__atomic_load_n(&skf__read_watchers, __ATOMIC_RELAXED)) && !t->is_scalar)
-        skf__note_access(t->storage);
     return (char *)t->storage->buffer->data + (size_t)t->offset * skf__dtype_size(t->dtype);
 }
 

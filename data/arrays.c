@@ -28,7 +28,7 @@ static bool read_rows(const skf__source *base, int64_t index, uint64_t seed, voi
     for (int i = 0; i < SKF__FIELDS; i++)
         if (fields[i]) {
             const size_t bytes = skf__field_bytes(&base->fields[i]);
-            memcpy(fields[i], (const char *)skf__data(source->arrays[i]) + (size_t)index * bytes, bytes);
+            memcpy(fields[i], (const char *)skf__access(source->arrays[i]) + (size_t)index * bytes, bytes);
         }
     return true;
 }
@@ -45,7 +45,7 @@ static int64_t count_classes(const skf__tensor *y)
     if (!y || y->shape.rank != 1 || skf__is_float(y->dtype))
         return 0;
     for (int64_t i = 0; i < y->numel; i++) {
-        const double label = skf__load_double(skf__data(y), y->dtype, i);
+        const double label = skf__load_double(skf__access(y), y->dtype, i);
         largest = label > largest ? label : largest;
     }
     return largest < SKF__MAX_CLASSES ? (int64_t)largest + 1 : 0;

@@ -66,7 +66,7 @@ int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_spec *spec, 
 static void *row_of(const skf__batch *batch, const skf__batch_spec *spec, int field, int64_t row)
 {
     const skf__tensor *t = batch->tensors[field];
-    return t && t->numel > 0 ? (char *)skf__data(t) + (size_t)row * skf__field_bytes(&spec->fields[field]) : NULL;
+    return t && t->numel > 0 ? (char *)skf__access(t) + (size_t)row * skf__field_bytes(&spec->fields[field]) : NULL;
 }
 
 static bool is_moved(const skf__batch_spec *spec, int field)

@@ -6,6 +6,12 @@
 #include "device/kernels/map.h"
 #include "device/queue.h"
 
+void skf__note_access(skf__storage *storage)
+{
+    skf__note_use(storage->buffer, NULL);
+    skf__note_read(storage);
+}
+
 skf__tensor *skf__empty_deferred(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order)
 {
     int64_t bound = sizeof(double);
@@ -263,13 +269,13 @@ bool skf__overwrite(skf__tensor *target, const skf__tensor *value, const char *w
 static bool transfer(const skf__tensor *target, const skf__tensor *source)
 {
     if (source->device->is_host)
-        return target->device->backend->upload(target->device, skf__data(target), skf__data(source),
+        return target->device->backend->upload(target->device, skf__access(target), skf__access(source),
                                                skf__bytes(source));
     const skf__backend *backend = source->device->backend;
     if (target->device->is_host)
-        return backend->download(source->device, skf__data(target), skf__data(source), skf__bytes(source));
+        return backend->download(source->device, skf__access(target), skf__access(source), skf__bytes(source));
     if (target->device->backend == backend && backend->queue)
-        return backend->queue->copy_from(target->device, skf__data(target), source->device, skf__data(source),
+        return backend->queue->copy_from(target->device, skf__access(target), source->device, skf__access(source),
                                          skf__bytes(source));
     SKF__OWNED skf__tensor *staged = dense_copy(source, source->dtype, skf__cpu(), skf__order_of(source));
     return staged && transfer(target, staged);
@@ -316,7 +322,8 @@ bool skf__write_host(const skf__tensor *target, const void *row_major)
 {
     skf__device *device = target->device;
     if (target->row_major)
-        return target->numel == 0 || device->backend->upload(device, skf__data(target), row_major, skf__bytes(target));
+        return target->numel == 0 ||
+               device->backend->upload(device, skf__access(target), row_major, skf__bytes(target));
     if (device->is_host && is_aligned(row_major, target->dtype)) {
         SKF__OWNED skf__tensor *window = host_window(target, (void *)row_major);
         return window && skf__copy(target, window);
@@ -330,7 +337,7 @@ bool skf__read_host(const skf__tensor *t, void *row_major)
     skf__device *device = t->device;
     if (t->row_major)
         return t->numel == 0 ||
-               (skf__force(t) && device->backend->download(device, row_major, skf__data(t), skf__bytes(t)));
+               (skf__force(t) && device->backend->download(device, row_major, skf__access(t), skf__bytes(t)));
     if (device->is_host && is_aligned(row_major, t->dtype)) {
         SKF__OWNED skf__tensor *window = host_window(t, row_major);
         return window && skf__copy(window, t);

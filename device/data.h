@@ -6,6 +6,18 @@
 #include "core/tensor.h"
 #include "device/device.h"
 
+__attribute__((cold)) void skf__note_access(skf__storage *storage);
+/* The address of t's elements, for a kernel or the host to read or write. It tells a step that is being recorded that
+ * the step depends on that buffer, and the check for lost writes that the values are used. NULL gives NULL. */
+static inline void *skf__access(const skf__tensor *t)
+{
+    if (!t)
+        return NULL;
+    if (SKF__UNLIKELY(__atomic_load_n(&skf__read_watchers, __ATOMIC_RELAXED)) && !t->is_scalar)
+        skf__note_access(t->storage);
+    return skf__address(t);
+}
+
 /* Dense and uninitialized. It checks the size for overflow. */
 skf__tensor *skf__empty(const skf_dims *shape, skf_dtype dtype, skf__device *device, skf__order order);
 /* The same without bytes: the caller gives its buffer a recipe, or bytes. */
@@ -30,7 +42,8 @@ skf__tensor *skf__wrap(void *data, size_t bytes, const skf_dims *shape, skf_dtyp
 bool skf__expose(skf__tensor *t);
 
 /* The write gate, which comes before every write to a tensor that someone else may have seen. It refuses while an error
- * is pending, gives the storage bytes of its own, drops cached casts and bumps the version. Take skf__data() after it.
+ * is pending, gives the storage bytes of its own, drops cached casts and bumps the version. Take skf__access() after
+ * it.
  */
 bool skf__begin_write(skf__tensor *t, const char *who);
 

@@ -45,6 +45,6 @@ bool skf__find_nonfinite(const skf__tensor *t, uint32_t *found)
     t = in_place ? t : copy;
     if (!t || !skf__force(t))
         return false;
-    *found |= search(skf__data(t), t->dtype, t->numel);
+    *found |= search(skf__access(t), t->dtype, t->numel);
     return true;
 }

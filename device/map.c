@@ -5,7 +5,7 @@
 
 static void describe_input(skf__operand *operand, const skf__tensor *t, skf_dtype compute)
 {
-    operand->data = t->is_scalar ? NULL : skf__data(t);
+    operand->data = t->is_scalar ? NULL : skf__access(t);
     operand->dtype = t->dtype;
     if (t->is_scalar && compute == SKF_I64)
         operand->constant.integer = t->is_integer ? t->integer : skf__to_integer(t->scalar);
@@ -48,7 +48,7 @@ bool skf__map(int32_t formula, skf_dtype dtype, const skf__tensor *out, const sk
     args.compute = skf__compute_dtype(dtype);
     args.p = parameters ? parameters[0] : 0;
     args.q = parameters ? parameters[1] : 0;
-    args.out.data = skf__data(out);
+    args.out.data = skf__access(out);
     args.out.dtype = out->dtype;
     const int32_t count = skf__formula_inputs(formula);
     bool flat = out->row_major;

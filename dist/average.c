@@ -35,7 +35,7 @@ static bool averaging; /* a pass is under way; atomic */
 
 static bool is_used(const pass *p, size_t i)
 {
-    return ((const int64_t *)skf__data(p->used))[i] > 0;
+    return ((const int64_t *)skf__access(p->used))[i] > 0;
 }
 
 /* A sum of f16 gradients could overflow where their mean does not. */
@@ -178,7 +178,7 @@ static bool start_poll(pass *p)
     if (!p->used)
         return false;
     for (size_t i = 0; i < p->count; i++)
-        ((int64_t *)skf__data(p->used))[i] = p->parameters[i].unsent;
+        ((int64_t *)skf__access(p->used))[i] = p->parameters[i].unsent;
     const skf__transfer_request request = {{SKF__ALL_REDUCE, SKF__GRADIENTS, .reduction = SKF_RANKS_SUM},
                                            p->used,
                                            skf__label_of("starts a backward pass over %zu parameters", p->count),

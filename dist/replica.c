@@ -151,7 +151,7 @@ static bool add_replica(skf__world *world, skf_module *m, const skf__tensor_list
     SKF__OWNED skf__tensor *orders =
         skf__empty(&SKF_DIMS((int64_t)list->count, SKF_MAX_RANK), SKF_U8, skf__cpu(), skf__row_major());
     for (size_t i = 0; orders && i < list->count; i++)
-        ((skf__order *)skf__data(orders))[i] = skf__order_of(list->items[i].tensor);
+        ((skf__order *)skf__access(orders))[i] = skf__order_of(list->items[i].tensor);
     replica *r = orders && skf__broadcast_tensor(world, orders, 0, who)
                      ? skf__malloc(sizeof *r + list->count * sizeof *r->parameters)
                      : NULL;
@@ -160,10 +160,10 @@ static bool add_replica(skf__world *world, skf_module *m, const skf__tensor_list
     *r = (replica){{release_replica}, .module = m, .fingerprint = fingerprint_of(m, 0)};
     for (size_t i = list->count; i-- > 0;)
         if (list->items[i].first == i && !list->items[i].is_buffer)
-            r->parameters[r->count++] =
-                (skf__shared_parameter){skf__retain(list->items[i].tensor), ((const skf__order *)skf__data(orders))[i],
-                                        options->bucket_bytes ? (size_t)options->bucket_bytes : DEFAULT_BUCKET_BYTES,
-                                        options->bf16, .unsent = true};
+            r->parameters[r->count++] = (skf__shared_parameter){
+                skf__retain(list->items[i].tensor), ((const skf__order *)skf__access(orders))[i],
+                options->bucket_bytes ? (size_t)options->bucket_bytes : DEFAULT_BUCKET_BYTES, options->bf16,
+                .unsent = true};
     if (m->replica)
         m->replica->release(m->replica);
     m->replica = &r->attachment;

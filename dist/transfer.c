@@ -150,12 +150,12 @@ static bool open_nccl(skf__world *world, const skf__device *device, const char *
     skf__reason why;
     SKF__OWNED skf__tensor *ticket =
         skf__empty(&SKF_DIMS(sizeof(skf__gpu_ticket)), SKF_U8, skf__cpu(), skf__row_major());
-    if (ticket && world->place.rank == 0 && !gpu->make_ticket(skf__data(ticket), &why))
+    if (ticket && world->place.rank == 0 && !gpu->make_ticket(skf__access(ticket), &why))
         return skf__fail(SKF_EDEVICE, who, "%s", why.text);
     const skf__transfer_request request = {{.kind = SKF__BROADCAST}, ticket, {"starts NCCL"}, .who = who};
     if (!ticket || !skf__transfer_run(world, &request))
         return false;
-    if (!gpu->open(device->index, &world->place, skf__data(ticket), &why))
+    if (!gpu->open(device->index, &world->place, skf__access(ticket), &why))
         return skf__fail(SKF_EDEVICE, who, "%s", why.text);
     nccl_device = device;
     skf__leave_job_at_exit();
@@ -224,7 +224,7 @@ static bool bind_data(skf__transfer *t)
             return false;
     }
     collective->dtype = tensor->dtype;
-    collective->data = skf__data(tensor);
+    collective->data = skf__access(tensor);
     collective->count = tensor->numel;
     return !t->on_gpu || !is_direct(t) || open_nccl(t->world, device, t->request.who);
 }

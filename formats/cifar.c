@@ -35,8 +35,8 @@ static bool read_records(const char *path, int64_t label_bytes, bool coarse, con
         if (label >= cifar->classes)
             return skf__fail(SKF_EFORMAT, who, "%s: record %lld has label %lld, but there are %lld classes", path,
                              (long long)i, (long long)label, (long long)cifar->classes);
-        ((int64_t *)skf__data(cifar->labels))[*next] = label;
-        memcpy((uint8_t *)skf__data(cifar->images) + *next * PIXELS, record + label_bytes, PIXELS);
+        ((int64_t *)skf__access(cifar->labels))[*next] = label;
+        memcpy((uint8_t *)skf__access(cifar->images) + *next * PIXELS, record + label_bytes, PIXELS);
     }
     return true;
 }

@@ -57,7 +57,7 @@ static loan *lend(skf_tensor handle, const char *who)
         return NULL;
     }
     const skf__stored_type type = skf__stored_type_of(t->dtype);
-    const DLTensor tensor = {.data = skf__data(alias),
+    const DLTensor tensor = {.data = skf__access(alias),
                              .device = {(DLDeviceType)device_type, t->device->index},
                              .ndim = alias->shape.rank,
                              .dtype = {type_codes[type.kind], (uint8_t)(type.size * 8), 1},

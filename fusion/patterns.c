@@ -41,7 +41,7 @@ bool skf__prepare_pattern(int32_t formula, bool has_parameters, skf__tensor *con
 static bool match_term(const skf__deferred *norm, const skf__tensor *t, int32_t index, skf__normed *value)
 {
     if (!norm) {
-        value->terms[index].x = skf__is_deferred(t) ? NULL : skf__data(t);
+        value->terms[index].x = skf__is_deferred(t) ? NULL : skf__access(t);
         return !skf__is_deferred(t) && t->dtype == value->grid.dtype;
     }
     const skf__grid grid = skf__grid_of(norm->inputs[0], norm->inputs[1]);
@@ -50,7 +50,7 @@ static bool match_term(const skf__deferred *norm, const skf__tensor *t, int32_t 
          (grid.samples != value->grid.samples || grid.channels != value->grid.channels)))
         return false;
     value->grid = grid;
-    value->terms[index] = (skf__term){skf__data(norm->inputs[0]), skf__data(norm->inputs[1])};
+    value->terms[index] = (skf__term){skf__access(norm->inputs[0]), skf__access(norm->inputs[1])};
     return true;
 }
 
@@ -101,13 +101,13 @@ bool skf__run_recipe_kernel(const skf__deferred *recipe, skf__tensor *out, int32
 
 static bool run_normed(skf__deferred *recipe, const skf__tensor *out)
 {
-    skf__norm_apply_args args = {.y = skf__data(out)};
+    skf__norm_apply_args args = {.y = skf__access(out)};
     match_normed_recipe(recipe, &args.value);
     /* With a second term, the mask cannot be had again from one norm's input. */
     if (recipe->call.recorded && args.value.terms[1].x && args.value.activation == SKF__FORMULA_RELU &&
         args.value.grid.channels % 8 == 0) {
         recipe->bits = skf__empty(&(skf_dims){{out->numel / 8}, 1}, SKF_U8, out->device, skf__row_major());
-        if (!(args.bits = skf__data(recipe->bits)))
+        if (!(args.bits = skf__access(recipe->bits)))
             return false;
     }
     if (SKF__RUN(out->device, norm_apply, &args))
@@ -185,15 +185,16 @@ static bool match_incoming(const skf__tensor *grad, const skf__grid *grid, skf__
     const skf__deferred *sum = skf__match_sum(grad), *pool = skf__pending(grad, SKF__FUSE_POOL_BACKWARD);
     const skf__pooling *pooling = pool ? pool->call.attrs : NULL;
     if (sum && sum->inputs[0]->dtype == grid->dtype && sum->inputs[1]->dtype == grid->dtype) {
-        match->gradient.first = skf__data(sum->inputs[0]);
-        match->gradient.second = skf__data(sum->inputs[1]);
+        match->gradient.first = skf__access(sum->inputs[0]);
+        match->gradient.second = skf__access(sum->inputs[1]);
     } else if (pool && pooling->channels == grid->channels && (grid->samples == 1 || grid->samples == pooling->batch)) {
-        match->pool = (skf__pool_backward_args){*pooling, skf__data(pool->inputs[0]), skf__data(pool->inputs[1]), NULL};
+        match->pool =
+            (skf__pool_backward_args){*pooling, skf__access(pool->inputs[0]), skf__access(pool->inputs[1]), NULL};
         match->gradient.pool = &match->pool;
     } else {
         if (!skf__force(grad))
             return false;
-        match->gradient.first = skf__data(grad);
+        match->gradient.first = skf__access(grad);
     }
     return true;
 }
@@ -211,12 +212,12 @@ static bool match_gate(const skf__tensor *saved, const skf__tensor *coefficients
     if (source && source->storage->buffer == coefficients->storage->buffer)
         return true;
     if (recipe && recipe->bits && gradient->activation == SKF__FORMULA_RELU && coefficients->shape.dim[2] % 8 == 0) {
-        gradient->bits = skf__data(recipe->bits);
+        gradient->bits = skf__access(recipe->bits);
         return true;
     }
     if (!skf__force(saved))
         return false;
-    gradient->gate = skf__data(saved);
+    gradient->gate = skf__access(saved);
     return true;
 }
 
@@ -241,7 +242,7 @@ bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const s
     if (!gradient->second && !gradient->gate && !gradient->bits && !dear)
         return true;
     match->stored = skf__empty(&grad->shape, grad->dtype, grad->device, skf__row_major());
-    gradient->store = skf__data(match->stored);
+    gradient->store = skf__access(match->stored);
     return match->stored != NULL;
 }
 

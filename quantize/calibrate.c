@@ -142,7 +142,7 @@ static void measure(const watcher *w, range *r, skf_tensor handle)
     SKF__OWNED skf__tensor *host = t ? skf__convert(t, SKF_F32, skf__cpu(), skf__order_of(t)) : NULL;
     if (!host || (c->options.percentile < 100 && !r->counts && !(r->counts = skf__calloc(BINS, sizeof *r->counts))))
         return;
-    const float *numbers = skf__data(host);
+    const float *numbers = skf__access(host);
     uint32_t largest = skf__float_bits(r->largest);
     for (int64_t i = 0; i < host->numel; i++) {
         const uint32_t magnitude = skf__float_bits(numbers[i]) & INT32_MAX;

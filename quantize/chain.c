@@ -63,13 +63,13 @@ static bool run(const skf__call *call, skf__int8_values result, uint32_t *seen)
 {
     const skf__chain *chain = call->attrs;
     skf__int8_args args = chain->args;
-    *(args.conv.pass == SKF__CONV_FORWARD ? &args.conv.x : &args.conv.y) = skf__data(call->inputs[0]);
-    args.conv.w = skf__data(chain->weight->integers);
-    args.conv.bias = skf__data(call->inputs[1]);
-    args.weight_scales = skf__data(chain->weight->scales);
+    *(args.conv.pass == SKF__CONV_FORWARD ? &args.conv.x : &args.conv.y) = skf__access(call->inputs[0]);
+    args.conv.w = skf__access(chain->weight->integers);
+    args.conv.bias = skf__access(call->inputs[1]);
+    args.weight_scales = skf__access(chain->weight->scales);
     for (int32_t i = 0; i < args.step_count; i++) {
-        args.steps[i].coefficients = skf__data(chain->coefficients[i]);
-        args.steps[i].addend.data = skf__data(chain->addends[i]);
+        args.steps[i].coefficients = skf__access(chain->coefficients[i]);
+        args.steps[i].addend.data = skf__access(chain->addends[i]);
     }
     args.result = result;
     args.seen = seen;
@@ -82,14 +82,14 @@ bool skf__chain_kernel(skf__call *call)
     const skf__tensor *out = call->outputs[0];
     if (!chain->weight) {
         const skf__dequantize_args args = {
-            {skf__data(chain->result.bytes), chain->result.scale}, skf__data(out), out->numel};
+            {skf__access(chain->result.bytes), chain->result.scale}, skf__access(out), out->numel};
         return SKF__RUN(call->device, dequantize, &args);
     }
     if (chain->taken) {
         __atomic_store_n(&chain->weight->fork, chain->length, __ATOMIC_RELAXED);
         __atomic_store_n(&chain->weight->fork_calls, FORK_CALLS, __ATOMIC_RELAXED);
     }
-    return run(call, (skf__int8_values){skf__data(out), 0}, &(uint32_t){0});
+    return run(call, (skf__int8_values){skf__access(out), 0}, &(uint32_t){0});
 }
 
 static skf__chain *chain_of(const skf__tensor *t)
@@ -129,7 +129,7 @@ static bool is_monotonic(const skf__chain *chain)
                            (step->activation == SKF__FORMULA_LEAKY_RELU && step->parameter >= 0);
         if (chain->addends[i] || (step->activation && !rises))
             return false;
-        const float *coefficients = skf__data(chain->coefficients[i]);
+        const float *coefficients = skf__access(chain->coefficients[i]);
         for (int64_t at = 0; coefficients && at < chain->coefficients[i]->numel; at++)
             if (!isfinite(coefficients[at]))
                 return false;
@@ -259,7 +259,7 @@ bool skf__quantize(const skf__tensor *t, skf__quantized *x)
                                                            : NULL;
     if (!bytes)
         return false;
-    const skf__int8_values values = {skf__data(bytes), x->scale};
+    const skf__int8_values values = {skf__access(bytes), x->scale};
     memset((int8_t *)values.data + t->numel, 0, SKF__INT8_SLACK);
     uint32_t seen = 0;
     if (fuses) {
@@ -267,7 +267,7 @@ bool skf__quantize(const skf__tensor *t, skf__quantized *x)
         SKF__SPAN("deferred", call->op->name, t->device);
         if (!run(call, values, &seen))
             return false;
-    } else if (!SKF__RUN(t->device, quantize, (&(skf__quantize_args){skf__data(t), values, t->numel, &seen}))) {
+    } else if (!SKF__RUN(t->device, quantize, (&(skf__quantize_args){skf__access(t), values, t->numel, &seen}))) {
         return false;
     }
     x->bytes = seen & SKF__SAW_NAN ? NULL : skf__retain(bytes);

@@ -97,7 +97,7 @@ static skf_tensor quantize(skf_tensor x, skf_tensor scale, skf__order order, skf
         return SKF__POISON;
     quantize_attrs attrs = {.order = order};
     if (size->device->is_host && size->dtype != SKF_F64)
-        attrs.result.scale = (float)skf__load_double(skf__data(size), size->dtype, 0);
+        attrs.result.scale = (float)skf__load_double(skf__access(size), size->dtype, 0);
     if (!(attrs.result.scale > 0) || !isnormal(attrs.result.scale))
         return SKF_NONE;
     const skf_tensor bytes = SKF__APPLY(&quantize_op, &attrs, x);

@@ -1,5 +1,6 @@
 /* Mixup and cutmix. Row i is paired with the row that is as far from the batch's end, so both work in place. */
 #include "data/batch.h"
+#include "device/data.h"
 
 #include <math.h>
 
@@ -47,7 +48,7 @@ static void swap_map_box(const skf__batch *batch, const skf__batch_spec *spec, i
     map.width = spec->fields[0].shape.dim[2];
     const size_t bytes = skf__field_bytes(&spec->fields[field]);
     const size_t cell = (size_t)map.depth * skf__dtype_size(spec->fields[field].dtype);
-    char *rows = skf__data(batch->tensors[field]);
+    char *rows = skf__access(batch->tensors[field]);
     char *a = rows + (size_t)row * bytes, *b = rows + (size_t)(batch->kept - 1 - row) * bytes;
     for (int64_t plane = 0; plane < map.planes; plane++)
         for (int64_t y = box.top; y < box.top + box.height; y++) {
@@ -64,10 +65,10 @@ static void swap_map_box(const skf__batch *batch, const skf__batch_spec *spec, i
 static bool mix_labels(const skf__batch *batch, int64_t classes, double own)
 {
     const skf__tensor *labels = batch->tensors[1];
-    float *soft = skf__data(batch->soft_labels);
+    float *soft = skf__access(batch->soft_labels);
     memset(soft, 0, (size_t)(batch->kept * classes) * sizeof(float));
     for (int64_t row = 0; row < batch->kept; row++) {
-        const double label = skf__load_double(skf__data(labels), labels->dtype, row);
+        const double label = skf__load_double(skf__access(labels), labels->dtype, row);
         if (label < 0 || label >= (double)classes)
             return skf__fail(SKF_EINVAL, "loader_next", "cannot mix label %lld, since there are %lld classes",
                              (long long)skf__to_integer(label), (long long)classes);
@@ -86,7 +87,7 @@ bool skf__batch_mix(const skf__batch *batch, const skf__batch_spec *spec, skf__s
     double own = skf__splitmix_beta(rng, cut ? options->cutmix : options->mixup);
     const skf__box box = cut ? choose_box(x->shape.dim[2], x->shape.dim[3], &own, rng) : (skf__box){0};
     for (int64_t row = 0; row < batch->kept / 2; row++) {
-        float *a = (float *)skf__data(x) + row * size, *b = (float *)skf__data(x) + (batch->kept - 1 - row) * size;
+        float *a = (float *)skf__access(x) + row * size, *b = (float *)skf__access(x) + (batch->kept - 1 - row) * size;
         if (cut)
             swap_box(a, b, x, box);
         else

@@ -121,9 +121,9 @@ bool skf__atomic_write_tensor(skf__atomic_file *file, const skf__tensor *t)
     if (t->numel == 0)
         return true;
     if (t->device->is_host && t->row_major)
-        return skf__force(t) && skf__atomic_write(file, skf__data(t), skf__bytes(t));
+        return skf__force(t) && skf__atomic_write(file, skf__access(t), skf__bytes(t));
     SKF__OWNED skf__tensor *copy = skf__convert(t, t->dtype, skf__cpu(), skf__row_major());
-    return copy && skf__atomic_write(file, skf__data(copy), skf__bytes(copy));
+    return copy && skf__atomic_write(file, skf__access(copy), skf__bytes(copy));
 }
 
 /* The new file is in place by now, so a folder that cannot be synced is no reason to fail. */

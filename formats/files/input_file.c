@@ -1,6 +1,8 @@
 /* Opens and reads files, and recognizes the formats that people bring by mistake. */
 #include "formats/files/input_file.h"
 
+#include "device/data.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -51,8 +53,9 @@ bool skf__input_read(const skf__input_file *file, int64_t offset, void *data, si
 bool skf__input_read_tensor(const skf__input_file *file, int64_t offset, skf__stored_type type,
                             const skf__tensor *target)
 {
-    return target->numel == 0 || (skf__input_read(file, offset, skf__data(target), (size_t)target->numel * type.size) &&
-                                  skf__decode_elements(skf__data(target), target->numel, type, file->path, file->who));
+    return target->numel == 0 ||
+           (skf__input_read(file, offset, skf__access(target), (size_t)target->numel * type.size) &&
+            skf__decode_elements(skf__access(target), target->numel, type, file->path, file->who));
 }
 
 #define PICKLE                                                                                                 \

@@ -157,7 +157,7 @@ static skf__tensor *read_planes(skf__image_reader *reader, const char *path)
         pixels ? skf__empty(&SKF_DIMS(3, box.height, box.width), SKF_F32, skf__cpu(), skf__row_major()) : NULL;
     if (!t)
         return NULL;
-    float *planes = skf__data(t);
+    float *planes = skf__access(t);
     const int64_t area = t->numel / 3;
     for (int64_t c = 0; c < 3; c++)
         for (int64_t i = 0; i < area; i++)

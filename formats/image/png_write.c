@@ -83,7 +83,7 @@ bool skf__png_encode(const skf__tensor *image, skf__png *png, const char *who)
     uint8_t *canvas = values ? skf__calloc((size_t)png->width * (size_t)png->height, (size_t)png->channels) : NULL;
     if (!canvas)
         return false;
-    paint(canvas, png, &g, skf__data(values), image->dtype == SKF_U8 ? 1 : 255);
+    paint(canvas, png, &g, skf__access(values), image->dtype == SKF_U8 ? 1 : 255);
     const bool ok = compress(canvas, png, who);
     skf__free(canvas);
     return ok;

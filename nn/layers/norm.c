@@ -24,7 +24,7 @@ static bool count_batch(skf_tensor batches)
     skf__tensor *counter = skf__resolve(batches, "batch_norm");
     if (!counter || !skf__begin_write(counter, "batch_norm"))
         return false;
-    ++*(uint64_t *)skf__data(counter);
+    ++*(uint64_t *)skf__access(counter);
     skf__note_increment(counter->storage->buffer);
     return true;
 }

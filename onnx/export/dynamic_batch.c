@@ -28,7 +28,7 @@ static void release_versions(versions *v)
 
 static double number_at(const versions *v, int trace, int64_t index)
 {
-    return skf__load_double(skf__data(v->of[trace]), v->of[trace]->dtype, index);
+    return skf__load_double(skf__access(v->of[trace]), v->of[trace]->dtype, index);
 }
 
 static skf_onnx_value batch_size(merger *m)
@@ -132,7 +132,7 @@ static skf_onnx_value follow_repeats(merger *m, const versions *v, skf_onnx_valu
             return 0;
         SKF__OWNED skf__tensor *repeated = skf__empty(&joint, slice->dtype, skf__cpu(), skf__row_major());
         if (!repeated || !skf__copy(repeated, slice) ||
-            memcmp(skf__data(repeated), skf__data(v->of[i]), skf__bytes(repeated)) != 0)
+            memcmp(skf__access(repeated), skf__access(v->of[i]), skf__bytes(repeated)) != 0)
             return 0;
     }
     return slice ? NODE("Expand", skf__emit_constant(g, skf__retain(slice)), shape) : 0;
@@ -196,7 +196,7 @@ static skf_onnx_value generalize(merger *m, skf_onnx_value value, bool is_new_sh
         if (!v.of[i])
             return 0;
         same_shape &= skf__same_dims(&v.of[i]->shape, &v.of[0]->shape);
-        same = same && same_shape && memcmp(skf__data(v.of[i]), skf__data(v.of[0]), skf__bytes(v.of[0])) == 0;
+        same = same && same_shape && memcmp(skf__access(v.of[i]), skf__access(v.of[0]), skf__bytes(v.of[0])) == 0;
     }
     if (same)
         return value;

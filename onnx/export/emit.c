@@ -57,7 +57,7 @@ skf_onnx_value skf__emit_array(skf_onnx_graph *g, skf_dims shape, skf_dtype dtyp
 {
     dtype = dtype ? skf__file_dtype(g, dtype) : SKF_F32;
     const skf_onnx_value value = skf__emit_constant(g, skf__empty(&shape, dtype, skf__cpu(), skf__row_major()));
-    *data = skf__data(g->values[value].constant);
+    *data = skf__access(g->values[value].constant);
     return value;
 }
 

@@ -17,7 +17,7 @@ static void release_terms(terms *t)
 
 static double term_at(const terms *t, int term, int64_t index)
 {
-    return t->of[term] ? skf__load_double(skf__data(t->of[term]), t->of[term]->dtype, index) : 0;
+    return t->of[term] ? skf__load_double(skf__access(t->of[term]), t->of[term]->dtype, index) : 0;
 }
 
 /* The folded tensor takes over the name of one that nothing else uses. */

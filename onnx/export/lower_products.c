@@ -133,7 +133,7 @@ static bool is_quantized_by(const skf_onnx_graph *g, skf_onnx_value x, skf_onnx_
     for (int i = 0; i < 2; i++) {
         const skf__tensor *known = g->values[both[i]].constant;
         SKF__OWNED skf__tensor *host = known && known->numel == 1 ? skf__constant_on_host(g, both[i]) : NULL;
-        numbers[i] = host ? skf__load_double(skf__data(host), host->dtype, 0) : NAN;
+        numbers[i] = host ? skf__load_double(skf__access(host), host->dtype, 0) : NAN;
     }
     return numbers[0] == numbers[1];
 }

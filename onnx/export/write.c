@@ -221,7 +221,7 @@ static bool move_out(skf_onnx_graph *g, Onnx__TensorProto *m, const skf__tensor 
     *offset += gap + bytes;
     for (size_t i = 0; i < files->count; i++) {
         skf__atomic_file *data = &files->pairs[i].companion;
-        if (!skf__atomic_write(data, zeros, gap) || !skf__atomic_write(data, skf__data(host), bytes))
+        if (!skf__atomic_write(data, zeros, gap) || !skf__atomic_write(data, skf__access(host), bytes))
             return false;
     }
     return true;
@@ -243,7 +243,7 @@ static bool place_data(skf_onnx_graph *g, Onnx__TensorProto **messages, external
             if (!move_out(g, m, host, external, &offset))
                 return false;
         } else {
-            m->raw_data.data = skf__data(host);
+            m->raw_data.data = skf__access(host);
             skf__release(v->constant);
             v->constant = skf__retain(host);
         }

@@ -203,7 +203,7 @@ static bool read_external(const Onnx__TensorProto *proto, skf__tensor_source *so
     if (offset < 0 || external_number(proto, "length", bytes) != bytes || offset > file.size - bytes)
         return DAMAGED("needs %" PRId64 " bytes, which its offset and length in %s do not give", bytes, resolved);
     *t = count_taken(source, &file, bytes) ? host_tensor(shape, dtype) : NULL;
-    return *t && skf__input_read(&file, offset, skf__data(*t), (size_t)bytes);
+    return *t && skf__input_read(&file, offset, skf__access(*t), (size_t)bytes);
 }
 
 static bool read_inline(Onnx__TensorProto *proto, const char *path, const skf_dims *shape, skf_dtype dtype,
@@ -226,10 +226,10 @@ static bool read_inline(Onnx__TensorProto *proto, const char *path, const skf_di
     if (!*t || count == 0)
         return *t != NULL;
     if (proto->has_raw_data || size >= sizeof(int32_t))
-        memcpy(skf__data(*t), proto->has_raw_data ? proto->raw_data.data : values, held);
+        memcpy(skf__access(*t), proto->has_raw_data ? proto->raw_data.data : values, held);
     else
         for (size_t i = 0; i < count; i++)
-            memcpy((char *)skf__data(*t) + i * size, &proto->int32_data[i], size);
+            memcpy((char *)skf__access(*t) + i * size, &proto->int32_data[i], size);
     skf__free(proto->raw_data.data);
     proto->raw_data = (ProtobufCBinaryData){0, NULL};
     return true;
@@ -257,7 +257,7 @@ static bool read_tensor(Onnx__TensorProto *proto, skf__tensor_source *source, sk
     if (!(external ? read_external(proto, source, &shape, dtype, t) : read_inline(proto, path, &shape, dtype, t)))
         return false;
     for (int64_t i = 0; dtype == SKF_BOOL && i < (*t)->numel; i++)
-        skf__store_double(skf__data(*t), dtype, i, skf__load_double(skf__data(*t), dtype, i));
+        skf__store_double(skf__access(*t), dtype, i, skf__load_double(skf__access(*t), dtype, i));
     return true;
 }
 

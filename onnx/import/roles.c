@@ -1,5 +1,6 @@
 /* Telling the initializers that were learned from those that were not, by their values and the exporter's notes. */
 #include "core/memory.h"
+#include "device/data.h"
 #include "onnx/import/graph.h"
 
 #include <math.h>
@@ -85,7 +86,7 @@ bool skf__onnx_find_origins(const skf__onnx_graph *graph)
 static bool is_mask(const skf__tensor *t)
 {
     const double silencing = -100;
-    const void *data = skf__data(t);
+    const void *data = skf__access(t);
     bool silences = false, only_silences = true;
     for (int64_t i = 0; i < t->numel; i++) {
         const double x = t->dtype == SKF_F32 ? ((const float *)data)[i] : skf__load_double(data, t->dtype, i);
@@ -109,7 +110,7 @@ static bool is_sinusoidal(const skf__tensor *t)
     for (int64_t column = 0; rows >= FEWEST_ROWS && column < width; column++) {
         double x[ROWS_TRIED], products = 0, squares = 0;
         for (int64_t row = 0; row < rows; row++)
-            x[row] = skf__load_double(skf__data(t), t->dtype, row * width + column);
+            x[row] = skf__load_double(skf__access(t), t->dtype, row * width + column);
         if (x[0] != 0 && x[0] != 1)
             return false;
         for (int64_t row = 1; row < rows - 1; row++) {

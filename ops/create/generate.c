@@ -18,7 +18,7 @@ bool skf__generate_kernel(skf__call *call)
     skf__random_args args = ((const skf__generate_attrs *)call->attrs)->fill;
     args.dtype = out->dtype;
     args.count = out->numel;
-    args.out = skf__data(out);
+    args.out = skf__access(out);
     return SKF__RUN(call->device, random, &args);
 }
 

@@ -24,7 +24,7 @@ static bool check_aligned(const void *data, skf_dtype dtype, const char *who)
 /* Whether the values of a dense host tensor survive in `dtype`. `exact` allows no rounding. */
 static bool check_values(const skf__tensor *t, skf_dtype dtype, bool is_unsigned, bool exact, const char *who)
 {
-    const void *data = skf__data(t);
+    const void *data = skf__access(t);
     for (int64_t i = 0; i < t->numel; i++) {
         const double value = skf__load_double(data, t->dtype, i);
         if (is_unsigned && value < 0)
@@ -60,7 +60,7 @@ skf_tensor skf__from_typed(const void *row_major, int type, skf_dims shape, cons
     if (!window || !check_values(window, place.dtype, type < 0, exact, who))
         return SKF__POISON;
     SKF__OWNED skf__tensor *converted = skf__empty(&shape, place.dtype, skf__cpu(), skf__row_major());
-    return converted && skf__copy(converted, window) ? skf_from_with(skf__data(converted), shape, options)
+    return converted && skf__copy(converted, window) ? skf_from_with(skf__access(converted), shape, options)
                                                      : SKF__POISON;
 }
 
@@ -81,7 +81,7 @@ skf_status skf__read_typed(void *row_major, int type, skf_tensor t, size_t bytes
                                      skf__dtype_name(wanted), bytes));
     SKF__OWNED skf__tensor *values = skf__empty(&tensor->shape, tensor->dtype, skf__cpu(), skf__row_major());
     if (!values || !check_aligned(row_major, wanted, who) ||
-        (skf_read)(t, skf__data(values), skf__bytes(values)) != SKF_OK ||
+        (skf_read)(t, skf__access(values), skf__bytes(values)) != SKF_OK ||
         !check_values(values, wanted, type < 0, false, who))
         return skf_error();
     SKF__OWNED skf__tensor *window = window_on(row_major, &tensor->shape, wanted);

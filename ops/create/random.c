@@ -14,13 +14,13 @@ static bool randperm_kernel(skf__call *call)
     skf__random_args fill = ((const skf__generate_attrs *)call->attrs)->fill;
     fill.dtype = SKF_I64;
     fill.count = out->numel;
-    fill.out = skf__data(keys);
+    fill.out = skf__access(keys);
     const skf__topk_args sort = {.lines = {1, out->numel, 1},
                                  .k = out->numel,
                                  .dtype = SKF_I64,
                                  .x = fill.out,
                                  .values = (int64_t *)fill.out + out->numel,
-                                 .indices = skf__data(positions)};
+                                 .indices = skf__access(positions)};
     return SKF__RUN(call->device, random, &fill) && SKF__RUN(call->device, topk, &sort) && skf__copy(out, positions);
 }
 

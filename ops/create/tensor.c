@@ -91,7 +91,7 @@ static skf_tensor scalar(double value, bool is_integer, int64_t integer)
     skf__tensor *t = skf__empty(&(skf_dims){.rank = 0}, SKF_F32, skf__cpu(), skf__row_major());
     if (t) {
         t->is_scalar = true;
-        *(float *)skf__data(t) = (float)value;
+        *(float *)skf__access(t) = (float)value;
         t->scalar = value;
         t->is_integer = is_integer;
         t->integer = integer;

@@ -90,7 +90,7 @@ static bool overlaps_unevenly(const skf__tensor *target, const skf__tensor *sour
         int64_t reach = 1;
         for (int32_t axis = 0; axis < both[i]->shape.rank; axis++)
             reach += (both[i]->shape.dim[axis] - 1) * both[i]->strides[axis];
-        first[i] = (uintptr_t)skf__data(both[i]);
+        first[i] = (uintptr_t)skf__address(both[i]);
         last[i] = first[i] + (size_t)reach * skf__dtype_size(both[i]->dtype);
     }
     const bool same = first[0] == first[1] && target->dtype == source->dtype && skf__same_layout(target, source);

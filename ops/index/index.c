@@ -77,7 +77,7 @@ static skf__indexing indexing_of(const skf__call *call, const skf__tensor *table
     const bool skips = attrs->skips && call->op != &op_embedding;
     return (skf__indexing){.table = skf__lines_along(&table->shape, call->specs[0].order, attrs->axis),
                            .count = attrs->per_element ? skf__length(&index->shape, attrs->axis) : index->numel,
-                           .index = skf__data(index),
+                           .index = skf__access(index),
                            .per_element = attrs->per_element,
                            .skipped = skips ? attrs->skipped : -1,
                            .who = blamed(call)};
@@ -98,7 +98,7 @@ static bool gather_kernel(skf__call *call)
     SKF__OWNED skf__tensor *index = dense_index(call);
     if (!table || !index)
         return false;
-    const skf__gather_args args = {indexing_of(call, table, index), x->dtype, skf__data(table), skf__data(out)};
+    const skf__gather_args args = {indexing_of(call, table, index), x->dtype, skf__access(table), skf__access(out)};
     return SKF__RUN(call->device, gather, &args);
 }
 
@@ -203,8 +203,8 @@ static bool scatter_kernel(skf__call *call)
     SKF__OWNED skf__tensor *index = dense_index(call);
     if (!table || !list || !index)
         return false;
-    const skf__scatter_add_args args = {indexing_of(call, table, index), list->dtype, sums, skf__data(table),
-                                        skf__data(list)};
+    const skf__scatter_add_args args = {indexing_of(call, table, index), list->dtype, sums, skf__access(table),
+                                        skf__access(list)};
     const skf__tensor corner = corner_of(out, used, attrs->axis);
     return SKF__RUN(call->device, scatter_add, &args) && (table == out || skf__copy(&corner, table));
 }
@@ -305,11 +305,11 @@ static bool one_hot_kernel(skf__call *call)
         return false;
     const skf__indexing indexing = {.table = {labels->numel, out->numel / labels->numel, 1},
                                     .count = 1,
-                                    .index = skf__data(labels),
+                                    .index = skf__access(labels),
                                     .per_element = true,
                                     .skipped = -1,
                                     .who = call->op->name};
-    const skf__scatter_add_args args = {indexing, SKF_U8, SKF_I64, skf__data(out), skf__data(ones)};
+    const skf__scatter_add_args args = {indexing, SKF_U8, SKF_I64, skf__access(out), skf__access(ones)};
     return SKF__RUN(call->device, scatter_add, &args);
 }
 

@@ -28,7 +28,7 @@ static bool describe(const skf__tensor *t, reading how, skf__matrices *m)
     const int64_t column = t->strides[last], row = t->row_major || last == 0 ? columns : t->strides[last - 1];
     const bool in_rows = (column == 1 || columns == 1) && (row >= columns || rows == 1);
     const bool in_columns = (row == 1 || rows == 1) && (column >= rows || columns == 1);
-    m->data = skf__data(t);
+    m->data = skf__access(t);
     m->transposed = in_rows == (how == AS_COLUMNS);
     m->leading = in_rows ? (rows == 1 ? columns : row) : column;
     return (in_rows || in_columns) && (how == AS_BATCH || last < 2 || t->row_major);
@@ -81,7 +81,7 @@ static bool multiply(const skf__call *call, operand left, operand right, int32_t
         .columns = columns,
         .depth = left.how == AS_COLUMNS ? left.tensor->numel / rows : shape->dim[shape->rank - 1],
         .epilogue = call->epilogue,
-        .plain = skf__data(call->before_epilogue),
+        .plain = skf__access(call->before_epilogue),
     };
     SKF__OWNED skf__tensor *a = prepare(left, args.dtype, &args.a);
     SKF__OWNED skf__tensor *b = prepare(right, args.dtype, &args.b);
@@ -94,8 +94,8 @@ static bool multiply(const skf__call *call, operand left, operand right, int32_t
     for (int32_t i = 0; i < batch_rank; i++)
         add_batch_axis(&args, out->shape.dim[i], batch_stride(a, left.how, batch_rank - i),
                        batch_stride(b, right.how, batch_rank - i));
-    args.out = skf__data(result);
-    args.bias = skf__data(bias);
+    args.out = skf__access(result);
+    args.bias = skf__access(bias);
     return SKF__RUN(call->device, matmul, &args) && (result == out || skf__copy(out, result));
 }
 

@@ -110,9 +110,9 @@ static void *readable(const skf__tensor *t, const skf_dims *shape, bool dense_ro
                       skf__tensor **copy)
 {
     if (four_strides(t, shape, strides) && (!dense_rows || strides[3] == 1 || from_end(t, 1) == 1))
-        return skf__data(t);
+        return skf__access(t);
     *copy = skf__empty(shape, t->dtype, t->device, skf__row_major());
-    return *copy && skf__copy(*copy, t) && four_strides(*copy, shape, strides) ? skf__data(*copy) : NULL;
+    return *copy && skf__copy(*copy, t) && four_strides(*copy, shape, strides) ? skf__access(*copy) : NULL;
 }
 
 static bool describe_heads(const skf__tensor *t, const skf__tensor *out, skf__heads *heads, skf__tensor **copy)
@@ -141,7 +141,7 @@ static bool describe(const skf__call *call, const skf__tensor *out, const skf__t
                                   .causal = attrs->causal,
                                   .dropout = attrs->dropout,
                                   .draw = attrs->draw,
-                                  .statistics = skf__data(statistics)};
+                                  .statistics = skf__access(statistics)};
     if (mask) {
         const skf_dims scores = with_matrix(out->shape, args->queries, args->keys);
         args->mask = readable(mask, &scores, false, args->mask_strides, &c->of[MASK]);
@@ -228,8 +228,8 @@ static bool factors_kernel(skf__call *call)
                                     .threshold = skf__drop_threshold(attrs->dropout),
                                     .scale = skf__attention_dropout_scale(attrs->dropout),
                                     .dtype = factors->dtype,
-                                    .x = skf__data(ones),
-                                    .y = skf__data(factors),
+                                    .x = skf__access(ones),
+                                    .y = skf__access(factors),
                                     .count = factors->numel,
                                     .positions = factors->numel,
                                     .rank = 1,

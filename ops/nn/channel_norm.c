@@ -61,7 +61,7 @@ static bool open_running(const skf__call *call, skf__tensor *t, skf__tensor **de
     const skf__norm_attrs *attrs = call->attrs;
     if ((!attrs->fixed && !skf__begin_write(t, call->op->name)) || !skf__dense_parameter(t, t, dense))
         return false;
-    *running = (skf__running){skf__data(*dense), t->dtype, NULL, t->strides[0]};
+    *running = (skf__running){skf__access(*dense), t->dtype, NULL, t->strides[0]};
     if (attrs->fixed || !rounding_stalls(t->dtype, attrs->momentum))
         return true;
     running->unrounded = unrounded_values(t);
@@ -77,13 +77,13 @@ static bool find_statistics(const skf__call *call, const skf__tensor *x, skf__te
             return false;
     skf__norm_statistics_args args = {.grid = skf__grid_of(x, call->outputs[1]),
                                       .groups = attrs->groups,
-                                      .x = attrs->fixed ? NULL : skf__data(x),
-                                      .weight = skf__data(dense[SKF__NORM_WEIGHT]),
-                                      .bias = skf__data(dense[SKF__NORM_BIAS]),
+                                      .x = attrs->fixed ? NULL : skf__access(x),
+                                      .weight = skf__access(dense[SKF__NORM_WEIGHT]),
+                                      .bias = skf__access(dense[SKF__NORM_BIAS]),
                                       .eps = attrs->eps,
                                       .momentum = attrs->momentum,
                                       .biased = attrs->biased,
-                                      .coefficients = skf__data(call->outputs[1])};
+                                      .coefficients = skf__access(call->outputs[1])};
     for (int32_t i = SKF__NORM_RUNNING_MEAN; i < SKF__NORM_INPUTS && (tracks || attrs->fixed); i++)
         if (!open_running(call, call->inputs[i], &dense[i], &args.running[i - SKF__NORM_RUNNING_MEAN]))
             return false;
@@ -122,7 +122,7 @@ static bool channel_kernel(skf__call *call)
         return found;
     SKF__OWNED skf__tensor *y = channels_last_output(output);
     const skf__norm_apply_args args = {
-        {skf__grid_of(x, coefficients), .terms = {{skf__data(x), skf__data(coefficients)}}}, .y = skf__data(y)};
+        {skf__grid_of(x, coefficients), .terms = {{skf__access(x), skf__access(coefficients)}}}, .y = skf__access(y)};
     return y && SKF__RUN(call->device, norm_apply, &args) && (y == output || skf__copy(output, y));
 }
 
@@ -146,10 +146,10 @@ static bool backward_kernel(skf__call *call)
                                           attrs->groups,
                                           attrs->fixed,
                                           match.gradient,
-                                          {skf__data(x), skf__data(coefficients)},
-                                          skf__data(dx),
-                                          skf__data(outputs[1]),
-                                          skf__data(outputs[2])};
+                                          {skf__access(x), skf__access(coefficients)},
+                                          skf__access(dx),
+                                          skf__access(outputs[1]),
+                                          skf__access(outputs[2])};
     return skf__finish_gradient(grad, &match, SKF__RUN(call->device, norm_backward, &args)) &&
            (dx == outputs[0] || skf__copy(outputs[0], dx));
 }

@@ -78,15 +78,15 @@ static bool run_kernel(skf__call *call, const skf__tensor *statistics, const skf
                                         .dtype = logits->dtype,
                                         .reduction = attrs->reduction,
                                         .smoothing = attrs->smoothing,
-                                        .logits = skf__data(logits),
-                                        .labels = skf__data(labels),
-                                        .weight = skf__data(weight),
-                                        .statistics = skf__data(statistics)};
+                                        .logits = skf__access(logits),
+                                        .labels = skf__access(labels),
+                                        .weight = skf__access(weight),
+                                        .statistics = skf__access(statistics)};
     if (grad) {
-        const skf__cross_entropy_backward_args args = {input, skf__data(grad), skf__data(out)};
+        const skf__cross_entropy_backward_args args = {input, skf__access(grad), skf__access(out)};
         return SKF__RUN(call->device, cross_entropy_backward, &args);
     }
-    const skf__cross_entropy_args args = {input, out->dtype, skf__data(out)};
+    const skf__cross_entropy_args args = {input, out->dtype, skf__access(out)};
     return SKF__RUN(call->device, cross_entropy, &args);
 }
 

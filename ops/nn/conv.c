@@ -69,10 +69,10 @@ static bool run(const skf__call *call, skf__conv_pass pass, const skf__tensor *x
                                  .in_channels = x->shape.dim[1],
                                  .out_channels = y->shape.dim[1],
                                  .window = attrs->window,
-                                 .x = skf__data(x),
-                                 .w = skf__data(w),
-                                 .y = skf__data(y),
-                                 .bias = skf__data(bias),
+                                 .x = skf__access(x),
+                                 .w = skf__access(w),
+                                 .y = skf__access(y),
+                                 .bias = skf__access(bias),
                                  .epilogue = call->epilogue};
     return SKF__RUN(call->device, conv, &args);
 }

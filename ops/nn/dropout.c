@@ -40,8 +40,8 @@ static bool dropout_kernel(skf__call *call)
                               .threshold = skf__drop_threshold(attrs->p),
                               .scale = attrs->scale,
                               .dtype = x->dtype,
-                              .x = skf__data(x),
-                              .y = skf__data(call->outputs[0]),
+                              .x = skf__access(x),
+                              .y = skf__access(call->outputs[0]),
                               .count = x->numel};
     lay_out_positions(&x->shape, call->specs[0].order, attrs->varying, &args);
     return SKF__RUN(call->device, dropout, &args);

@@ -55,17 +55,17 @@ static bool normalize(const skf__call *call, const skf__tensor *y, skf__tensor *
                                        .x_dtype = first->dtype,
                                        .residual_dtype = (sum ? residual : x)->dtype,
                                        .y_dtype = y->dtype,
-                                       .x = skf__data(first),
-                                       .residual = skf__data(residual),
-                                       .sum = sum ? skf__data(x) : NULL,
-                                       .weight = skf__data(weight),
-                                       .bias = skf__data(bias),
-                                       .weight_copy = copies ? skf__data(copies[0]) : NULL,
-                                       .bias_copy = copies ? skf__data(copies[1]) : NULL,
+                                       .x = skf__access(first),
+                                       .residual = skf__access(residual),
+                                       .sum = sum ? skf__access(x) : NULL,
+                                       .weight = skf__access(weight),
+                                       .bias = skf__access(bias),
+                                       .weight_copy = copies ? skf__access(copies[0]) : NULL,
+                                       .bias_copy = copies ? skf__access(copies[1]) : NULL,
                                        .eps = attrs->eps,
                                        .rms = attrs->rms,
-                                       .y = skf__data(y),
-                                       .statistics = call->output_count > 1 ? skf__data(call->outputs[1]) : NULL};
+                                       .y = skf__access(y),
+                                       .statistics = call->output_count > 1 ? skf__access(call->outputs[1]) : NULL};
     if (!SKF__RUN(call->device, layer_norm, &args))
         return false;
     if (sum)
@@ -141,16 +141,16 @@ static bool backward_kernel(skf__call *call)
                                                 .dtype = x->dtype,
                                                 .grad_dtype = grad->dtype,
                                                 .low_dtype = attrs->low_dtype,
-                                                .grad = skf__data(grad),
-                                                .x = skf__data(x),
-                                                .weight = skf__data(weight),
-                                                .statistics = skf__data(inputs[STATISTICS]),
-                                                .addend = skf__data(addend),
+                                                .grad = skf__access(grad),
+                                                .x = skf__access(x),
+                                                .weight = skf__access(weight),
+                                                .statistics = skf__access(inputs[STATISTICS]),
+                                                .addend = skf__access(addend),
                                                 .rms = attrs->norm.rms,
-                                                .dx = skf__data(outputs[0]),
-                                                .dweight = skf__data(outputs[1]),
-                                                .dbias = skf__data(outputs[2]),
-                                                .low_dx = skf__data(low_dx)};
+                                                .dx = skf__access(outputs[0]),
+                                                .dweight = skf__access(outputs[1]),
+                                                .dbias = skf__access(outputs[2]),
+                                                .low_dx = skf__access(low_dx)};
     if (!SKF__RUN(call->device, layer_norm_backward, &args))
         return false;
     if (low_dx)

@@ -83,14 +83,15 @@ static skf__pooling kernel_pooling(const skf__call *call)
 static bool pool_kernel(skf__call *call)
 {
     const skf__tensor *x = call->inputs[0];
-    skf__pool_args args = {kernel_pooling(call), .y = skf__data(call->outputs[Y]),
-                           .taps = skf__data(call->outputs[TAPS]), .positions = skf__data(call->outputs[POSITIONS])};
+    skf__pool_args args = {kernel_pooling(call), .y = skf__access(call->outputs[Y]),
+                           .taps = skf__access(call->outputs[TAPS]),
+                           .positions = skf__access(call->outputs[POSITIONS])};
     const skf__grid *grid = &args.x.grid;
     if (!skf__match_normed(x, &args.x) || grid->channels != args.pooling.channels ||
         (grid->samples != 1 && grid->samples != args.pooling.batch)) {
         if (!skf__force(x))
             return false;
-        args.x = (skf__normed){.terms = {{skf__data(x), NULL}}};
+        args.x = (skf__normed){.terms = {{skf__access(x), NULL}}};
     }
     return SKF__RUN(call->device, pool, &args);
 }
@@ -108,9 +109,9 @@ static bool gather_infer(skf__call *call)
 static bool gather_kernel(skf__call *call)
 {
     const skf__pool_args args = {kernel_pooling(call),
-                                 {.terms = {{skf__data(call->inputs[0]), NULL}}},
-                                 skf__data(call->outputs[0]),
-                                 skf__data(call->inputs[1]),
+                                 {.terms = {{skf__access(call->inputs[0]), NULL}}},
+                                 skf__access(call->outputs[0]),
+                                 skf__access(call->inputs[1]),
                                  .follow_taps = call->inputs[1] != NULL};
     return SKF__RUN(call->device, pool, &args);
 }
@@ -124,8 +125,8 @@ static bool spread_infer(skf__call *call)
 
 static bool spread_kernel(skf__call *call)
 {
-    const skf__pool_backward_args args = {kernel_pooling(call), skf__data(call->inputs[0]), skf__data(call->inputs[1]),
-                                          skf__data(call->outputs[0])};
+    const skf__pool_backward_args args = {kernel_pooling(call), skf__access(call->inputs[0]),
+                                          skf__access(call->inputs[1]), skf__access(call->outputs[0])};
     return SKF__RUN(call->device, pool_backward, &args);
 }
 

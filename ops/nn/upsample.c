@@ -78,8 +78,8 @@ static bool upsample_kernel(skf__call *call)
                                      .axes = {attrs->axes[0], attrs->axes[1], attrs->axes[2]},
                                      .transposed = call->op == &op_upsample_backward,
                                      .dtype = x->dtype,
-                                     .x = skf__data(x),
-                                     .y = skf__data(call->outputs[0])};
+                                     .x = skf__access(x),
+                                     .y = skf__access(call->outputs[0])};
     return SKF__RUN(call->device, resample, &args);
 }
 

@@ -18,8 +18,8 @@ static bool cumsum_kernel(skf__call *call)
     if (!x)
         return false;
     const skf__scan_args args = {.lines = skf__input_lines(call, attrs->axis),
-                                 .x = skf__data(x),
-                                 .out = skf__data(out),
+                                 .x = skf__access(x),
+                                 .out = skf__access(out),
                                  .dtype = x->dtype,
                                  .out_dtype = out->dtype,
                                  .reverse = attrs->reverse};

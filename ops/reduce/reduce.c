@@ -165,9 +165,9 @@ static bool reduce_kernel(skf__call *call)
                  : skf__empty(&shape, accumulates ? SKF_F64 : skf__compute_dtype(source->dtype), call->device, order);
         if (!x)
             return false;
-        args.x = skf__data(source);
+        args.x = skf__access(source);
         args.dtype = source->dtype;
-        args.out = skf__data(x);
+        args.out = skf__access(x);
         args.out_dtype = x->dtype;
         args.divisor = last ? attrs->divisor : 1;
         args.root = last && attrs->root;

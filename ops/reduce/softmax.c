@@ -21,8 +21,8 @@ static bool softmax_kernel(skf__call *call)
                                     .log = call->op == &op_log_softmax,
                                     .dtype = x->dtype,
                                     .y_dtype = y->dtype,
-                                    .x = skf__data(x),
-                                    .y = skf__data(y)};
+                                    .x = skf__access(x),
+                                    .y = skf__access(y)};
     return SKF__RUN(call->device, softmax, &args);
 }
 
@@ -50,9 +50,9 @@ static bool softmax_backward_kernel(skf__call *call)
                                              .dtype = attrs->dtype,
                                              .y_dtype = y->dtype,
                                              .grad_dtype = grad->dtype,
-                                             .y = skf__data(y),
-                                             .grad = skf__data(grad),
-                                             .x_grad = skf__data(call->outputs[0])};
+                                             .y = skf__access(y),
+                                             .grad = skf__access(grad),
+                                             .x_grad = skf__access(call->outputs[0])};
     return SKF__RUN(call->device, softmax_backward, &args);
 }
 

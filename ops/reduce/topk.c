@@ -28,9 +28,9 @@ static bool topk_kernel(skf__call *call)
                                  .k = attrs->k,
                                  .smallest = attrs->smallest,
                                  .dtype = x->dtype,
-                                 .x = skf__data(x),
-                                 .values = skf__data(call->outputs[0]),
-                                 .indices = skf__data(call->outputs[1])};
+                                 .x = skf__access(x),
+                                 .values = skf__access(call->outputs[0]),
+                                 .indices = skf__access(call->outputs[1])};
     return SKF__RUN(call->device, topk, &args);
 }
 

@@ -145,11 +145,11 @@ static bool pad_kernel(skf__call *call)
         SKF__OWNED skf__tensor *source = x;
         skf_dims shape = source->shape;
         skf__resample_args args = {
-            .transposed = call->op == &op_pad_backward, .dtype = out->dtype, .x = skf__data(source)};
+            .transposed = call->op == &op_pad_backward, .dtype = out->dtype, .x = skf__access(source)};
         describe_pass(call, last, &shape, &args);
         last = next_padded(call, last - 3);
         x = last < 0 ? skf__retain(out) : skf__empty(&shape, out->dtype, call->device, order);
-        args.y = skf__data(x);
+        args.y = skf__access(x);
         if (x && !SKF__RUN(call->device, resample, &args))
             return false;
     }

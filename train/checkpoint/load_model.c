@@ -164,7 +164,7 @@ static bool report(const matching *state)
 
 static bool same_values(const skf__tensor *a, const skf__tensor *b)
 {
-    return a->dtype == b->dtype && memcmp(skf__data(a), skf__data(b), skf__bytes(a)) == 0;
+    return a->dtype == b->dtype && memcmp(skf__access(a), skf__access(b), skf__bytes(a)) == 0;
 }
 
 static bool read_match(matching *state, const match *entry)

@@ -79,7 +79,7 @@ static void choose_group(const skf__initial_group *given, const skf__initial_gro
 static skf__tensor *read_table(const skf__loading *loading, skf__state_key at, size_t rows, int64_t columns)
 {
     SKF__OWNED skf__tensor *t = skf__read_state(loading, at, &SKF_DIMS((int64_t)rows, columns), true);
-    const bool ok = t && ((t->dtype == SKF_F64 && skf__within(skf__data(t), t->numel, 0, DBL_MAX)) ||
+    const bool ok = t && ((t->dtype == SKF_F64 && skf__within(skf__access(t), t->numel, 0, DBL_MAX)) ||
                           skf__state_damaged(loading, at));
     return ok ? skf__retain(t) : NULL;
 }
@@ -92,12 +92,12 @@ static skf__tensor *choose_groups(const skf__loading *loading, const char *part,
                                           ? read_table(loading, initial_at, o->group_count, INITIAL_GROUP_NUMBERS)
                                           : NULL;
     for (size_t i = 0; groups && i < o->group_count; i++) {
-        skf__update_group *group = (skf__update_group *)skf__data(groups) + i;
+        skf__update_group *group = (skf__update_group *)skf__access(groups) + i;
         const skf__initial_group given = skf__initial_group_of(o, i);
         if (group->beta1 >= 1 || group->beta2 >= 1)
             skf__state_damaged(loading, at);
         if (initial)
-            choose_group(&given, (const skf__initial_group *)skf__data(initial) + i, group);
+            choose_group(&given, (const skf__initial_group *)skf__access(initial) + i, group);
     }
     return groups && skf_error() == SKF_OK ? skf__retain(groups) : NULL;
 }
@@ -112,7 +112,7 @@ bool skf__choose_settings(const skf__loading *loading, const char *part, const s
 void skf__apply_settings(skf_optimizer *o, const skf__chosen_settings *chosen)
 {
     skf__begin_run(o);
-    memcpy(o->groups, skf__data(chosen->groups), o->group_count * sizeof *o->groups);
+    memcpy(o->groups, skf__access(chosen->groups), o->group_count * sizeof *o->groups);
     o->settings = chosen->settings;
     o->measures_norm |= isfinite(o->settings.clip_norm);
 }

@@ -92,7 +92,7 @@ static bool stage_settings(skf__loading *loading, const char *part, const skf_op
 {
     return skf__choose_settings(loading, part, o, chosen) &&
            skf__stage(loading, o->counters.groups,
-                      skf__doubles(skf__data(chosen->groups), chosen->groups->numel, skf__cpu()));
+                      skf__doubles(skf__access(chosen->groups), chosen->groups->numel, skf__cpu()));
 }
 
 static bool stage_optimizer(skf__loading *loading, size_t index, host_state *host)
@@ -115,7 +115,7 @@ static bool stage_optimizer(skf__loading *loading, size_t index, host_state *hos
                          (long long)parameters, index, o->slot_count);
     SKF__OWNED skf__tensor *steps = skf__empty(&o->counters.steps->shape, SKF_F64, skf__cpu(), skf__row_major());
     for (size_t i = 0; steps && i < o->slot_count; i++)
-        if (!read_updates(loading, part, o, &o->slots[i], (double *)skf__data(steps) + i) ||
+        if (!read_updates(loading, part, o, &o->slots[i], (double *)skf__access(steps) + i) ||
             !stage_slot(loading, part, o, &o->slots[i]))
             return false;
     return steps && skf__stage(loading, o->counters.steps, skf__retain(steps)) &&

@@ -14,7 +14,7 @@ bool skf__check_fit(const skf__loading *loading, const char *name, const skf__te
     if (value->dtype == dtype || widens)
         return true;
     const double surely_held = skf__is_float(dtype) ? 65504 : 0; /* f16's largest */
-    const void *data = skf__data(value);
+    const void *data = skf__access(value);
     for (int64_t i = 0; i < value->numel; i++) {
         const double number =
             value->dtype == SKF_F32 ? ((const float *)data)[i] : skf__load_double(data, value->dtype, i);

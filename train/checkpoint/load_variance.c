@@ -19,10 +19,11 @@ skf__tensor *skf__read_other_second_moment(const skf__loading *loading, skf__sta
     SKF__OWNED skf__tensor *means = moments ? read_doubles(loading, at, shape) : NULL;
     if (!moments || skf_error() != SKF_OK)
         return NULL;
-    double *moment = skf__data(moments);
+    double *moment = skf__access(moments);
     for (int64_t i = 0; means && i < moments->numel; i++) {
         /* A negative moment is minus its root, which the kernel accepts at any size. */
-        const double root = moment[i] < 0 ? -moment[i] : sqrt(moment[i]), mean = fabs(((double *)skf__data(means))[i]);
+        const double root = moment[i] < 0 ? -moment[i] : sqrt(moment[i]),
+                     mean = fabs(((double *)skf__access(means))[i]);
         moment[i] = 0 - (centred ? sqrt(fmax(root - mean, 0)) * sqrt(root + mean) : hypot(root, mean));
     }
     return skf__retain(moments);

@@ -72,7 +72,7 @@ static bool add_initial_groups(contents *file, char *name, const skf_optimizer *
     const skf_dims shape = SKF_DIMS((int64_t)o->group_count, SKF__DOUBLES(skf__initial_group));
     SKF__OWNED skf__tensor *table = skf__empty(&shape, SKF_F64, skf__cpu(), skf__row_major());
     for (size_t i = 0; table && i < o->group_count; i++)
-        ((skf__initial_group *)skf__data(table))[i] = skf__initial_group_of(o, i);
+        ((skf__initial_group *)skf__access(table))[i] = skf__initial_group_of(o, i);
     return add(file, name, table);
 }
 
@@ -98,7 +98,8 @@ static bool add_optimizer(contents *file, const skf__checkpoint *checkpoint, skf
         !add_settings(file, o, part))
         return false;
     for (size_t i = 0; i < o->slot_count; i++)
-        if (!add_number(file, skf__state_name(part, "step", o->slots[i].name), ((const double *)skf__data(steps))[i]) ||
+        if (!add_number(file, skf__state_name(part, "step", o->slots[i].name),
+                        ((const double *)skf__access(steps))[i]) ||
             !add_slot(file, checkpoint, o, &o->slots[i], part))
             return false;
     return true;

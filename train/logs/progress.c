@@ -67,7 +67,7 @@ static bool add_loss(skf_progress *progress, const skf__tensor *loss)
     if (!progress->recent_sum || !skf__move_vector(&progress->recent_sum, loss->device) || !skf__force(loss))
         return false;
     if (loss->device->is_host) {
-        *(double *)skf__data(progress->recent_sum) += skf__load_double(skf__data(loss), loss->dtype, 0);
+        *(double *)skf__access(progress->recent_sum) += skf__load_double(skf__access(loss), loss->dtype, 0);
     } else {
         SKF__OWNED skf__tensor *element = skf__element_of(loss, 0);
         const skf__tensor *const inputs[] = {progress->recent_sum, element};

@@ -43,7 +43,7 @@ bool skf__add_rescale(skf__update_tensor *tensors, int32_t *count, const skf__te
     if (!skf__begin_write(grad, who))
         return false;
     skf__update_tensor *entry = skf__add_update(tensors, count, SKF__RULE_RESCALE, grad);
-    *(skf__is_low(grad->dtype) ? &entry->low : &entry->value) = skf__data(grad);
+    *(skf__is_low(grad->dtype) ? &entry->low : &entry->value) = skf__access(grad);
     entry->low_dtype = entry->grad_dtype;
     return true;
 }
@@ -63,7 +63,7 @@ static skf_tensor clip_listed(const skf__tensor_list *list, skf__update_tensor *
     SKF__OWNED skf__tensor *status =
         skf__empty(&SKF_DIMS(SKF__DOUBLES(skf__update_status)), SKF_F64, device, skf__row_major());
     args->tensors = entries;
-    args->status = skf__data(status);
+    args->status = skf__access(status);
     if (!status || !skf__fill(status, 0) || !skf__measure(device, args))
         return SKF__POISON;
     /* The result's handle comes first, so that a call that fails has clipped nothing. */

@@ -147,7 +147,7 @@ skf_status skf_ema_update(skf_ema *ema)
         if (item->source->numel == 0)
             continue;
         skf__update_tensor *entry = skf__add_update(ema->entries, &args.count, SKF__RULE_AVERAGE, item->source);
-        entry->value = skf__data(item->average);
+        entry->value = skf__access(item->average);
         entry->slot = (int32_t)i;
     }
     return skf__status(device && skf__counters_bind(&ema->counters, device, &args, who) &&

@@ -61,7 +61,7 @@ static bool preview(skf_optimizer *o, skf__device *device, const skf__optimizer_
         skf__update_tensor *entry = &entries[matrices.count++];
         *entry = args->tensors[i];
         entry->rule = SKF__RULE_MUON_DIRECTION;
-        entry->value = skf__data(direction);
+        entry->value = skf__access(direction);
         entry->low = NULL;
         entry->is_master = false;
         entry->first = first;
@@ -84,7 +84,7 @@ static bool finish(const skf_optimizer *o, skf__update_tensor *entry, skf_tensor
     const skf_scope scope = skf_scope_begin();
     const bool ok = skf_copy_(momentum, orthogonalize(momentum, rows, columns, o->iterations, dtype)) == SKF_OK;
     skf_scope_end(scope);
-    entry->state[1] = skf__data(direction);
+    entry->state[1] = skf__access(direction);
     entry->rate_factor = (float)(o->match_adamw ? 0.2 * sqrt((double)skf__max(rows, columns))
                                                 : sqrt(fmax(1, (double)rows / (double)columns)));
     return ok;

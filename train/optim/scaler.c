@@ -44,7 +44,7 @@ bool skf__scaler_bind(skf_scaler *scaler, skf__device *device, skf__optimizer_ar
 {
     if (!skf__move_vector(&scaler->state, device) || !skf__begin_write(scaler->state, who))
         return false;
-    args->scaler = skf__data(scaler->state);
+    args->scaler = skf__access(scaler->state);
     return true;
 }
 
@@ -120,7 +120,7 @@ skf_status skf_scaler_update(skf_scaler *scaler)
     if (!skf__given(scaler, who, "the scaler") || !skf__begin_write(scaler->state, who))
         return skf_error();
     skf__loss_scale_args args = scaler->settings;
-    args.scaler = skf__data(scaler->state);
+    args.scaler = skf__access(scaler->state);
     return skf__status(scaler->disabled || SKF__RUN(scaler->state->device, loss_scale, &args));
 }
 

@@ -162,7 +162,7 @@ static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const cha
     for (int i = 0; i < lasting_states(rule); i++) {
         if (!skf__follow(&slot->state[i], parameter) || !skf__begin_write(slot->state[i], who))
             return false;
-        entry->state[i] = skf__data(slot->state[i]);
+        entry->state[i] = skf__access(slot->state[i]);
     }
     if (!skf__follow_master(slot) || (slot->master && !skf__begin_write(slot->master, who)))
         return false;
@@ -173,9 +173,9 @@ static bool add_entry(skf_optimizer *o, int32_t index, int32_t *count, const cha
     }
     if (!skf__begin_write(parameter, who))
         return false;
-    entry->value = skf__data(slot->master ? slot->master : parameter);
+    entry->value = skf__access(slot->master ? slot->master : parameter);
     if (slot->master) {
-        entry->low = skf__data(parameter);
+        entry->low = skf__access(parameter);
         entry->low_dtype = (uint8_t)parameter->dtype;
         entry->is_master = true;
     }

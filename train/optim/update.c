@@ -86,9 +86,9 @@ bool skf__counters_bind(skf__counters *counters, skf__device *device, skf__optim
         !skf__move_vector(&counters->steps, device) || !skf__begin_write(counters->status, who) ||
         !skf__begin_write(counters->steps, who))
         return false;
-    args->status = skf__data(counters->status);
-    args->groups = skf__data(counters->groups);
-    args->steps = skf__data(counters->steps);
+    args->status = skf__access(counters->status);
+    args->groups = skf__access(counters->groups);
+    args->steps = skf__access(counters->steps);
     return true;
 }
 
@@ -113,7 +113,7 @@ skf__update_tensor *skf__add_update(skf__update_tensor *tensors, int32_t *count,
 {
     skf__update_tensor *entry = &tensors[*count];
     *entry = (skf__update_tensor){
-        .grad = skf__data(grad),
+        .grad = skf__access(grad),
         .count = grad->numel,
         .first = *count ? entry[-1].first + entry[-1].count : 0,
         .rule = (uint8_t)rule,
