@@ -1,7 +1,7 @@
 /* Describes a backward rule that has run, and checks gradients for NaNs and infinities. */
 #include "autograd/watch.h"
 
-#include "device/finite.h"
+#include "core/observe/nan_check.h"
 
 static void note_grads(skf__notes *notes, skf__tensor *const *grads, int32_t count)
 {

@@ -1,14 +1,14 @@
 /* Datasets that lie in memory: tensors, and the .npy, IDX and CIFAR files that are read into tensors. */
 #include "core/blame.h"
+#include "core/files/text_file.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/tracer.h"
 #include "data/dataset.h"
 #include "device/data.h"
 #include "formats/cifar.h"
-#include "formats/files/input_file.h"
-#include "formats/files/text_file.h"
 #include "formats/idx.h"
+#include "formats/input_file.h"
 #include "formats/npy.h"
 
 #include <limits.h>

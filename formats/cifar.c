@@ -2,7 +2,7 @@
 #include "formats/cifar.h"
 
 #include "device/data.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 enum { PIXELS = 3 * 32 * 32 };
 

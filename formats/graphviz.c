@@ -1,8 +1,8 @@
 /* Writes the tape as a Graphviz file. */
 #include "autograd/graph_task.h"
 #include "core/blame.h"
+#include "core/files/text_file.h"
 #include "core/handle.h"
-#include "formats/files/text_file.h"
 #include "skiff/debug.h"
 
 enum { MOST_NODES = 100000, MOST_PORTS_SHOWN = 8 };

@@ -3,7 +3,7 @@
 
 #include "core/memory.h"
 #include "device/data.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,9 +1,9 @@
 /* Feeds jansson's parser, and turns its failures into errors. */
 #include "formats/json.h"
 
+#include "core/files/text_file.h"
 #include "core/memory.h"
-#include "formats/files/input_file.h"
-#include "formats/files/text_file.h"
+#include "formats/input_file.h"
 
 #include <errno.h>
 #include <limits.h>

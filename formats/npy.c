@@ -2,11 +2,11 @@
 #include "formats/npy.h"
 
 #include "core/blame.h"
+#include "core/files/atomic_file.h"
 #include "core/handle.h"
 #include "core/tracer.h"
 #include "device/data.h"
-#include "formats/files/atomic_file.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 #include "skiff/files.h"
 
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef SKF_FORMATS_SAFETENSORS_H
 #define SKF_FORMATS_SAFETENSORS_H
 
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 enum { SKF__SAFETENSORS_MAX_HEADER = 256 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1000000 };
 

@@ -1,7 +1,7 @@
 /* Writing a safetensors file. */
+#include "core/files/atomic_file.h"
+#include "core/files/text_file.h"
 #include "core/memory.h"
-#include "formats/files/atomic_file.h"
-#include "formats/files/text_file.h"
 #include "formats/safetensors.h"
 
 #include <jansson.h>

@@ -1,7 +1,7 @@
 /* The table that describes a tree: a row for each module, with its output shape and parameter count. */
+#include "core/files/text_file.h"
 #include "core/memory.h"
 #include "core/thread.h"
-#include "formats/files/text_file.h"
 #include "nn/evaluation.h"
 
 #include <errno.h>

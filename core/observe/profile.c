@@ -1,7 +1,7 @@
 /* Records spans: each thread keeps a stack of its open ones, and adds those that close to the one recording. */
 #include "core/lock.h"
 #include "core/memory.h"
-#include "core/observe/recording.h"
+#include "core/observe/profile_data.h"
 #include "core/sync.h"
 #include "skiff/debug.h"
 

@@ -1,7 +1,7 @@
 /* A dataset of windows on a memory-mapped file of tokens. */
 #include "core/blame.h"
 #include "data/dataset.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 #include <errno.h>
 #include <sys/mman.h>

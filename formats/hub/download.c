@@ -1,9 +1,9 @@
 /* Downloads through libcurl, which is loaded on first use: linking it would slow the start of every program. */
 #include "formats/hub/download.h"
 
+#include "core/files/atomic_file.h"
 #include "core/library.h"
 #include "core/sync.h"
-#include "formats/files/atomic_file.h"
 
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>

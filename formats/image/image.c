@@ -5,7 +5,7 @@
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 #include "skiff/files.h"
 
 /* How the upright image's axes run through the stored one, by orientation. */

@@ -2,11 +2,11 @@
 #include "formats/image/png_write.h"
 
 #include "core/blame.h"
+#include "core/files/atomic_file.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/tracer.h"
 #include "device/data.h"
-#include "formats/files/atomic_file.h"
 #include "formats/image/image.h"
 #include "skiff/files.h"
 

@@ -1,5 +1,5 @@
 /* Turns a graph into ONNX's messages, and writes them. */
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 #include "onnx/dtype.h"
 #include "onnx/export/emit.h"
 

@@ -4,7 +4,7 @@
 #include "core/handle.h"
 #include "core/memory.h"
 #include "device/data.h"
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 #include <errno.h>
 #include <inttypes.h>

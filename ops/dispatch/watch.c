@@ -1,7 +1,7 @@
 /* Describes an op that has run, and checks its outputs for NaNs and infinities. */
 #include "ops/dispatch/watch.h"
 
-#include "device/finite.h"
+#include "core/observe/nan_check.h"
 
 enum { MOST_SHOWN = 8 };
 

@@ -1,6 +1,6 @@
 /* Every writer, with each allocation and each call on a file failing in turn: the old files stay whole, or the new
  * ones are, and nothing else is left in the folder. */
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 #include "formats/hub/download.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"

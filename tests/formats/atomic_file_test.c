@@ -1,5 +1,5 @@
 /* A file is replaced whole or not at all. */
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 #include "tests/sample_files.h"
 
 #include <dirent.h>

@@ -1,5 +1,5 @@
 /* Fuzzes the CIFAR reader. */
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 #include "tests/fuzz/fuzz.h"
 
 bool fuzz_seed(int index, const char *path)

@@ -1,5 +1,5 @@
 /* Published weights, from folders, caches and a small hub on the loopback interface. */
-#include "formats/files/folders.h"
+#include "core/files/folders.h"
 #include "tests/train/training.h"
 
 #include <arpa/inet.h>

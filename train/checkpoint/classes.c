@@ -1,8 +1,8 @@
 /* The names of a model's classes in a file's metadata, and comparing them with the program's. */
+#include "core/files/text_file.h"
 #include "core/memory.h"
 #include "core/text.h"
 #include "data/dataset.h"
-#include "formats/files/text_file.h"
 #include "train/checkpoint/checkpoint.h"
 
 enum { LIST_BYTES = 1000, NAME_BYTES = 200, NAMES_BEFORE = 5 };

@@ -1,5 +1,5 @@
 /* Finding published weights: in a file, in a folder, in a cache, or on a Hugging Face hub. */
-#include "formats/files/folders.h"
+#include "core/files/folders.h"
 #include "formats/hub/download.h"
 #include "train/checkpoint/checkpoint.h"
 

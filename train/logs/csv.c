@@ -1,9 +1,9 @@
 /* scalars.csv: a row for each point. Tags hold no line breaks, so a row is a line. */
+#include "core/files/atomic_file.h"
+#include "core/files/text_file.h"
 #include "core/memory.h"
 #include "core/text.h"
-#include "formats/files/atomic_file.h"
-#include "formats/files/input_file.h"
-#include "formats/files/text_file.h"
+#include "formats/input_file.h"
 #include "train/logs/metrics.h"
 
 #include <math.h>

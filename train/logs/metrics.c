@@ -2,10 +2,10 @@
 #include "train/logs/metrics.h"
 
 #include "core/blame.h"
+#include "core/files/text_file.h"
 #include "core/handle.h"
 #include "core/memory.h"
 #include "core/world.h"
-#include "formats/files/text_file.h"
 #include "skiff/progress.h"
 
 #include <time.h>

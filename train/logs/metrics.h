@@ -2,7 +2,7 @@
 #ifndef SKF_TRAIN_LOGS_METRICS_H
 #define SKF_TRAIN_LOGS_METRICS_H
 
-#include "formats/files/folders.h"
+#include "core/files/folders.h"
 #include "formats/image/png_write.h"
 
 enum { SKF__MAX_TAG_BYTES = 1024 };

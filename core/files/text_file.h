@@ -1,6 +1,6 @@
 /* Text files: writing one of any length through stdio, all or nothing, and the UTF-8 that they hold. */
-#ifndef SKF_FORMATS_FILES_TEXT_FILE_H
-#define SKF_FORMATS_FILES_TEXT_FILE_H
+#ifndef SKF_CORE_FILES_TEXT_FILE_H
+#define SKF_CORE_FILES_TEXT_FILE_H
 
 #include "core/error.h"
 

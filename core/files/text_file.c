@@ -1,7 +1,7 @@
 /* A stdio stream over an atomic file, and checks of UTF-8. */
-#include "formats/files/text_file.h"
+#include "core/files/text_file.h"
 
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 
 static ssize_t write_chunk(void *file, const char *data, size_t bytes)
 {

@@ -1,6 +1,6 @@
 /* Reading regular files, with errors that name them. */
-#ifndef SKF_FORMATS_FILES_INPUT_FILE_H
-#define SKF_FORMATS_FILES_INPUT_FILE_H
+#ifndef SKF_FORMATS_INPUT_FILE_H
+#define SKF_FORMATS_INPUT_FILE_H
 
 #include "formats/elements.h"
 

@@ -1,7 +1,7 @@
 /* Folders, and logs that grow by whole records. */
-#include "formats/files/folders.h"
+#include "core/files/folders.h"
 
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,12 +1,12 @@
 /* Starts and ends a profile, and writes it as a Chrome trace and as a table. */
 #include "core/blame.h"
+#include "core/files/text_file.h"
 #include "core/memory.h"
-#include "core/observe/recording.h"
+#include "core/observe/profile_data.h"
 #include "core/shape.h"
 #include "core/upcalls.h"
 #include "device/backend.h"
 #include "device/queue.h"
-#include "formats/files/text_file.h"
 #include "skiff/debug.h"
 
 #include <inttypes.h>

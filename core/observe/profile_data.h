@@ -1,6 +1,6 @@
 /* A profile as it is recorded, for the code that starts one and writes it out. */
-#ifndef SKF_CORE_OBSERVE_RECORDING_H
-#define SKF_CORE_OBSERVE_RECORDING_H
+#ifndef SKF_CORE_OBSERVE_PROFILE_DATA_H
+#define SKF_CORE_OBSERVE_PROFILE_DATA_H
 
 #include "core/names.h"
 #include "core/observe/profile.h"

@@ -1,5 +1,5 @@
 /* Opens and reads files, and recognizes the formats that people bring by mistake. */
-#include "formats/files/input_file.h"
+#include "formats/input_file.h"
 
 #include "device/data.h"
 

@@ -1,5 +1,5 @@
 /* Replaces files by way of a temporary one, which has no name until it is whole where the file system allows. */
-#include "formats/files/atomic_file.h"
+#include "core/files/atomic_file.h"
 
 #include "device/data.h"
 

@@ -1,6 +1,6 @@
 /* Folders, and logs that grow by whole records. */
-#ifndef SKF_FORMATS_FILES_FOLDERS_H
-#define SKF_FORMATS_FILES_FOLDERS_H
+#ifndef SKF_CORE_FILES_FOLDERS_H
+#define SKF_CORE_FILES_FOLDERS_H
 
 #include "core/error.h"
 

@@ -1,5 +1,5 @@
 /* Searching a tensor for NaNs and infinities, on the host. */
-#include "device/finite.h"
+#include "core/observe/nan_check.h"
 
 #include "device/data.h"
 

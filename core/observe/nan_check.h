@@ -1,6 +1,6 @@
 /* Searching a tensor for NaNs and infinities. */
-#ifndef SKF_DEVICE_FINITE_H
-#define SKF_DEVICE_FINITE_H
+#ifndef SKF_CORE_OBSERVE_NAN_CHECK_H
+#define SKF_CORE_OBSERVE_NAN_CHECK_H
 
 #include "core/tensor.h"
 

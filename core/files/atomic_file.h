@@ -1,6 +1,6 @@
 /* Writing files so that a failure, a full disk or a kill at any moment leaves the old file whole. */
-#ifndef SKF_FORMATS_FILES_ATOMIC_FILE_H
-#define SKF_FORMATS_FILES_ATOMIC_FILE_H
+#ifndef SKF_CORE_FILES_ATOMIC_FILE_H
+#define SKF_CORE_FILES_ATOMIC_FILE_H
 
 #include "core/tensor.h"
 
