@@ -2,10 +2,10 @@
 #include "autograd/engine.h"
 
 #include "autograd/segment.h"
-#include "autograd/watch.h"
 #include "autograd/wide_grad.h"
 #include "core/free_list.h"
 #include "core/handle.h"
+#include "core/observe/nan_check.h"
 #include "device/data.h"
 #include "device/kernels/formulas.h"
 
@@ -315,15 +315,22 @@ static bool run_rule(engine *e, const skf__visit *visit)
     return skf_error() == SKF_OK;
 }
 
+static skf__node_grads arrived_at(const engine *e, const skf__visit *visit)
+{
+    const skf__node *node = visit->node;
+    return (skf__node_grads){node->op, node->module, &e->sums[visit->first_port], node->output_count};
+}
+
 /* The same for a node of a segment, and while ops are watched. */
 static bool run_rule_slowly(engine *e, const skf__visit *visit)
 {
     skf__node *node = visit->node;
     if (node->needs_recompute && !node->spent && !skf__segment_fill(node))
         return false;
-    skf__watch watch;
-    skf__rule_watch_begin(&watch, node, &e->sums[visit->first_port]);
-    const bool ok = skf__rule_watch_end(&watch, node, e->sent, run_rule(e, visit), e->request->who);
+    const skf__node_grads given = arrived_at(e, visit), sent = {node->op, node->module, e->sent, node->input_count};
+    skf__observation observation;
+    skf__observe_rule_begin(&observation, &given, node->ports[0].device);
+    const bool ok = skf__observe_rule_end(&observation, &sent, run_rule(e, visit), e->request->who);
     if (node->segment)
         skf__segment_drop_saved(node);
     return ok;
@@ -351,7 +358,7 @@ static bool run_visit(engine *e, const skf__visit *visit)
         if ((e->sums[port]->dtype != dtype && !cast(e, &e->sums[port], dtype)) ||
             !run_hooks(e, &node->ports[slot], &e->sums[port]) ||
             (watched && skf__mode(SKF__MODE_CHECK_FINITE) &&
-             !skf__check_arrival(node, e->sums[port], e->request->who)) ||
+             !skf__check_arrival(arrived_at(e, visit), slot, e->request->who)) ||
             (e->task.kept[port] && !keep(e, &node->ports[slot], e->task.kept[port], e->sums[port])))
             return false;
         if (!visit->runs) {

@@ -110,11 +110,6 @@ void skf_set_fusion(bool on)
     skf__set_mode(SKF__MODE_FUSION, on && skf__switch("SKIFF_FUSION", true));
 }
 
-void skf_set_check_finite(bool on)
-{
-    skf__set_mode(SKF__MODE_CHECK_FINITE, on);
-}
-
 void skf_set_deterministic(bool on)
 {
     skf__set_mode(SKF__MODE_DETERMINISTIC, on);

@@ -86,8 +86,8 @@ typedef struct skf__thread {
     skf__random random;   /* read it through skf__stream() */
     uint64_t seed_offset; /* gives each rank draws of its own, from a stream that a checkpoint holds for all */
     const char *name;     /* in traces; static */
-    struct skf__notes *kernel_notes; /* receives the names of kernels while an op is logged or profiled */
-    struct skf__watch *watch;        /* the innermost op or backward rule that is being watched */
+    struct skf__notes *kernel_notes;      /* receives the names of kernels while an op is logged or profiled */
+    struct skf__observation *observation; /* of the innermost op or backward rule */
     struct skf__open_spans *spans;
     struct {
         int64_t bytes, wait; /* taken since the last look at the scopes, and what the next look waits for */

@@ -17,6 +17,13 @@ struct skf__tensor;
 
 /* Returns idle host memory to the system, and says whether there was any. */
 bool skf__reclaim_host_memory(void);
+/* The elements of a tensor that has some, dense and in any order, or NULL after an error. If they had to be copied,
+ * `copy` gets the reference. */
+const void *skf__values_on_host(const struct skf__tensor *t, struct skf__tensor **copy);
+/* The timing marks of device/queue.h. The first gives NULL for a device that has none. */
+void *skf__mark(skf__device *device);
+double skf__seconds_between(skf__device *device, void *from, void *to);
+void skf__free_mark(skf__device *device, void *mark);
 
 /* autograd/ */
 
@@ -57,11 +64,6 @@ skf_tensor skf__cast_from_cache(skf_tensor t, skf_dtype dtype);
 skf_tensor skf__add_gradients(skf_tensor a, skf_tensor b);
 /* Sums a gradient down to the port's shape, and gives it the port's dtype and device. */
 skf_tensor skf__conform_gradient(skf_tensor grad, const struct skf__port *port);
-
-/* formats/ */
-
-/* Starts the profile that SKIFF_PROFILE asks for. */
-void skf__profile_from_environment(void);
 
 /* train/replay/, which must know all that a step depends on. These only count while this thread records a step. */
 

@@ -332,6 +332,13 @@ bool skf__write_host(const skf__tensor *target, const void *row_major)
     return staged && skf__write_host(staged, row_major) && skf__copy(target, staged);
 }
 
+const void *skf__values_on_host(const skf__tensor *t, skf__tensor **copy)
+{
+    if (!t->device->is_host || !skf__is_dense(t))
+        t = *copy = skf__convert(t, t->dtype, skf__cpu(), skf__order_of(t));
+    return t && skf__force(t) ? skf__access(t) : NULL;
+}
+
 bool skf__read_host(const skf__tensor *t, void *row_major)
 {
     skf__device *device = t->device;

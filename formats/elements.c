@@ -1,5 +1,7 @@
-/* Swaps and widens stored elements. */
+/* Swaps, widens and writes stored elements. */
 #include "formats/elements.h"
+
+#include "device/data.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are read and written as little-endian memory");
 
@@ -60,4 +62,14 @@ bool skf__decode_elements(void *data, int64_t count, skf__stored_type type, cons
         memcpy(bytes + i * size, &bits, (size_t)size);
     }
     return true;
+}
+
+bool skf__write_elements(skf__atomic_file *file, const skf__tensor *t)
+{
+    if (t->numel == 0)
+        return true;
+    if (t->device->is_host && t->row_major)
+        return skf__force(t) && skf__atomic_write(file, skf__access(t), skf__bytes(t));
+    SKF__OWNED skf__tensor *copy = skf__convert(t, t->dtype, skf__cpu(), skf__row_major());
+    return copy && skf__atomic_write(file, skf__access(copy), skf__bytes(copy));
 }

@@ -2,6 +2,7 @@
 #ifndef SKF_FORMATS_ELEMENTS_H
 #define SKF_FORMATS_ELEMENTS_H
 
+#include "core/files/atomic_file.h"
 #include "core/tensor.h"
 
 typedef enum {
@@ -26,5 +27,7 @@ skf__stored_type skf__stored_type_of(skf_dtype dtype);
 bool skf__stored_bytes(skf__stored_type type, const skf_dims *shape, int64_t *bytes);
 /* Converts the stored elements at the start of `data`, which has room for the result, in place. */
 bool skf__decode_elements(void *data, int64_t count, skf__stored_type type, const char *path, const char *who);
+/* Writes t's elements in logical order, from any device. */
+bool skf__write_elements(skf__atomic_file *file, const skf__tensor *t);
 
 #endif

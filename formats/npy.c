@@ -189,5 +189,5 @@ skf_status skf_npy_write(const char *path, skf_tensor t)
         given->dtype == SKF_BF16 ? skf__convert(given, SKF_F32, skf__cpu(), skf__row_major()) : skf__retain(given);
     skf__atomic_file file;
     return skf__status(array && skf__atomic_open(&file, path, "npy_write") &&
-                       skf__atomic_close(&file, write_header(&file, array) && skf__atomic_write_tensor(&file, array)));
+                       skf__atomic_close(&file, write_header(&file, array) && skf__write_elements(&file, array)));
 }

@@ -1,7 +1,7 @@
 /* Writing a safetensors file. */
-#include "core/files/atomic_file.h"
 #include "core/files/text_file.h"
 #include "core/memory.h"
+#include "formats/elements.h"
 #include "formats/safetensors.h"
 
 #include <jansson.h>
@@ -128,6 +128,6 @@ bool skf__safetensors_write(const char *path, const skf__safetensors_entry *entr
     for (size_t size = 8; size > 0; size /= 2)
         for (size_t i = 0; ok && i < count; i++)
             if (skf__dtype_size(entries[i].tensor->dtype) == size)
-                ok = skf__atomic_write_tensor(&file, entries[i].tensor);
+                ok = skf__write_elements(&file, entries[i].tensor);
     return skf__atomic_close(&file, ok);
 }

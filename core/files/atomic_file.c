@@ -1,11 +1,11 @@
 /* Replaces files by way of a temporary one, which has no name until it is whole where the file system allows. */
 #include "core/files/atomic_file.h"
 
-#include "device/data.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -114,16 +114,6 @@ bool skf__write_all(int descriptor, const void *data, size_t bytes, const char *
 bool skf__atomic_write(skf__atomic_file *file, const void *data, size_t bytes)
 {
     return skf__write_all(file->descriptor, data, bytes, file->path, file->who);
-}
-
-bool skf__atomic_write_tensor(skf__atomic_file *file, const skf__tensor *t)
-{
-    if (t->numel == 0)
-        return true;
-    if (t->device->is_host && t->row_major)
-        return skf__force(t) && skf__atomic_write(file, skf__access(t), skf__bytes(t));
-    SKF__OWNED skf__tensor *copy = skf__convert(t, t->dtype, skf__cpu(), skf__row_major());
-    return copy && skf__atomic_write(file, skf__access(copy), skf__bytes(copy));
 }
 
 /* The new file is in place by now, so a folder that cannot be synced is no reason to fail. */

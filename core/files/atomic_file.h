@@ -2,7 +2,7 @@
 #ifndef SKF_CORE_FILES_ATOMIC_FILE_H
 #define SKF_CORE_FILES_ATOMIC_FILE_H
 
-#include "core/tensor.h"
+#include "core/error.h"
 
 #include <limits.h>
 
@@ -18,8 +18,6 @@ typedef struct {
 bool skf__atomic_open(skf__atomic_file *file, const char *path, const char *who);
 /* Unbuffered. */
 bool skf__atomic_write(skf__atomic_file *file, const void *data, size_t bytes);
-/* Writes t's elements in logical order, from any device. */
-bool skf__atomic_write_tensor(skf__atomic_file *file, const skf__tensor *t);
 /* With `keep` and no error pending: syncs the file, renames it over the old one and syncs the folder. Otherwise
  * discards it and returns false. */
 bool skf__atomic_close(skf__atomic_file *file, bool keep);

@@ -3,6 +3,8 @@
 
 #include "core/files/atomic_file.h"
 
+#include <string.h>
+
 static ssize_t write_chunk(void *file, const char *data, size_t bytes)
 {
     return skf_error() == SKF_OK && skf__atomic_write(file, data, bytes) ? (ssize_t)bytes : 0;

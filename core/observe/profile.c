@@ -1,8 +1,9 @@
-/* Records spans: each thread keeps a stack of its open ones, and adds those that close to the one recording. */
+/* Records spans: each thread keeps a stack of its open ones, and adds those that close to the one profile. */
 #include "core/lock.h"
 #include "core/memory.h"
 #include "core/observe/profile_data.h"
 #include "core/sync.h"
+#include "core/upcalls.h"
 #include "skiff/debug.h"
 
 #include <math.h>
@@ -29,8 +30,7 @@ struct skf__open_spans {
 };
 
 uint32_t skf__profiling; /* the number of the running profile */
-static skf__recording *running;
-static const skf__marks *queue_marks;
+static skf__profile *running;
 
 static int64_t now(void)
 {
@@ -39,7 +39,7 @@ static int64_t now(void)
     return (int64_t)time.tv_sec * NANOSECONDS + time.tv_nsec;
 }
 
-static void add_event(skf__recording *r, const skf__event *event)
+static void add_event(skf__profile *r, const skf__event *event)
 {
     if (r->event_count < r->max_events && (!r->last || r->last->count == SKF__CHUNK_EVENTS)) {
         skf__event_chunk *chunk = skf__try_malloc(sizeof *chunk);
@@ -58,7 +58,7 @@ static void add_event(skf__recording *r, const skf__event *event)
     r->event_count++;
 }
 
-static skf__row *row_of(skf__recording *r, const char *kind, const char *name)
+static skf__row *row_of(skf__profile *r, const char *kind, const char *name)
 {
     skf__name *entry = skf__names_add(&r->row_names, name, SKF__LONGEST_NAME);
     if (!entry)
@@ -74,7 +74,7 @@ static skf__row *row_of(skf__recording *r, const char *kind, const char *name)
     return row;
 }
 
-static struct skf__anchor *anchor_of(skf__recording *r, const skf__device *device)
+static struct skf__anchor *anchor_of(skf__profile *r, const skf__device *device)
 {
     for (size_t i = 0; i < SKF__TIMED_DEVICES; i++)
         if (!r->anchors[i].device || r->anchors[i].device == device)
@@ -83,14 +83,14 @@ static struct skf__anchor *anchor_of(skf__recording *r, const skf__device *devic
 }
 
 /* Reads the oldest pair of marks. Its end becomes the anchor: a device measures short intervals best. */
-static void settle_oldest(skf__recording *r)
+static void settle_oldest(skf__profile *r)
 {
     struct skf__pending *p = &r->pending[r->pending_first];
     r->pending_first = (r->pending_first + 1) % SKF__PENDING_MARKS;
     r->pending_count--;
     struct skf__anchor *anchor = anchor_of(r, p->device);
-    const double seconds = r->marks->seconds_between(p->device, p->from, p->to);
-    const double since = anchor && anchor->mark ? r->marks->seconds_between(p->device, anchor->mark, p->to) : NAN;
+    const double seconds = skf__seconds_between(p->device, p->from, p->to);
+    const double since = anchor && anchor->mark ? skf__seconds_between(p->device, anchor->mark, p->to) : NAN;
     if (anchor && !isnan(seconds)) {
         p->event.on_queue = true;
         p->event.duration = llround(seconds * NANOSECONDS);
@@ -103,9 +103,9 @@ static void settle_oldest(skf__recording *r)
         *anchor = (struct skf__anchor){p->device, p->to, p->event.start + p->event.duration};
         p->to = old;
     }
-    r->marks->free_mark(p->device, p->from);
+    skf__free_mark(p->device, p->from);
     if (p->to)
-        r->marks->free_mark(p->device, p->to);
+        skf__free_mark(p->device, p->to);
 }
 
 static bool is_part(const char *kind)
@@ -114,7 +114,7 @@ static bool is_part(const char *kind)
 }
 
 /* Takes over both marks. */
-static void add_span(skf__recording *r, const open_span *span, int64_t duration, const char *detail, void *end_mark)
+static void add_span(skf__profile *r, const open_span *span, int64_t duration, const char *detail, void *end_mark)
 {
     const skf__thread *self = skf__self();
     if (self->spans->named_in != span->profile && r->thread_count < SKF__NAMED_THREADS) {
@@ -155,7 +155,7 @@ skf__span skf__span_open(const char *kind, const char *name, skf__device *device
         self->spans = calloc(1, sizeof *self->spans); /* part of the thread's state, and freed with it */
     if (!profile || !self->spans || self->spans->depth == DEEPEST)
         return 0;
-    void *mark = device ? __atomic_load_n(&queue_marks, __ATOMIC_RELAXED)->mark(device) : NULL;
+    void *mark = device ? skf__mark(device) : NULL;
     const skf__span id = (uint64_t)self->id << 44 ^ ++self->spans->last_id;
     self->spans->stack[self->spans->depth++] = (open_span){id, kind, name, device, mark, now(), 0, profile};
     return id;
@@ -168,15 +168,14 @@ static void close_innermost(struct skf__open_spans *spans, const char *detail)
     /* A part's time stays its op's own, except for the spans within the part. */
     if (spans->depth > 0)
         spans->stack[spans->depth - 1].inside += is_part(span->kind) ? span->inside : duration;
-    const skf__marks *marks = __atomic_load_n(&queue_marks, __ATOMIC_RELAXED);
-    skf__lock(SKF__LOCK_RECORDING);
+    skf__lock(SKF__LOCK_PROFILE);
     const bool current = running && span->profile == skf__profiling;
-    void *end_mark = current && span->mark ? marks->mark(span->device) : NULL;
+    void *end_mark = current && span->mark ? skf__mark(span->device) : NULL;
     if (current)
         add_span(running, span, duration, detail, end_mark);
-    skf__unlock(SKF__LOCK_RECORDING);
+    skf__unlock(SKF__LOCK_PROFILE);
     if (span->mark && !end_mark)
-        marks->free_mark(span->device, span->mark);
+        skf__free_mark(span->device, span->mark);
 }
 
 void skf__span_close(skf__span span, const char *detail)
@@ -200,67 +199,65 @@ void skf_span_end(skf_span span)
     skf__span_end(&span.id);
 }
 
-/* The recording is the parent's, and so are its marks. */
-static void leave_recording_behind(void)
+/* The profile is the parent's, and so are its marks. */
+static void leave_profile_behind(void)
 {
     if (running)
-        skf__recording_free(running);
+        skf__profile_free(running);
     running = NULL;
     __atomic_store_n(&skf__profiling, 0, __ATOMIC_RELAXED);
 }
 
-bool skf__start_recording(int64_t max_events, const skf__marks *marks, const char *who)
+bool skf__start_profile(int64_t max_events, const char *who)
 {
     static uint32_t profiles;
-    skf__recording *r = skf__calloc(1, sizeof *r);
+    skf__profile *r = skf__calloc(1, sizeof *r);
     if (!r)
         return false;
     r->max_events = max_events;
-    r->marks = marks;
     r->origin = now();
-    skf__lock(SKF__LOCK_RECORDING);
+    skf__lock(SKF__LOCK_PROFILE);
     const bool first = profiles == 0, starts = !running;
     if (starts) {
         running = r;
-        __atomic_store_n(&queue_marks, marks, __ATOMIC_RELAXED);
         __atomic_store_n(&skf__profiling, ++profiles, __ATOMIC_RELEASE);
     }
-    skf__unlock(SKF__LOCK_RECORDING);
+    skf__unlock(SKF__LOCK_PROFILE);
     if (first)
-        skf__at_fork(NULL, NULL, leave_recording_behind);
+        skf__at_fork(NULL, NULL, leave_profile_behind);
     if (!starts)
         skf__free(r);
     return starts || skf__fail(SKF_EINVAL, who, "a profile is already running");
 }
 
-skf__recording *skf__stop_recording(void)
+skf__profile *skf__stop_profile(void)
 {
-    skf__lock(SKF__LOCK_RECORDING);
-    skf__recording *r = running;
+    skf__lock(SKF__LOCK_PROFILE);
+    skf__profile *r = running;
     running = NULL;
     __atomic_store_n(&skf__profiling, 0, __ATOMIC_RELAXED);
-    skf__unlock(SKF__LOCK_RECORDING);
+    skf__unlock(SKF__LOCK_PROFILE);
     if (!r)
         return NULL;
     while (r->pending_count > 0)
         settle_oldest(r);
     for (size_t i = 0; i < SKF__TIMED_DEVICES && r->anchors[i].device; i++)
-        r->marks->free_mark(r->anchors[i].device, r->anchors[i].mark);
+        skf__free_mark(r->anchors[i].device, r->anchors[i].mark);
     r->duration = now() - r->origin;
     return r;
 }
 
-void skf__recording_free(skf__recording *recording)
+void skf__profile_free(skf__profile *profile)
 {
-    for (skf__event_chunk *chunk; (chunk = recording->first);) {
-        recording->first = chunk->next;
+    for (skf__event_chunk *chunk; (chunk = profile->first);) {
+        profile->first = chunk->next;
         skf__free(chunk);
     }
-    for (skf__row *row; (row = recording->rows);) {
-        recording->rows = row->next;
+    for (skf__row *row; (row = profile->rows);) {
+        profile->rows = row->next;
         skf__free(row);
     }
-    skf__names_clear(&recording->row_names);
-    skf__names_clear(&recording->details);
-    skf__free(recording);
+    skf__names_clear(&profile->row_names);
+    skf__names_clear(&profile->details);
+    skf__free(profile);
 }

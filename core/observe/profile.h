@@ -75,4 +75,7 @@ static inline void skf__count_kernel(const char *name)
         skf__append_kernel(self, name, false);
 }
 
+/* Starts the profile that SKIFF_PROFILE asks for. */
+void skf__profile_from_environment(void);
+
 #endif

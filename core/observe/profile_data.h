@@ -22,13 +22,6 @@ typedef struct skf__row {
     int64_t calls, total, self, queued;
 } skf__row;
 
-/* The timing marks of a device's queue. `mark` gives NULL for a device that has none. */
-typedef struct {
-    void *(*mark)(skf__device *device);
-    double (*seconds_between)(skf__device *device, void *from, void *to);
-    void (*free_mark)(skf__device *device, void *mark);
-} skf__marks;
-
 enum { SKF__CHUNK_EVENTS = 4096, SKF__PENDING_MARKS = 4096, SKF__TIMED_DEVICES = 64, SKF__NAMED_THREADS = 1024 };
 
 typedef struct skf__event_chunk {
@@ -50,7 +43,6 @@ typedef struct {
     } threads[SKF__NAMED_THREADS];
     size_t thread_count;
 
-    const skf__marks *marks;
     /* A ring of spans whose time on a device has not been read yet, since reading it waits for the device. */
     struct skf__pending {
         skf__event event;
@@ -65,11 +57,11 @@ typedef struct {
         void *mark;
         int64_t time;
     } anchors[SKF__TIMED_DEVICES];
-} skf__recording;
+} skf__profile;
 
-bool skf__start_recording(int64_t max_events, const skf__marks *marks, const char *who);
-/* The finished recording, to be freed, or NULL if none is running. */
-skf__recording *skf__stop_recording(void);
-void skf__recording_free(skf__recording *recording);
+bool skf__start_profile(int64_t max_events, const char *who);
+/* The finished profile, to be freed, or NULL if none is running. */
+skf__profile *skf__stop_profile(void);
+void skf__profile_free(skf__profile *profile);
 
 #endif

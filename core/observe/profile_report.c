@@ -1,37 +1,18 @@
-/* Starts and ends a profile, and writes it as a Chrome trace and as a table. */
+/* The public calls that take a profile, and its two reports: a Chrome trace and a table. */
 #include "core/blame.h"
 #include "core/files/text_file.h"
 #include "core/memory.h"
 #include "core/observe/profile_data.h"
 #include "core/shape.h"
-#include "core/upcalls.h"
-#include "device/backend.h"
-#include "device/queue.h"
 #include "skiff/debug.h"
 
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { DEFAULT_EVENTS = 1000000, HOST_PROCESS = 1, DEVICE_PROCESS = 2 };
-
-static void *mark(skf__device *device)
-{
-    return device->backend->queue ? device->backend->queue->mark(device) : NULL;
-}
-
-static double seconds_between(skf__device *device, void *from, void *to)
-{
-    return device->backend->queue->seconds_between(device, from, to);
-}
-
-static void free_mark(skf__device *device, void *done)
-{
-    device->backend->queue->free_mark(device, done);
-}
-
-static const skf__marks queue_marks = {mark, seconds_between, free_mark};
 
 /* With three decimals, and with a point in any locale. */
 static void print_thousandths(FILE *out, int width, int64_t value)
@@ -74,7 +55,7 @@ static void print_track(FILE *out, const char *what, int process, uint32_t threa
 
 static void print_trace(FILE *out, const void *subject)
 {
-    const skf__recording *r = subject;
+    const skf__profile *r = subject;
     fprintf(out, "{\"displayTimeUnit\":\"ms\",\"otherData\":{\"dropped_events\":%" PRId64 "},\"traceEvents\":[\n",
             r->dropped);
     print_track(out, "process", HOST_PROCESS, 0, "host");
@@ -109,7 +90,7 @@ static int by_falling_time(const void *a, const void *b)
 
 static void print_table(FILE *out, const void *subject)
 {
-    const skf__recording *r = subject;
+    const skf__profile *r = subject;
     const skf__row **rows = skf__calloc(r->row_count + 1, sizeof *rows);
     if (!rows)
         return;
@@ -146,7 +127,7 @@ skf_status skf_profile_begin_with(const skf_profile_options *options)
     const int64_t max_events = skf__integer_or_default(options->max_events, DEFAULT_EVENTS);
     if (max_events < 0)
         return skf__status(skf__fail(SKF_EINVAL, "profile_begin", "max_events is negative"));
-    return skf__status(skf__start_recording(max_events, &queue_marks, "profile_begin"));
+    return skf__status(skf__start_profile(max_events, "profile_begin"));
 }
 
 skf_status skf_profile_end_with(const skf_profile_end_options *options)
@@ -154,7 +135,7 @@ skf_status skf_profile_end_with(const skf_profile_end_options *options)
     const char *who = "profile_end";
     SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
-    skf__recording *r = skf__stop_recording();
+    skf__profile *r = skf__stop_profile();
     if (!r)
         return skf__status(skf__fail(SKF_EINVAL, who, "no profile is running"));
     if (options && options->trace)
@@ -163,7 +144,7 @@ skf_status skf_profile_end_with(const skf_profile_end_options *options)
         skf__write_text(options->table, print_table, r, who);
     else if (skf_error() == SKF_OK)
         print_table(stderr, r);
-    skf__recording_free(r);
+    skf__profile_free(r);
     return skf_error();
 }
 

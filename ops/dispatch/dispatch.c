@@ -4,11 +4,11 @@
 #include "amp/amp.h"
 #include "autograd/segment.h"
 #include "core/free_list.h"
+#include "core/observe/op_log.h"
 #include "device/fallback.h"
 #include "fusion/due.h"
 #include "fusion/stage.h"
 #include "layout/layout.h"
-#include "ops/dispatch/watch.h"
 
 /* A stage is compiled into both paths, and the fast one has no trace of the watchers. */
 #define STAGE static inline __attribute__((always_inline))
@@ -188,10 +188,10 @@ static __attribute__((noinline)) bool run_watched(skf__dispatching *d, const skf
     if ((in_segment && !(skf__open_call_scope(d) && skf__segment_step(call, d->in_place, d->handles, &step))) ||
         !check_stage(d, d->handles))
         return false;
-    skf__op_watch watch;
-    const bool ok = skf__op_watch_begin(&watch, call, d->in_place) && run_stages(d, true) &&
+    skf__observation observation;
+    const bool ok = skf__observe_op_begin(&observation, call, d->in_place) && run_stages(d, true) &&
                     (!in_segment || !call->node || skf__segment_recorded(step, call->node));
-    return skf__op_watch_end(&watch, call, ok);
+    return skf__observe_op_end(&observation, call, ok);
 }
 
 static bool dispatch_call(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs,
