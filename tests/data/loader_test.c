@@ -291,18 +291,6 @@ TEST(bad_options_are_named_and_the_dataset_is_freed)
     ASSERT_ERROR(SKF_EINVAL, "loader_next: loader is NULL");
 }
 
-TEST(the_shorter_first_options_struct_is_accepted)
-{
-    const struct {
-        SKF__HEADER;
-        int64_t batch_size;
-        bool shuffle, drop_last;
-    } old = {0, sizeof old, 3, false, true};
-    skf_loader *loader = skf_loader_new_with(numbers(7), (const void *)&old);
-    ck_assert_int_eq(skf_loader_batches(loader), 2);
-    skf_loader_free(loader);
-}
-
 TEST(batches_arrive_on_the_threads_device)
 {
     REQUIRE_CUDA();

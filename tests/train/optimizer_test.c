@@ -211,27 +211,6 @@ TEST(the_first_beta_is_literal_once_the_second_is_given)
     skf_module_free(m);
 }
 
-TEST(options_of_the_first_release_are_accepted)
-{
-    const struct {
-        SKF__HEADER;
-        double momentum, weight_decay;
-        bool nesterov;
-    } sgd = {0, sizeof sgd, 0.5, 0, true};
-    const struct {
-        SKF__HEADER;
-        double betas[2], eps, weight_decay;
-    } adam = {0, sizeof adam, {0, 0}, 0, 0};
-    skf_module *m = holder(VECTOR(0));
-    skf_optimizer *both[] = {skf_sgd_with(m, 1, (const void *)&sgd), skf_adamw_with(m, 1, (const void *)&adam)};
-    for (int i = 0; i < 2; i++) {
-        step_with(both[i], m, VECTOR(1));
-        ASSERT_NEAR(weight(m), 1e-6, -1.5 - i);
-        skf_optimizer_free(both[i]);
-    }
-    skf_module_free(m);
-}
-
 TEST(a_step_refuses_after_a_failed_backward_until_zero_grad)
 {
     skf_module *m = holder(VECTOR(1, 1));

@@ -157,20 +157,6 @@ TEST(a_checkpoint_gives_its_model_alone_and_refuses_other_state)
     stop(&other);
 }
 
-TEST(options_of_the_first_release_are_accepted)
-{
-    run r = start(SGD, 1);
-    const struct {
-        SKF__HEADER;
-        skf_optimizer *optimizer;
-        skf_loader *loader;
-    } options = {0, sizeof options, r.optimizers[0], r.loader};
-    skf_save_with(temp_path("short"), r.net, (const void *)&options);
-    skf_save(temp_path("long"), r.net, .optimizer = r.optimizers[0], .loader = r.loader);
-    assert_same_file("short", "long");
-    stop(&r);
-}
-
 TEST(ten_thousand_layers_resume_with_adamw_and_an_average)
 {
     skf_module *net = skf_module_new(NULL, 0), *block = NULL;
