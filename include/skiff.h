@@ -37,6 +37,7 @@
 #include "skiff/schedule.h"
 #include "skiff/shape.h"
 #include "skiff/tensor.h"
+#include "skiff/tokenizer.h"
 #include "skiff/transforms.h"
 #include "skiff/views.h"
 
