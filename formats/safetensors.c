@@ -71,7 +71,7 @@ static int32_t read_sizes(const json_t *array, size_t most, int64_t *sizes)
 static bool add_tensor(skf__safetensors *file, const char *name, const json_t *description, int64_t data_start)
 {
     skf__stored_tensor *t = &file->tensors[file->count++];
-    *t = (skf__stored_tensor){.name = name};
+    *t = (skf__stored_tensor){.name = name, .input = &file->input};
     t->shape.rank = read_sizes(json_object_get(description, "shape"), SKF_MAX_RANK, t->shape.dim);
     const char *type = json_string_value(json_object_get(description, "dtype"));
     int64_t range[2] = {0};
@@ -211,6 +211,9 @@ void skf__safetensors_close(skf__safetensors *file)
 {
     if (!file)
         return;
+    for (size_t i = 0; i < file->shard_count; i++)
+        skf__safetensors_close(file->shards[i]);
+    skf__free(file->shards);
     skf__input_close(&file->input);
     skf__free(file->header);
     skf__free(file->metadata);
@@ -236,7 +239,7 @@ skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stor
         return NULL;
     }
     SKF__OWNED skf__tensor *t = skf__empty(&stored->shape, stored->dtype, skf__cpu(), skf__row_major());
-    return t && skf__input_read_tensor(&file->input, stored->offset, stored->stored, t) ? skf__retain(t) : NULL;
+    return t && skf__input_read_tensor(stored->input, stored->offset, stored->stored, t) ? skf__retain(t) : NULL;
 }
 
 const char *skf__safetensors_type_name(skf_dtype dtype)

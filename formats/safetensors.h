@@ -14,7 +14,8 @@ typedef struct {
     skf_dtype dtype; /* as it will be read; SKF_DEFAULT_DTYPE for one, such as F8_E4M3, that reading refuses */
     const char *stored_name;
     skf__stored_type stored;
-    int64_t offset, bytes; /* in the file */
+    const skf__input_file *input; /* the file, or the shard of it, that has the bytes */
+    int64_t offset, bytes;
 } skf__stored_tensor;
 
 typedef struct {
@@ -22,13 +23,15 @@ typedef struct {
 } skf__metadata;
 
 /* An open file whose header is in memory. It and its strings last until it is closed. */
-typedef struct {
+typedef struct skf__safetensors {
     skf__stored_tensor *tensors; /* sorted by name */
     size_t count;
     skf__metadata *metadata; /* sorted by key */
     size_t metadata_count;
     skf__input_file input;
     char *header;
+    struct skf__safetensors **shards; /* of an index, whose `input` only names it */
+    size_t shard_count;
 } skf__safetensors;
 
 /* Checks the whole header against the file's size, so that only I/O and memory can fail later. A pickle file gets a

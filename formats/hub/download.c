@@ -45,7 +45,8 @@ static void set_from_environment(CURL *request, CURLoption option, const char *v
         curl.curl_easy_setopt(request, option, value);
 }
 
-static bool transfer(CURL *request, const char *url, const char *token, skf__atomic_file *file, const char *who)
+static bool transfer(CURL *request, const char *url, const char *token, skf__atomic_file *file, bool *absent,
+                     const char *who)
 {
     char reason[CURL_ERROR_SIZE] = "";
     curl.curl_easy_setopt(request, CURLOPT_URL, url);
@@ -72,13 +73,15 @@ static bool transfer(CURL *request, const char *url, const char *token, skf__ato
         return true;
     long status = 0;
     curl.curl_easy_getinfo(request, CURLINFO_RESPONSE_CODE, &status);
+    if (absent && status == 404)
+        return *absent = true;
     const char *hint = status == 401 || status == 403 ? "; check the name, and set HF_TOKEN for a private model"
                        : status == 404                ? "; check the name, and that the model has this file"
                                                       : "";
     return skf__fail(SKF_EIO, who, "cannot download %s: %s (libcurl error %d)%s", url, reason, (int)code, hint);
 }
 
-bool skf__download(const char *url, const char *token, const char *path, const char *who)
+bool skf__download(const char *url, const char *token, const char *path, bool *absent, const char *who)
 {
     static skf__once_flag once = SKF__ONCE_INIT;
     skf__once(&once, load_curl);
@@ -88,8 +91,9 @@ bool skf__download(const char *url, const char *token, const char *path, const c
     if (!skf__atomic_open(&file, path, who))
         return false;
     CURL *request = curl.curl_easy_init();
-    const bool ok =
-        request ? transfer(request, url, token, &file, who) : skf__fail(SKF_ENOMEM, who, "libcurl is out of memory");
+    const bool ok = request ? transfer(request, url, token, &file, absent, who)
+                            : skf__fail(SKF_ENOMEM, who, "libcurl is out of memory");
     curl.curl_easy_cleanup(request);
-    return skf__atomic_close(&file, ok);
+    const bool is_absent = absent && *absent;
+    return skf__atomic_close(&file, ok && !is_absent) || is_absent;
 }

@@ -4,7 +4,8 @@
 
 #include "skiff/base.h"
 
-/* Replaces `path` atomically with the whole of `url`. `token`, if not NULL, goes to the first host alone. */
-bool skf__download(const char *url, const char *token, const char *path, const char *who);
+/* Replaces `path` atomically with the whole of `url`. `token`, if not NULL, goes to the first host alone. With
+ * `absent`, a 404 sets it and is no error. */
+bool skf__download(const char *url, const char *token, const char *path, bool *absent, const char *who);
 
 #endif

@@ -64,7 +64,7 @@ static void download(void)
 {
     char url[PATH_MAX];
     snprintf(url, sizeof url, "file://%s", temp_path("source"));
-    skf__download(url, NULL, path, "load_pretrained");
+    skf__download(url, NULL, path, NULL, "load_pretrained");
 }
 
 static void (*const writers[])(void) = {save,        write_npy,     write_png,   export_onnx, export_with_data,

@@ -110,6 +110,5 @@ bool skf__check_classes(const skf__loading *loading);
 bool skf__stage_model(skf__loading *loading, skf_module *m);
 /* Stages the rest, commits, and sets what lies outside tensors. */
 bool skf__load_state(skf__loading *loading);
-bool skf__load(const char *path, skf_module *m, const skf_checkpoint_options *options, const char *who);
 
 #endif

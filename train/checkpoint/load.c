@@ -1,6 +1,7 @@
 /* Loading a file, all or nothing: every value is read and checked before the first is written. */
 #include "core/blame.h"
 #include "core/memory.h"
+#include "formats/hub/source.h"
 #include "train/checkpoint/checkpoint.h"
 
 static bool add_write(skf__loading *loading, skf__tensor *target, skf__tensor *value)
@@ -67,13 +68,16 @@ static bool read_version(skf__loading *loading)
                      SKF_VERSION, SKF__CHECKPOINT_VERSION);
 }
 
-bool skf__load(const char *path, skf_module *m, const skf_checkpoint_options *options, const char *who)
+static bool load(skf__safetensors *(*open)(const char *path, const char *who), const char *path, skf_module *m,
+                 const skf_checkpoint_options *options, const char *who)
 {
     SKF__BLAME(who);
     skf__loading loading = {0};
     if (!skf__checkpoint_begin(&loading.checkpoint, path, m, options, who))
         return false;
-    loading.file = skf__safetensors_open(path, who);
+    loading.file = open(path, who);
+    if (loading.file)
+        loading.checkpoint.path = loading.file->input.path;
     const bool ok = loading.file && read_version(&loading) && skf__check_classes(&loading) &&
                     skf__stage_model(&loading, m) && skf__load_state(&loading);
     for (size_t i = 0; i < loading.write_count; i++) {
@@ -88,5 +92,12 @@ bool skf__load(const char *path, skf_module *m, const skf_checkpoint_options *op
 
 skf_status skf_load_with(const char *path, skf_module *m, const skf_checkpoint_options *options)
 {
-    return skf__status(skf__load(path, m, options, "load"));
+    return skf__status(load(skf__safetensors_open, path, m, options, "load"));
+}
+
+skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf_checkpoint_options *options)
+{
+    const char *who = "load_pretrained";
+    return skf__status(skf__given(source, who, "the source") && skf__given(m, who, "the module") &&
+                       load(skf__source_weights, source, m, options, who));
 }

@@ -1,18 +1,16 @@
-/* Finding published weights: in a file, in a folder, in a cache, or on a Hugging Face hub. */
+/* Finding a published file: in a folder, in a cache, or on a Hugging Face hub. */
+#include "formats/hub/source.h"
+
 #include "core/files/folders.h"
 #include "formats/hub/download.h"
-#include "train/checkpoint/checkpoint.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define WEIGHTS "model.safetensors"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 enum { PART_BYTES = 128 };
-
-static const char who[] = "load_pretrained";
 
 typedef struct {
     char owner[PART_BYTES], model[PART_BYTES], revision[PART_BYTES];
@@ -51,7 +49,7 @@ static bool parse_name(const char *text, hub_name *name)
     return !*text || (*text++ == '@' && take_part(&text, name->revision) && !*text);
 }
 
-static bool find_home(char *home)
+static bool find_home(char *home, const char *who)
 {
     const char *own = setting("HF_HOME"), *caches = setting("XDG_CACHE_HOME"), *user = setting("HOME");
     if (own)
@@ -62,7 +60,7 @@ static bool find_home(char *home)
 }
 
 /* Whether Python's huggingface_hub has the file already. Its cache maps a revision to a commit's snapshot. */
-static bool in_hub_cache(const char *home, const hub_name *name, char *path)
+static bool in_hub_cache(const char *home, const hub_name *name, const char *file, char *path, const char *who)
 {
     const char *cache = setting("HF_HUB_CACHE");
     char folder[PATH_MAX], commit[PART_BYTES], line[PART_BYTES] = "";
@@ -74,52 +72,72 @@ static bool in_hub_cache(const char *home, const hub_name *name, char *path)
     const char *text = reference && fgets(line, sizeof line, reference) ? line : name->revision;
     if (reference)
         fclose(reference);
-    return take_part(&text, commit) && skf__format_path(path, who, "%s/snapshots/%s/" WEIGHTS, folder, commit) &&
+    return take_part(&text, commit) && skf__format_path(path, who, "%s/snapshots/%s/%s", folder, commit, file) &&
            exists(path);
 }
 
-static bool download_weights(const hub_name *name, const char *folder, const char *path)
+static bool download(const hub_name *name, const char *file, const char *folder, char *path, bool *absent,
+                     const char *who)
 {
     const char *endpoint = setting("HF_ENDPOINT"), *offline = setting("HF_HUB_OFFLINE");
     if (offline && !strchr("0fFnN", *offline))
-        return skf__fail(SKF_EIO, who, "%s is not there, and HF_HUB_OFFLINE is set", path);
+        return absent && exists(folder) ? (*absent = true)
+                                        : skf__fail(SKF_EIO, who, "%s is not there, and HF_HUB_OFFLINE is set", path);
     endpoint = endpoint ? endpoint : "https://huggingface.co";
     const size_t length = strlen(endpoint);
     char url[PATH_MAX];
-    if (!skf__format_path(url, who, "%s%s%s/%s/resolve/%s/" WEIGHTS, endpoint, endpoint[length - 1] == '/' ? "" : "/",
-                          name->owner, name->model, name->revision) ||
-        !skf__make_folders(folder, who) || !skf__download(url, setting("HF_TOKEN"), path, who))
+    if (!skf__format_path(url, who, "%s%s%s/%s/resolve/%s/%s", endpoint, endpoint[length - 1] == '/' ? "" : "/",
+                          name->owner, name->model, name->revision, file) ||
+        !skf__make_folders(folder, who) || !skf__download(url, setting("HF_TOKEN"), path, absent, who))
         return false;
+    if ((absent && *absent) || !strstr(file, ".safetensors") || strstr(file, ".json"))
+        return true;
     /* A proxy's login page must not stay in the cache. */
-    skf__safetensors *file = skf__safetensors_open(path, who);
-    if (!file && skf_error() == SKF_EFORMAT)
+    skf__safetensors *weights = skf__safetensors_open(path, who);
+    if (!weights && skf_error() == SKF_EFORMAT)
         unlink(path);
-    skf__safetensors_close(file);
+    skf__safetensors_close(weights);
     return skf_error() == SKF_OK;
 }
 
-static bool find_weights(const char *source, char *path)
+static bool find(const char *source, const char *file, char *path, bool *absent, const char *who)
 {
     struct stat status;
-    if (stat(source, &status) == 0)
-        return skf__format_path(path, who, "%s%s", source, S_ISDIR(status.st_mode) ? "/" WEIGHTS : "");
+    if (!skf__given(source, who, "the source") || skf_error() != SKF_OK)
+        return false;
+    if (stat(source, &status) == 0) {
+        if (!S_ISDIR(status.st_mode))
+            return skf__fail(SKF_EIO, who, "%s is a file, and not the folder with %s", source, file);
+        if (!skf__format_path(path, who, "%s/%s", source, file))
+            return false;
+        if (absent)
+            *absent = !exists(path);
+        return absent || exists(path) || skf__fail(SKF_EIO, who, "%s has no %s", source, file);
+    }
     hub_name name;
     if (!parse_name(source, &name))
         return skf__fail(SKF_EIO, who, "%s is not a file, a folder, or a name such as timm/resnet18.a1_in1k", source);
     char home[PATH_MAX], folder[PATH_MAX];
-    if (!find_home(home))
+    if (!find_home(home, who))
         return false;
-    if (in_hub_cache(home, &name, path))
+    if (in_hub_cache(home, &name, file, path, who))
         return true;
     return skf_error() == SKF_OK &&
            skf__format_path(folder, who, "%s/skiff/%s/%s/%s", home, name.owner, name.model, name.revision) &&
-           skf__format_path(path, who, "%s/" WEIGHTS, folder) &&
-           (exists(path) || download_weights(&name, folder, path));
+           skf__format_path(path, who, "%s/%s", folder, file) &&
+           (exists(path) || download(&name, file, folder, path, absent, who));
 }
 
-skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf_checkpoint_options *options)
+bool skf__source_file(const char *source, const char *name, char *path, const char *who)
 {
-    char path[PATH_MAX];
-    return skf__status(skf__given(source, who, "the source") && skf__given(m, who, "the module") &&
-                       skf_error() == SKF_OK && find_weights(source, path) && skf__load(path, m, options, who));
+    return find(source, name, path, NULL, who);
+}
+
+bool skf__source_optional_file(const char *source, const char *name, char *path, const char *who)
+{
+    bool absent = false;
+    const bool ok = find(source, name, path, &absent, who);
+    if (absent)
+        *path = '\0';
+    return ok;
 }
