@@ -1,8 +1,8 @@
 /* Computes a deferred buffer: by a tuned kernel, by a program, or by its op's own kernel. */
-#include "core/observe/profile.h"
 #include "device/data.h"
 #include "fusion/builder.h"
 #include "fusion/due.h"
+#include "fusion/observe.h"
 #include "fusion/patterns.h"
 
 static skf__tensor *room_for(const skf__deferred *recipe)
@@ -52,7 +52,7 @@ static skf__tensor *spent_input(const skf__deferred *recipe)
 static bool run_alone(skf__buffer *buffer)
 {
     const skf__deferred *recipe = (const skf__deferred *)buffer->recipe;
-    SKF__DEFERRED_SPAN(recipe->name, buffer->device);
+    SKF__OBSERVE(recipe, recipe);
     SKF__OWNED skf__tensor *spent = spent_input(recipe);
     SKF__OWNED skf__tensor *out = spent ? skf__retain(spent) : room_for(recipe);
     const bool ok = out && (recipe->kind == SKF__RECIPE_FORMULA ? run_formula(recipe, out)
@@ -93,13 +93,6 @@ static bool add_due(skf__builder *b, const skf__buffer *root, bool outermost)
     return true;
 }
 
-static void name_ops(const skf__builder *b)
-{
-    for (int32_t i = 0; i < b->value_count; i++)
-        if (b->values[i].recipe && b->values[i].first == i)
-            skf__note_kernel(b->values[i].recipe->name);
-}
-
 static bool launch(skf__builder *b, skf__device *device)
 {
     for (int32_t i = 0; i < b->args.operand_count; i++) {
@@ -112,17 +105,14 @@ static bool launch(skf__builder *b, skf__device *device)
         b->args.operands[i].data =
             (char *)memory->data + b->operands[i].offset * (int64_t)skf__dtype_size(b->args.operands[i].dtype);
     }
-    const bool ok = SKF__RUN(device, program, &b->args);
-    if (SKF__UNLIKELY(skf__self()->kernel_notes))
-        name_ops(b);
-    return ok;
+    return SKF__RUN(device, program, &b->args);
 }
 
 /* `partial` is an output that other programs write too. */
-static bool run_program(skf__builder *b, const skf__buffer *partial, const char *name)
+static bool run_program(skf__builder *b, const skf__buffer *partial)
 {
     skf__device *device = b->values[0].buffer->device;
-    SKF__DEFERRED_SPAN(name, device);
+    SKF__OBSERVE(program, b);
     skf__value *outputs[SKF__PROGRAM_OPERANDS];
     int32_t count = 0;
     bool ok = true;
@@ -195,7 +185,7 @@ static __attribute__((noinline)) bool try_program(skf__buffer *buffer, const cat
                 b.values[b.values[b.value_count - 1].first].fresh = part->result;
             skf__find_donors(&b);
             if (skf__finish_program(&b))
-                return run_program(&b, part ? buffer : NULL, recipe->name);
+                return run_program(&b, part ? buffer : NULL);
         }
         if (built && b.blocker && b.value_count > own_values && (!outermost || b.blocker == buffer)) {
             joins = false; /* what blocks it may not be among its own inputs */

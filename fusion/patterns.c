@@ -1,8 +1,8 @@
 /* Recognizes the patterns in recipes, and runs those that end in a buffer. */
 #include "fusion/patterns.h"
 
-#include "core/observe/profile.h"
 #include "device/data.h"
+#include "fusion/observe.h"
 
 static bool is_lined_up(const skf__deferred *recipe)
 {
@@ -155,7 +155,7 @@ bool skf__run_pattern(skf__buffer *buffer)
 {
     skf__deferred *recipe = (skf__deferred *)buffer->recipe;
     const bool is_product = skf__has_epilogue(recipe);
-    SKF__DEFERRED_SPAN((is_product ? skf__recipe_of(recipe->inputs[0]) : recipe)->name, buffer->device);
+    SKF__OBSERVE(recipe, is_product ? skf__recipe_of(recipe->inputs[0]) : recipe);
     SKF__OWNED skf__tensor *out =
         skf__empty(&recipe->spec.shape, recipe->spec.dtype, buffer->device, recipe->spec.order);
     if (!out || !(is_product ? run_with_epilogue(recipe, out) : run_normed(recipe, out)))

@@ -74,8 +74,6 @@ static inline skf__deferred *skf__pending(const skf__tensor *t, skf__fusion_clas
     return skf__runs_kernel_of(recipe, fusion) ? recipe : NULL;
 }
 
-#define SKF__DEFERRED_SPAN(name, device) SKF__SPAN("deferred", name, device)
-
 /* Gives output 0 of the call a recipe that holds these inputs, and runs its op's kernel unless the caller changes its
  * kind. NULL after an error. */
 skf__deferred *skf__attach_recipe(const skf__call *call, skf__tensor *const *inputs, int32_t count);

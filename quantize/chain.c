@@ -2,9 +2,9 @@
 #include "quantize/chain.h"
 
 #include "core/memory.h"
-#include "core/observe/profile.h"
 #include "device/data.h"
 #include "device/kernels/pool.h"
+#include "fusion/observe.h"
 #include "fusion/recipe.h"
 
 enum { FORK_CALLS = 100 };
@@ -264,7 +264,7 @@ bool skf__quantize(const skf__tensor *t, skf__quantized *x)
     uint32_t seen = 0;
     if (fuses) {
         const skf__call *call = &skf__pending(t, SKF__FUSE_CHAIN)->call;
-        SKF__SPAN("deferred", call->op->name, t->device);
+        SKF__OBSERVE(recipe, skf__recipe_of(t));
         if (!run(call, values, &seen))
             return false;
     } else if (!SKF__RUN(t->device, quantize, (&(skf__quantize_args){skf__access(t), values, t->numel, &seen}))) {

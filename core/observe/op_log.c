@@ -1,6 +1,7 @@
 /* Describes each op and backward rule that runs, for the op log and the profiler. */
 #include "core/observe/op_log.h"
 
+#include "core/names.h"
 #include "core/observe/nan_check.h"
 #include "skiff/debug.h"
 
@@ -158,6 +159,18 @@ bool skf__observe_op_end(skf__observation *o, const skf__call *call, bool ok)
     ok = ok && (!(call->flags & SKF__MODE_CHECK_FINITE) || !computes || skf__check_outputs(o, call));
     end(o, "", call->op->name, skf__self()->modes.module, ok);
     return ok;
+}
+
+void skf__observe_deferred_begin(skf__observation *o, const char *ops, bool several, skf__device *device)
+{
+    o->name = several ? skf__intern(ops) : ops;
+    o->several = several;
+    begin(o, several ? "program" : "deferred", o->name, device);
+}
+
+void skf__observe_deferred_end(skf__observation *o)
+{
+    end(o, o->several ? "program " : "deferred ", o->name, NULL, true);
 }
 
 static void note_grads(skf__notes *notes, const skf__node_grads *node)

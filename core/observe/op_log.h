@@ -13,6 +13,9 @@ typedef struct skf__observation {
     int64_t casts, relayouts;
     skf__notes *outer_kernels;
     skf__notes operands, changes, kernels;
+    /* Of deferred work: */
+    const char *name;
+    bool several;
     /* Of an op: */
     bool in_place;
     uint32_t in_target; /* what skf__find_nonfinite() saw in the tensor that it overwrites */
@@ -26,6 +29,10 @@ typedef struct skf__observation {
  * NaN or an infinity. */
 bool skf__observe_op_begin(skf__observation *o, const skf__call *call, bool in_place);
 bool skf__observe_op_end(skf__observation *o, const skf__call *call, bool ok);
+
+/* The same for deferred work: one op, whose name is static, or a program of several. The caller notes the operands. */
+void skf__observe_deferred_begin(skf__observation *o, const char *ops, bool several, skf__device *device);
+void skf__observe_deferred_end(skf__observation *o);
 
 /* The gradients that a grad node is given or sends on, one for each output or input. Any may be NULL. */
 typedef struct {

@@ -7,6 +7,7 @@
 #include "skiff/debug.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -19,6 +20,7 @@ typedef struct {
     skf__device *device;
     void *mark;
     int64_t start, inside; /* `inside` is the time of the spans within it */
+    int64_t deferred;      /* the part of that which is work that earlier ops asked for */
     uint32_t profile;
 } open_span;
 
@@ -82,6 +84,16 @@ static struct skf__anchor *anchor_of(skf__profile *r, const skf__device *device)
     return NULL;
 }
 
+static bool is_part(const char *kind)
+{
+    return strcmp(kind, "part") == 0;
+}
+
+static bool is_deferred(const char *kind)
+{
+    return strcmp(kind, "deferred") == 0 || strcmp(kind, "program") == 0;
+}
+
 /* Reads the oldest pair of marks. Its end becomes the anchor: a device measures short intervals best. */
 static void settle_oldest(skf__profile *r)
 {
@@ -97,8 +109,14 @@ static void settle_oldest(skf__profile *r)
         if (!isnan(since))
             p->event.start = anchor->time + llround(since * NANOSECONDS) - p->event.duration;
         add_event(r, &p->event);
+        /* Spans end from the inside out, so the deferred work within an op has been read by the time the op is. */
+        const bool is_op = strcmp(p->event.kind, "op") == 0;
         if (p->row)
-            p->row->queued += p->event.duration;
+            p->row->queued += p->event.duration - (is_op && p->holds_deferred ? r->queued_deferred : 0);
+        if (is_deferred(p->event.kind))
+            r->queued_deferred += p->event.duration;
+        else if (!is_part(p->event.kind))
+            r->queued_deferred = 0;
         void *old = anchor->mark;
         *anchor = (struct skf__anchor){p->device, p->to, p->event.start + p->event.duration};
         p->to = old;
@@ -108,9 +126,19 @@ static void settle_oldest(skf__profile *r)
         skf__free_mark(p->device, p->to);
 }
 
-static bool is_part(const char *kind)
+/* Deferred work of one op is charged to that op. By shape, a row's name goes on with the operands in its detail. */
+static skf__row *row_for(skf__profile *r, const open_span *span, const char *detail)
 {
-    return strcmp(kind, "part") == 0;
+    char name[SKF__LONGEST_NAME + 1];
+    int length = snprintf(name, sizeof name, "%s", span->name);
+    for (const char *at = detail; r->by_shape && at && *detail == '(' && length < SKF__LONGEST_NAME; at++) {
+        at += strncmp(at, " deferred", 9) == 0 ? 9 : 0;
+        name[length++] = *at;
+        name[length] = '\0';
+        if (*at == ')' || *at == '\0')
+            break;
+    }
+    return row_of(r, strcmp(span->kind, "deferred") == 0 ? "op" : span->kind, name);
 }
 
 /* Takes over both marks. */
@@ -122,10 +150,11 @@ static void add_span(skf__profile *r, const open_span *span, int64_t duration, c
         r->threads[r->thread_count].id = self->id;
         r->threads[r->thread_count++].name = self->name;
     }
-    skf__row *row = row_of(r, span->kind, span->name);
+    skf__row *row = row_for(r, span, detail);
     if (row) {
-        row->calls++;
-        row->total += duration;
+        const bool is_op = strcmp(span->kind, "op") == 0 || is_part(span->kind);
+        row->calls += strcmp(span->kind, "deferred") != 0;
+        row->total += duration - (is_op ? span->deferred : 0);
         row->self += is_part(span->kind) ? 0 : duration - span->inside;
     }
     const skf__name *text =
@@ -144,7 +173,7 @@ static void add_span(skf__profile *r, const open_span *span, int64_t duration, c
     if (r->pending_count == SKF__PENDING_MARKS)
         settle_oldest(r);
     r->pending[(r->pending_first + r->pending_count++) % SKF__PENDING_MARKS] =
-        (struct skf__pending){event, row, span->device, span->mark, end_mark};
+        (struct skf__pending){event, row, span->device, span->mark, end_mark, span->deferred > 0};
 }
 
 skf__span skf__span_open(const char *kind, const char *name, skf__device *device)
@@ -157,7 +186,7 @@ skf__span skf__span_open(const char *kind, const char *name, skf__device *device
         return 0;
     void *mark = device ? skf__mark(device) : NULL;
     const skf__span id = (uint64_t)self->id << 44 ^ ++self->spans->last_id;
-    self->spans->stack[self->spans->depth++] = (open_span){id, kind, name, device, mark, now(), 0, profile};
+    self->spans->stack[self->spans->depth++] = (open_span){id, kind, name, device, mark, now(), 0, 0, profile};
     return id;
 }
 
@@ -166,8 +195,10 @@ static void close_innermost(struct skf__open_spans *spans, const char *detail)
     const open_span *span = &spans->stack[--spans->depth];
     const int64_t duration = now() - span->start;
     /* A part's time stays its op's own, except for the spans within the part. */
-    if (spans->depth > 0)
+    if (spans->depth > 0) {
         spans->stack[spans->depth - 1].inside += is_part(span->kind) ? span->inside : duration;
+        spans->stack[spans->depth - 1].deferred += is_deferred(span->kind) ? duration : span->deferred;
+    }
     skf__lock(SKF__LOCK_PROFILE);
     const bool current = running && span->profile == skf__profiling;
     void *end_mark = current && span->mark ? skf__mark(span->device) : NULL;
@@ -208,13 +239,14 @@ static void leave_profile_behind(void)
     __atomic_store_n(&skf__profiling, 0, __ATOMIC_RELAXED);
 }
 
-bool skf__start_profile(int64_t max_events, const char *who)
+bool skf__start_profile(int64_t max_events, bool by_shape, const char *who)
 {
     static uint32_t profiles;
     skf__profile *r = skf__calloc(1, sizeof *r);
     if (!r)
         return false;
     r->max_events = max_events;
+    r->by_shape = by_shape;
     r->origin = now();
     skf__lock(SKF__LOCK_PROFILE);
     const bool first = profiles == 0, starts = !running;

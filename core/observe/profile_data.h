@@ -34,6 +34,7 @@ typedef struct {
     skf__event_chunk *first, *last;
     int64_t event_count, max_events, dropped;
     int64_t origin, duration;
+    bool by_shape;
     skf__row *rows;
     size_t row_count;
     skf__names row_names, details;
@@ -49,8 +50,10 @@ typedef struct {
         skf__row *row;
         skf__device *device;
         void *from, *to;
+        bool holds_deferred;
     } pending[SKF__PENDING_MARKS];
     size_t pending_first, pending_count;
+    int64_t queued_deferred; /* the device's time for deferred work since the last span of another kind */
     /* A mark of each device, and its time. */
     struct skf__anchor {
         skf__device *device;
@@ -59,7 +62,7 @@ typedef struct {
     } anchors[SKF__TIMED_DEVICES];
 } skf__profile;
 
-bool skf__start_profile(int64_t max_events, const char *who);
+bool skf__start_profile(int64_t max_events, bool by_shape, const char *who);
 /* The finished profile, to be freed, or NULL if none is running. */
 skf__profile *skf__stop_profile(void);
 void skf__profile_free(skf__profile *profile);

@@ -127,7 +127,8 @@ skf_status skf_profile_begin_with(const skf_profile_options *options)
     const int64_t max_events = skf__integer_or_default(options->max_events, DEFAULT_EVENTS);
     if (max_events < 0)
         return skf__status(skf__fail(SKF_EINVAL, "profile_begin", "max_events is negative"));
-    return skf__status(skf__start_profile(max_events, "profile_begin"));
+    return skf__status(skf__start_profile(max_events, options->by_shape || skf__switch("SKIFF_PROFILE_SHAPES", false),
+                                          "profile_begin"));
 }
 
 skf_status skf_profile_end_with(const skf_profile_end_options *options)

@@ -11,6 +11,7 @@ SKF__BEGIN_DECLS
 typedef struct {
     SKF__HEADER;
     int64_t max_events; /**< 1,000,000, of 64 bytes each. Later spans count in the table, but are not in the trace */
+    bool by_shape; /**< the table has a row for each op and shape of its operands, as under SKIFF_PROFILE_SHAPES=1 */
 } skf_profile_options;
 /** Starts to record what every thread does. SKF_EINVAL if a profile is running, as one is under SKIFF_PROFILE. */
 skf_status skf_profile_begin_with(const skf_profile_options *options);

@@ -87,7 +87,7 @@ stage_profile() {
     for workload in "${profiled[@]}"; do
         check attempt "ops-$workload" 120 "$bench" "$workload" --device cuda --dtype bf16 --profile &&
             say "$workload, by op:"$'\n'"$(grep -a -m 1 'GPU ms' "$(log_of "ops-$workload")")"$'\n'"$(
-                awk '$6 == "op" || $6 == "deferred"' "$(log_of "ops-$workload")" | sort -rn -k 4 | head -n 8)"
+                awk '$6 == "op" || $6 == "program"' "$(log_of "ops-$workload")" | sort -rn -k 4 | head -n 8)"
     done
     ncu=$(find_tool ncu) || { say 'skipped the profile by kernel: ncu is not installed' && return; }
     for workload in "${profiled[@]}"; do
