@@ -182,11 +182,15 @@ static void donate(skf__builder *b, int32_t donor)
     /* The output that is made next after the input's last use can be written in place at once. */
     for (int32_t i = donor + 1; i < b->value_count; i++) {
         skf__value *output = &b->values[i];
-        if (output->written && !output->donor && !output->fresh && output->buffer->bytes == input->buffer->bytes &&
-            output->recipe->spec.dtype == dtype && memcmp(&output->access, &input->access, sizeof input->access) == 0 &&
-            sole_operand(b, i) >= 0) {
+        if (!output->written || output->donor || output->fresh || output->buffer->bytes != input->buffer->bytes ||
+            output->recipe->spec.dtype != dtype)
+            continue;
+        /* The value that is stored need not be its buffer's first, nor have that one's access. */
+        const int32_t store = sole_operand(b, i);
+        if (store >= 0 &&
+            memcmp(&b->values[b->operands[store].value].access, &input->access, sizeof input->access) == 0) {
             output->donor = input->buffer;
-            b->args.operands[sole_operand(b, i)].overwrites = input->exact;
+            b->args.operands[store].overwrites = input->exact;
             return;
         }
     }
