@@ -179,8 +179,8 @@ skf__tensor *skf__before_widening(skf__tensor *t)
                : t;
 }
 
-/* The part of a gradient under its activation. */
-static bool match_incoming(const skf__tensor *grad, const skf__grid *grid, skf__gradient_match *match)
+/* The part of a gradient under its activation. This and the next return what has to be computed first, or NULL. */
+static skf__tensor *match_incoming(skf__tensor *grad, const skf__grid *grid, skf__gradient_match *match)
 {
     const skf__deferred *sum = skf__match_sum(grad), *pool = skf__pending(grad, SKF__FUSE_POOL_BACKWARD);
     const skf__pooling *pooling = pool ? pool->call.attrs : NULL;
@@ -191,16 +191,16 @@ static bool match_incoming(const skf__tensor *grad, const skf__grid *grid, skf__
         match->pool =
             (skf__pool_backward_args){*pooling, skf__access(pool->inputs[0]), skf__access(pool->inputs[1]), NULL};
         match->gradient.pool = &match->pool;
+    } else if (skf__is_deferred(grad)) {
+        return grad;
     } else {
-        if (!skf__force(grad))
-            return false;
         match->gradient.first = skf__access(grad);
     }
-    return true;
+    return NULL;
 }
 
 /* Finds the cheapest way to the value that an activation saved. */
-static bool match_gate(const skf__tensor *saved, const skf__tensor *coefficients, skf__norm_gradient *gradient)
+static skf__tensor *match_gate(skf__tensor *saved, const skf__tensor *coefficients, skf__norm_gradient *gradient)
 {
     const skf__deferred *recipe = skf__is_whole(saved) ? (const skf__deferred *)saved->storage->buffer->recipe : NULL;
     const bool is_output = skf__reads_output(gradient->activation);
@@ -210,34 +210,42 @@ static bool match_gate(const skf__tensor *saved, const skf__tensor *coefficients
     else if (!is_output && skf__runs_kernel_of(recipe, SKF__FUSE_CHANNEL_NORM))
         source = recipe->inputs[1];
     if (source && source->storage->buffer == coefficients->storage->buffer)
-        return true;
+        return NULL;
     if (recipe && recipe->bits && gradient->activation == SKF__FORMULA_RELU && coefficients->shape.dim[2] % 8 == 0) {
         gradient->bits = skf__access(recipe->bits);
-        return true;
+        return NULL;
     }
-    if (!skf__force(saved))
-        return false;
+    if (skf__is_deferred(saved))
+        return saved;
     gradient->gate = skf__access(saved);
-    return true;
+    return NULL;
 }
 
-bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
-                         skf__gradient_match *match)
+static skf__tensor *try_gradient(skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+                                 skf__gradient_match *match)
 {
     *match = (skf__gradient_match){.stored = NULL};
     skf__norm_gradient *gradient = &match->gradient;
     const skf__deferred *activation = skf__whole_recipe(grad);
-    activation = is_activation(activation, true) ? activation : NULL;
-    if (activation) {
-        gradient->activation = activation->formula - 1;
-        gradient->parameter = activation->parameters[0];
-    }
-    if ((activation && !match_gate(activation->inputs[1], coefficients, gradient)) ||
-        !match_incoming(activation ? activation->inputs[0] : grad, grid, match))
-        return false;
+    if (!is_activation(activation, true))
+        return match_incoming(grad, grid, match);
+    gradient->activation = activation->formula - 1;
+    gradient->parameter = activation->parameters[0];
+    skf__tensor *blocker = match_gate(activation->inputs[1], coefficients, gradient);
+    return blocker ? blocker : match_incoming(activation->inputs[0], grid, match);
+}
+
+bool skf__match_gradient(skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+                         skf__gradient_match *match)
+{
+    /* A program may write the whole gradient on its way to a part, so each one is followed by a new match. */
+    for (const skf__tensor *blocker; (blocker = try_gradient(grad, grid, coefficients, match));)
+        if (!skf__force(blocker))
+            return false;
+    skf__norm_gradient *gradient = &match->gradient;
     /* Writing pays if the second pass would read two tensors for it, if a skip branch needs it too, or if the
      * activation's gradient is dear. */
-    const bool dear = activation && gradient->activation != SKF__FORMULA_RELU &&
+    const bool dear = gradient->activation && gradient->activation != SKF__FORMULA_RELU &&
                       gradient->activation != SKF__FORMULA_RELU6 && gradient->activation != SKF__FORMULA_LEAKY_RELU;
     if (!gradient->second && !gradient->gate && !gradient->bits && !dear)
         return true;

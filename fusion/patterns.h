@@ -46,7 +46,7 @@ typedef struct {
 } skf__gradient_match;
 
 /* Describes the gradient of a norm's output to its backward kernel, computing whatever fits no pattern. */
-bool skf__match_gradient(const skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+bool skf__match_gradient(skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
                          skf__gradient_match *match);
 /* Ends the match, after a kernel that succeeded or not. Returns `ran`. */
 bool skf__finish_gradient(const skf__tensor *grad, skf__gradient_match *match, bool ran);
