@@ -267,11 +267,12 @@ bool skf__compute(skf__buffer *buffer)
 {
     skf__thread *self = skf__self();
     const bool outermost = !self->fusion.computing;
-    skf__enter_fusion(self, buffer->writer != 0);
+    const bool is_write = buffer->writer != 0; /* the buffer may end with the recipes that hold it */
+    skf__enter_fusion(self, is_write);
     self->fusion.computing = true;
     const bool ok = compute_held(buffer, outermost);
     self->fusion.computing = !outermost;
-    if (buffer->writer && outermost) /* another thread may have made the write */
+    if (is_write && outermost) /* another thread may have made the write */
         skf__prune_due(self);
     skf__leave_fusion(self);
     return ok;
