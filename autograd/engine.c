@@ -505,6 +505,9 @@ bool skf__run_backward(const skf__backward_request *request)
     if (skf_error() != SKF_OK) /* without a scope, the modes would stay */
         return false;
     SKF__SPAN("autograd", request->who, NULL);
+    /* Another thread that made a deferred write would change recipes which the pass looks at. */
+    if (skf__self()->fusion.writes > 0 && !skf__finish_due())
+        return false;
     skf__set_mode(SKF__MODE_AUTOCAST, false);
     skf__set_mode(SKF__MODE_BACKWARD, true);
     skf__set_mode(SKF__MODE_GRAD, request->create_graph);

@@ -78,5 +78,5 @@ void skf_empty_cache(void)
 skf_status skf_synchronize(void)
 {
     skf__device *device = current_device();
-    return skf__status(device->backend->synchronize(device));
+    return skf__status(skf__finish_due() && device->backend->synchronize(device));
 }

@@ -82,12 +82,13 @@ static bool finish(const skf_optimizer *o, skf__update_tensor *entry, skf_tensor
     const int64_t rows = direction->shape.dim[0], columns = direction->numel / rows;
     const skf_dtype dtype = device->backend->accelerates(device, SKF_BF16) ? SKF_BF16 : SKF_F32;
     const skf_scope scope = skf_scope_begin();
-    const bool ok = skf_copy_(momentum, orthogonalize(momentum, rows, columns, o->iterations, dtype)) == SKF_OK;
+    const bool ok = skf_copy_(momentum, orthogonalize(momentum, rows, columns, o->iterations, dtype)) == SKF_OK &&
+                    skf__force(direction);
     skf_scope_end(scope);
-    entry->state[1] = skf__access(direction);
+    entry->state[1] = ok ? skf__access(direction) : NULL;
     entry->rate_factor = (float)(o->match_adamw ? 0.2 * sqrt((double)skf__max(rows, columns))
                                                 : sqrt(fmax(1, (double)rows / (double)columns)));
-    return ok;
+    return ok && skf_error() == SKF_OK;
 }
 
 bool skf__muon_directions(skf_optimizer *o, skf__device *device, const skf__optimizer_args *args)

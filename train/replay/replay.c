@@ -147,6 +147,20 @@ static bool is_current(const graph *g)
 static const char replaces[] = "replaces a tensor that it uses, or something between steps does; keep state in "
                                "tensors that are written in place, and end the step with zero_grad";
 
+static void compute_handle(const skf__tensor *t, void *ok)
+{
+    *(bool *)ok = *(bool *)ok && skf__force(t);
+}
+
+/* A recording that computed an earlier tensor on its way would never see a later write to that tensor. */
+static bool compute_earlier_tensors(const skf__thread *self)
+{
+    bool ok = true;
+    for (const skf__frame *frame = self->frame; frame; frame = frame->outer)
+        skf__each_handle(frame, compute_handle, &ok);
+    return ok;
+}
+
 static void record(skf_replay *replay, entry *e, operands *call)
 {
     skf__thread *self = skf__self();
@@ -155,7 +169,7 @@ static void record(skf_replay *replay, entry *e, operands *call)
     graph *g = &e->graph;
     skf__trim_cache(device); /* what the warm-up has cached, the arena is about to need again */
     skf__stream();
-    if (!copy_inputs(g, call) || !(g->arena = skf__arena_open(device))) {
+    if (!compute_earlier_tensors(self) || !copy_inputs(g, call) || !(g->arena = skf__arena_open(device))) {
         free_graph(e);
         return;
     }
@@ -293,7 +307,7 @@ skf_status skf_replay_run(skf_replay *replay, const skf_tensor *inputs, size_t i
 {
     SKF__BLAME(who);
     operands call = {.input_count = input_count, .output_count = output_count};
-    if (check_call(replay, inputs, outputs, &call)) {
+    if (check_call(replay, inputs, outputs, &call) && skf__finish_due()) {
         replay->running = true;
         run(replay, &call);
         replay->running = false;
