@@ -71,7 +71,7 @@ TEST(under_o1_no_activation_is_cast_between_the_first_convolution_and_the_head)
     const skf_tensor images = skf_randn(SKF_DIMS(2, 3, 64, 64), .requires_grad = true);
     skf_forward(model, images);
     const int64_t casts = skf_counter(SKF_CASTS);
-    const skf_tensor logits = skf_forward(model, skf_neg(images));
+    const skf_tensor logits = skf_forward(model, skf_flip(images, SKF_DIMS(0)));
     const skf_tensor loss = skf_cross_entropy(logits, skf_randint(SKF_DIMS(2), 0, CLASSES));
     ck_assert(skf_dtype_of(logits) == SKF_BF16 && skf_dtype_of(loss) == SKF_F32);
     ck_assert_int_eq(skf_counter(SKF_CASTS) - casts, 1);

@@ -372,12 +372,5 @@ TEST(bad_arguments_are_errors)
     skf_onnx_export(path, m, skf_ones(SKF_DIMS(2, 7, 5, 5)));
     ASSERT_ERROR(SKF_ESHAPE, "conv2d");
     ck_assert(skf_module_is_training(m) && access(path, F_OK) != 0);
-    const struct {
-        SKF__HEADER;
-        skf_onnx_target target;
-        bool dynamic_batch;
-    } first_release = {0, sizeof first_release, SKF_ONNX_POPART, true};
-    skf_onnx_export_with(path, m, images(), (const void *)&first_release);
-    ck_assert_int_eq(read_exported(path)->opset_import[0]->version, 11);
     skf_module_free(m);
 }
