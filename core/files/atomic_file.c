@@ -128,8 +128,7 @@ static void sync_folder(const char *path)
     }
 }
 
-/* Some file systems cannot sync at all. */
-static bool sync_file(int descriptor)
+bool skf__sync_file(int descriptor)
 {
     int result;
     do
@@ -141,7 +140,7 @@ static bool sync_file(int descriptor)
 /* Leaves a whole file under its temporary name. A network file system may report a lost write only on closing. */
 static bool seal(skf__atomic_file *file)
 {
-    if (!file->direct && (!sync_file(file->descriptor) || (!file->temporary[0] && !name_temporary(file))))
+    if (!file->direct && (!skf__sync_file(file->descriptor) || (!file->temporary[0] && !name_temporary(file))))
         return fail(file->path, file->who);
     const int descriptor = file->descriptor;
     file->descriptor = -1;

@@ -38,5 +38,7 @@ bool skf__atomic_close_pairs(skf__atomic_pair *pair, skf__atomic_pair *bridge, b
 bool skf__write_file(const char *path, const void *data, size_t bytes, const char *who);
 /* Writes every byte to an open file, such as a log, or raises SKF_EIO. */
 bool skf__write_all(int descriptor, const void *data, size_t bytes, const char *path, const char *who);
+/* fsync(), which counts as done where the file system cannot sync at all. False sets errno, and raises nothing. */
+bool skf__sync_file(int descriptor);
 
 #endif

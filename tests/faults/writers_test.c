@@ -1,7 +1,6 @@
 /* Every writer, with each allocation and each call on a file failing in turn: the old files stay whole, or the new
  * ones are, and nothing else is left in the folder. */
 #include "core/files/atomic_file.h"
-#include "formats/hub/download.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"
 #include "tests/sample_files.h"
@@ -60,15 +59,8 @@ static void write_trace(void)
     skf_profile_end(.table = "/dev/null", .trace = path);
 }
 
-static void download(void)
-{
-    char url[PATH_MAX];
-    snprintf(url, sizeof url, "file://%s", temp_path("source"));
-    skf__download(url, NULL, path, NULL, "load_pretrained");
-}
-
-static void (*const writers[])(void) = {save,        write_npy,     write_png,   export_onnx, export_with_data,
-                                        write_graph, write_summary, write_trace, download};
+static void (*const writers[])(void) = {save,        write_npy,     write_png,  export_onnx, export_with_data,
+                                        write_graph, write_summary, write_trace};
 enum { WRITERS = SKF__COUNT(writers) };
 
 static bool has_old_files;
@@ -115,30 +107,22 @@ static void check_files(int writer, bool failed)
 
 static const scenario writing = {put_old_files, attempt, check_files};
 
-/* False if this machine lacks what the writer needs. */
-static bool set_up(int writer)
+static void set_up(int writer)
 {
     spend_precision_notice();
     ck_assert_int_eq(mkdir(temp_path("out"), 0777), 0);
     path = temp_path("out/file");
     data_path = temp_path("out/file.data");
-    sample_bytes("source", "published weights", 17);
     run = trainee_new(CONVNET_AUTOCAST, 1, SKF_NO_WORKERS);
     trainee_run_until(&run, 1);
     picture = skf_transpose(skf_to(sample_picture(5, 7), .dtype = SKF_BF16), 1, 2);
     example = random_input(false, 2);
     traced = skf_sum(skf_forward(run.net, example));
     attempt(writer);
-    if (writers[writer] == download && skf_error() == SKF_EUNSUPPORTED) {
-        skf_error_clear();
-        trainee_free(&run);
-        return false;
-    }
     new_hash = hash_files();
-    return true;
 }
 
-TEST_LOOP(a_writer_without_memory_leaves_the_old_files, WRITERS - 1 /* libcurl's memory is its own affair */)
+TEST_LOOP(a_writer_without_memory_leaves_the_old_files, WRITERS)
 {
     set_up(index);
     has_old_files = true;
@@ -150,8 +134,7 @@ TEST_LOOP(a_writer_without_memory_leaves_the_old_files, WRITERS - 1 /* libcurl's
 
 TEST_LOOP(a_failing_disk_leaves_the_old_files_and_no_others, WRITERS)
 {
-    if (!set_up(index))
-        SKIP("no libcurl");
+    set_up(index);
     for (int setting = 0; setting < 4; setting++) {
         has_old_files = setting & 1;
         disk_refuse_unnamed_files(setting & 2);
@@ -205,8 +188,7 @@ TEST(a_killed_export_leaves_a_model_with_its_own_data)
 
 TEST_LOOP(the_kernels_own_refusal_leaves_the_old_files, WRITERS)
 {
-    if (!set_up(index))
-        SKIP("no libcurl");
+    set_up(index);
     has_old_files = true;
     put_old_files(index);
     struct rlimit usual;
