@@ -3,6 +3,7 @@
 
 #include "core/memory.h"
 #include "device/data.h"
+#include "skiff/loss.h"
 
 /* The independent uses of an epoch's randomness. */
 typedef enum { FOR_ORDER, FOR_SOURCE, FOR_TRANSFORMS, FOR_MIXING } purpose;
@@ -26,6 +27,21 @@ static skf__tensor *new_rows(const skf__batch_spec *spec, const skf_field *field
     return skf__empty(&shape, field->dtype, skf__cpu(), channels_last ? skf__channels_last(4) : skf__row_major());
 }
 
+/* Only now is the longest of each field known. */
+static bool pad_sequences(skf__batch *batch, const skf__batch_spec *spec)
+{
+    for (int i = 0; i < SKF__FIELDS; i++) {
+        if (!batch->sequences[i])
+            continue;
+        const skf_dtype dtype = spec->fields[i].dtype;
+        const bool has_labels = i == 1 && !skf__is_float(dtype) && skf__rounded(dtype, SKF_IGNORE) == SKF_IGNORE;
+        const double padding = i == 0 ? spec->dataset->source->padding : has_labels ? SKF_IGNORE : 0;
+        if (!(batch->tensors[i] = skf__pad_sequences(batch->sequences[i], batch->kept, &spec->fields[i], padding)))
+            return false;
+    }
+    return !batch->sequences[0] || (batch->mask = skf__mask_sequences(batch->sequences[0], batch->kept));
+}
+
 bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf__loader_position *position)
 {
     const skf_loader_options *options = &spec->options;
@@ -40,10 +56,14 @@ bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf_
 
     bool ok = !options->skip_broken || (batch->broken = skf__calloc((size_t)spec->capacity, sizeof(bool)));
     for (int i = 0; ok && i < SKF__FIELDS; i++)
-        if (spec->fields[i].dtype != SKF_DEFAULT_DTYPE)
+        if (spec->dataset->source->is_sequence[i])
+            ok = (batch->sequences[i] = skf__calloc((size_t)batch->count + 1, sizeof(skf__sequence))) != NULL;
+        else if (spec->fields[i].dtype != SKF_DEFAULT_DTYPE)
             ok = (batch->tensors[i] = new_rows(spec, &spec->fields[i], i == 0 && spec->is_image)) != NULL;
     if (ok && skf__mixes(spec) && spec->maps[1].planes == 0)
         ok = (batch->soft_labels = new_rows(spec, &(skf_field){SKF_DIMS(options->classes), SKF_F32}, false)) != NULL;
+    if (ok && batch->ready)
+        ok = pad_sequences(batch, spec);
     if (!ok)
         skf__batch_release(batch);
     return ok;
@@ -51,8 +71,13 @@ bool skf__batch_start(skf__batch *batch, const skf__batch_spec *spec, const skf_
 
 void skf__batch_release(skf__batch *batch)
 {
-    for (int i = 0; i < SKF__FIELDS; i++)
+    for (int i = 0; i < SKF__FIELDS; i++) {
         skf__release(batch->tensors[i]);
+        for (int64_t row = 0; batch->sequences[i] && row < batch->count; row++)
+            skf__free(batch->sequences[i][row].data);
+        skf__free(batch->sequences[i]);
+    }
+    skf__release(batch->mask);
     skf__release(batch->soft_labels);
     skf__free(batch->broken);
 }
@@ -103,7 +128,7 @@ static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64
     const uint64_t seed = key_for(batch, FOR_SOURCE, index);
     void *fields[SKF__FIELDS];
     for (int i = 0; i < SKF__FIELDS; i++)
-        fields[i] = row_of(batch, spec, i, row);
+        fields[i] = batch->sequences[i] ? &batch->sequences[i][row] : row_of(batch, spec, i, row);
     if (!spec->is_image)
         return source->read(source, index, seed, fields);
 
@@ -153,10 +178,17 @@ bool skf__batch_finish(skf__batch *batch, const skf__batch_spec *spec)
             const void *moved = row_of(batch, spec, i, row);
             if (gap && moved)
                 memcpy(gap, moved, skf__field_bytes(&spec->fields[i]));
+            if (batch->sequences[i]) {
+                const skf__sequence unwanted = batch->sequences[i][batch->kept];
+                batch->sequences[i][batch->kept] = batch->sequences[i][row];
+                batch->sequences[i][row] = unwanted;
+            }
         }
         batch->kept++;
     }
-    return !skf__mixes(spec) || skf__batch_mix(batch, spec, &(skf__splitmix){key_for(batch, FOR_MIXING, batch->first)});
+    return pad_sequences(batch, spec) &&
+           (!skf__mixes(spec) ||
+            skf__batch_mix(batch, spec, &(skf__splitmix){key_for(batch, FOR_MIXING, batch->first)}));
 }
 
 const char *skf__loader_cause(const char *message)

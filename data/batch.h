@@ -6,6 +6,7 @@
 #include "data/dataset.h"
 #include "data/image/maps.h"
 #include "data/loader.h"
+#include "data/sequences.h"
 
 /* What a loader's batches have in common. Workers only read it, but for `skipped`. */
 typedef struct {
@@ -25,8 +26,9 @@ typedef struct {
     int64_t consumed_after;
     int64_t first, count; /* this rank's part of the epoch's order */
     int64_t kept;         /* rows that are left once it is finished */
-    skf__tensor *tensors[SKF__FIELDS], *soft_labels;
-    bool *broken; /* of each row */
+    skf__tensor *tensors[SKF__FIELDS], *soft_labels, *mask;
+    skf__sequence *sequences[SKF__FIELDS]; /* of each row, in the fields that are sequences */
+    bool *broken;                          /* of each row */
 
     int64_t claimed, filled; /* rows; these and the rest belong to the queue's lock until `ready` */
     bool ready;
@@ -44,7 +46,7 @@ int64_t skf__batch_sample(const skf__batch *batch, const skf__batch_spec *spec, 
 /* Makes one row, or marks it as broken if the spec allows. The thread is quiet and has no error pending. */
 bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row,
                      skf__picture_workspace *workspace);
-/* After the last row: closes the gaps that broken rows left, and mixes. */
+/* After the last row: closes the gaps that broken rows left, pads sequences, and mixes. */
 bool skf__batch_finish(skf__batch *batch, const skf__batch_spec *spec);
 void skf__batch_release(skf__batch *batch);
 /* A message without the name of the loader's call, if it starts with that. */

@@ -12,6 +12,9 @@ typedef struct skf__source {
     int32_t refs;
     int64_t length;
     skf_field fields[SKF__FIELDS]; /* of one sample; SKF_DEFAULT_DTYPE marks an absent one */
+    bool is_sequence[SKF__FIELDS]; /* its first axis, 0 in `fields`, differs from sample to sample */
+    double padding;                /* of an x that is a sequence */
+    uint32_t checksum;             /* of the samples, or 0 if the kind has none */
     bool is_image;                 /* x comes out as f32 even with no transform */
     bool is_costly;                /* worth a worker on every core */
     int64_t classes;
@@ -19,7 +22,7 @@ typedef struct skf__source {
     /* If not NULL, x comes from these files, and its field gives the size to deliver when no transform sets one. */
     char **image_paths;
 
-    /* Fills the other fields, on any thread. */
+    /* Fills the other fields, on any thread. That of a sequence points to a skf__sequence. */
     bool (*read)(const struct skf__source *source, int64_t index, uint64_t seed, void *const *fields);
     /* Frees what the kind added. */
     void (*release)(struct skf__source *source);

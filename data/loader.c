@@ -11,6 +11,7 @@
 #include "device/data.h"
 
 enum { USUAL_PREFETCH = 3, MOST_USUAL_WORKERS = 32, MAX_WORKERS = 1024, MAX_PREFETCH = 1024, SMALL_SAMPLE = 4096 };
+enum { MASK = SKF__FIELDS, LOANS };
 #define MAX_EPOCH ((int64_t)1 << 62)
 
 struct skf_loader {
@@ -18,7 +19,7 @@ struct skf_loader {
     skf__batch_queue *queue;
     skf__loader_position position;
     uint64_t seed_ticket; /* unless it is 0, the position's seed is still to come from rank 0 */
-    skf_tensor lent[SKF__FIELDS];
+    skf_tensor lent[LOANS];
     int64_t skipped;
     uint32_t fork_depth;
 };
@@ -74,6 +75,22 @@ static bool check_mixing(skf__batch_spec *spec, const char *who)
            skf__fail(SKF_EINVAL, who, "mixup and cutmix need .classes for this dataset");
 }
 
+/* Transforms and mixing need an x of one size, and move only maps of one size. */
+static bool check_sequences(const skf__batch_spec *spec, const char *who)
+{
+    const skf__source *source = spec->dataset->source;
+    if (spec->dataset->pipeline.count == 0 && !skf__mixes(spec))
+        return true;
+    for (int i = 0; i < SKF__FIELDS; i++) {
+        skf_field step = source->fields[i];
+        step.shape.dim[0] = 1;
+        if (source->is_sequence[i] && (i == 0 || skf__map_shape_of(&step, &source->fields[0]).axis > 0))
+            return skf__fail(SKF_ESHAPE, who, "transforms, mixup and cutmix cannot take %s of unequal lengths",
+                             i == 0 ? "an x" : "maps");
+    }
+    return true;
+}
+
 /* A map takes the size that the transforms give x. */
 static bool shape_fields(skf__batch_spec *spec, const char *who)
 {
@@ -97,8 +114,8 @@ static bool shape_fields(skf__batch_spec *spec, const char *who)
 static bool make_spec(skf__batch_spec *spec, const skf_loader_options *given, const char *who)
 {
     const skf_dataset *dataset = spec->dataset;
-    if (!shape_fields(spec, who) || !SKF__COPY_OPTIONS(&spec->options, given, who) || !complete_options(spec, who) ||
-        !check_mixing(spec, who))
+    if (!SKF__COPY_OPTIONS(&spec->options, given, who) || !check_sequences(spec, who) || !shape_fields(spec, who) ||
+        !complete_options(spec, who) || !check_mixing(spec, who))
         return false;
     spec->capacity = skf__min(spec->options.batch_size, skf__ceil_div(dataset->length, spec->options.world_size));
     return !spec->options.skip_broken || (spec->skipped = skf__calloc((size_t)dataset->length + 1, 1));
@@ -150,7 +167,7 @@ skf_loader *skf_loader_new_with(skf_dataset *owned, const skf_loader_options *op
 
 static void end_loans(skf_loader *loader)
 {
-    for (int i = 0; i < SKF__FIELDS; i++) {
+    for (int i = 0; i < LOANS; i++) {
         skf__end_borrow(loader->lent[i]);
         loader->lent[i] = SKF_NONE;
     }
@@ -177,8 +194,10 @@ static bool check_loader(const skf_loader *loader, const char *who)
 static bool lend(skf_loader *loader, const skf__batch *batch)
 {
     skf__device *device = skf__find_device(NULL, "loader_next");
-    for (int i = 0; device && i < SKF__FIELDS; i++) {
-        skf__tensor *t = i == 1 && batch->soft_labels ? batch->soft_labels : batch->tensors[i];
+    for (int i = 0; device && i < LOANS; i++) {
+        skf__tensor *t = i == MASK                      ? batch->mask
+                         : i == 1 && batch->soft_labels ? batch->soft_labels
+                                                        : batch->tensors[i];
         if (!t)
             continue;
         t->shape.dim[0] = batch->kept;
@@ -258,6 +277,7 @@ bool skf_loader_next(skf_loader *loader, skf_batch *batch)
     batch->x = loader->lent[0];
     batch->y = loader->lent[1];
     memcpy(batch->extra, loader->lent + 2, sizeof batch->extra);
+    batch->mask = loader->lent[MASK];
     return true;
 }
 

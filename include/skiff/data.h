@@ -52,12 +52,19 @@ typedef struct {
 skf_dataset *skf_dataset_tokens_with(const char *path, int64_t context, const skf_dataset_tokens_options *options);
 #define skf_dataset_tokens(...) SKF__CALL2(skf_dataset_tokens_with, skf_dataset_tokens_options, __VA_ARGS__, )
 
-/** One sample for a callback to fill. The pointers are row-major host memory, or NULL for an absent field. */
+/** One sample for a callback to fill. The pointers are row-major host memory, or NULL for a field that is absent or of
+ * SKF_ANY_LENGTH. */
 typedef struct {
     int64_t index; /**< of the sample in its dataset */
     uint64_t seed; /**< for the callback's own randomness: fixed by the loader's seed, the epoch and the index */
     void *x, *y, *extra[6]; /**< the fields to fill */
 } skf_sample;
+/** As the first axis of a field's shape: each sample has a length of its own, which skf_sample_resize() sets. A batch
+ * is padded to its longest sample: x with `.padding`, a y of signed integers with SKF_IGNORE, and the rest with 0. */
+#define SKF_ANY_LENGTH (-1)
+/** In a callback, gives a field of SKF_ANY_LENGTH its length, which is otherwise 0, and returns its zeroed memory to
+ * fill. `field` is 0 for x, 1 for y, and 2 + i for `extra[i]`. NULL after an error. */
+void *skf_sample_resize(const skf_sample *sample, int32_t field, int64_t length);
 /** The shape of one sample's field, without the batch axis, and its dtype. A field with neither is absent. */
 typedef struct {
     skf_dims shape;  /**< no axes */
@@ -69,6 +76,7 @@ typedef struct {
     skf_field x, y, extra[6];    /**< what the callback fills; x is required */
     void *user;                  /**< passed to the callbacks */
     void (*release)(void *user); /**< called once, when the samples are no longer needed or creation fails */
+    double padding;              /**< what fills an x of SKF_ANY_LENGTH after a sample's end; 0 */
 } skf_dataset_callback_options;
 /** `count` samples that `fetch` makes, on several threads at once. It may call skiff, in a scope of its own. A status
  * other than SKF_OK, or an error that it leaves pending, becomes the loader's. */
@@ -93,6 +101,7 @@ typedef struct skf_loader skf_loader;
 /** A batch, borrowed until the loader's next call. Data that anything still refers to is never overwritten. */
 typedef struct {
     skf_tensor x, y, extra[6]; /**< the dataset's fields, or SKF_NONE for an absent one */
+    skf_tensor mask;           /**< if the samples' x differ in length, SKF_BOOL [N, longest], false at the padding */
 } skf_batch;
 
 /** As `workers`, like a 0 that is written out: make each batch on the calling thread, when it is asked for. */

@@ -29,7 +29,25 @@ static skf_status fetch(const skf_sample *sample, void *fails)
 MISUSE_CALL(dataset_callback_with, number(3), OR_NULL(fetch),
             OPTIONS(skf_dataset_callback_options, .x = {dims(now.shape), dtype(now.dtype)},
                     .y = {dims((skf_dims){.rank = 0}), dtype(MAYBE(SKF_I64))}, .extra[2].dtype = dtype(0),
-                    .user = wild() ? &now : NULL))
+                    .user = wild() ? &now : NULL, .padding = real(0)))
+
+static skf_status try_resizing(const skf_sample *sample, void *user)
+{
+    (void)user;
+    enter_callback();
+    TRY(sample_resize, OR_NULL(wild() ? &(skf_sample){0} : sample), small(0), number(3));
+    leave_callback();
+    return SKF_OK;
+}
+
+MISUSE(sample_resize)
+{
+    skf_loader *made = skf_loader_new(
+        skf_dataset_callback(1, try_resizing, .x = {SKF_DIMS(SKF_ANY_LENGTH, 2), SKF_F32}), .workers = 0);
+    skf_loader_next(made, &(skf_batch){0});
+    skf_loader_free(made);
+    skf_error_clear();
+}
 
 MISUSE_CALL(dataset_split, dataset(), real(0.4), (uint64_t)number(1))
 MISUSE_CALL(dataset_length, dataset())
