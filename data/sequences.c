@@ -13,9 +13,15 @@ void *skf__sequence_resize(skf__sequence *sequence, const skf_field *field, int6
 {
     skf_dims shape = field->shape;
     shape.dim[0] = length;
-    void *data = skf__check_shape(&shape, who) ? skf__calloc((size_t)length * step_bytes(field) + 1, 1) : NULL;
-    if (!data)
+    if (skf_error() != SKF_OK || !skf__check_shape(&shape, who))
         return NULL;
+    void *data = skf__calloc((size_t)length * step_bytes(field) + 1, 1);
+    if (!data) {
+        /* On a loader's thread, the allocator's message would name no call. */
+        skf_error_clear();
+        skf__raise(SKF_ENOMEM, who, "out of host memory for a sample's %s", SKF__DIMS_TEXT(&shape));
+        return NULL;
+    }
     skf__free(sequence->data);
     *sequence = (skf__sequence){data, length};
     return data;

@@ -34,9 +34,7 @@ MISUSE_CALL(dataset_callback_with, number(3), OR_NULL(fetch),
 static skf_status try_resizing(const skf_sample *sample, void *user)
 {
     (void)user;
-    enter_callback();
     TRY(sample_resize, OR_NULL(wild() ? &(skf_sample){0} : sample), small(0), number(3));
-    leave_callback();
     return SKF_OK;
 }
 
@@ -44,7 +42,9 @@ MISUSE(sample_resize)
 {
     skf_loader *made = skf_loader_new(
         skf_dataset_callback(1, try_resizing, .x = {SKF_DIMS(SKF_ANY_LENGTH, 2), SKF_F32}), .workers = 0);
+    enter_callback();
     skf_loader_next(made, &(skf_batch){0});
+    leave_callback();
     skf_loader_free(made);
     skf_error_clear();
 }
