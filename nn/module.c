@@ -14,8 +14,27 @@ skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x)
         skf__free(m);
         return NULL;
     }
-    *m = (skf_module){.forward = forward, .state = state, .kind = "module", .training = true};
+    *m = (skf_module){
+        .forward = forward, .input_count = 1, .output_count = 1, .state = state, .kind = "module", .training = true};
     return m;
+}
+
+skf_module *skf_module_new_many(skf_forward_function forward, size_t input_count, size_t output_count,
+                                size_t state_bytes)
+{
+    enum { MOST_TENSORS = 1024 };
+    const char *who = "module_new_many";
+    SKF__BLAME(who);
+    if (!forward) {
+        skf__raise(SKF_EINVAL, who, "the forward function is NULL");
+        return NULL;
+    }
+    if (input_count - 1 >= MOST_TENSORS || output_count - 1 >= MOST_TENSORS) {
+        skf__raise(SKF_EINVAL, who, "a module has 1 to %d inputs and as many outputs, not %zu and %zu", MOST_TENSORS,
+                   input_count, output_count);
+        return NULL;
+    }
+    return skf__layer_of_many("module", forward, input_count, output_count, NULL, state_bytes);
 }
 
 static void destroy(skf_module *m)
@@ -36,6 +55,7 @@ static void destroy(skf_module *m)
         skf__end_borrow(m->members[i].handle);
         skf__free(m->members[i].name);
     }
+    skf__free(m->hooks);
     skf__free(m->children);
     skf__free(m->members);
     skf__free(m->state);
@@ -201,6 +221,19 @@ static bool check_depth(const skf_module *parent, const skf_module *child, const
            skf__fail(SKF_ELIMIT, who, "the tree would be %d levels deep, past %d", levels, SKF_MAX_MODULE_DEPTH);
 }
 
+/* Returns whether any of the tree's tensors may have another name. */
+static bool mark_replaced(const skf_module *m, bool replaced)
+{
+    bool any_tied = false;
+    for (size_t i = 0; i < m->member_count; i++) {
+        m->members[i].tensor->storage->replaced = replaced;
+        any_tied = any_tied || m->members[i].is_tied;
+    }
+    for (size_t i = 0; i < m->child_count; i++)
+        any_tied = mark_replaced(m->children[i], replaced) || any_tied;
+    return any_tied;
+}
+
 static bool attach(skf_module *parent, const char *name, skf_module *child, const char *who)
 {
     if (!check_depth(parent, child, who) ||
@@ -211,6 +244,7 @@ static bool attach(skf_module *parent, const char *name, skf_module *child, cons
         return false;
     child->parent = parent;
     parent->children[parent->child_count++] = child;
+    mark_replaced(child, false);
     skf__revise_module(parent);
     return true;
 }
@@ -229,24 +263,26 @@ skf_module *skf_module_add(skf_module *parent, const char *name, skf_module *chi
     return NULL;
 }
 
-/* Returns whether any of the tree's tensors may have another name. */
-static bool mark_replaced(const skf_module *m, bool replaced)
-{
-    bool any_tied = false;
-    for (size_t i = 0; i < m->member_count; i++) {
-        m->members[i].tensor->storage->replaced = replaced;
-        any_tied = any_tied || m->members[i].is_tied;
-    }
-    for (size_t i = 0; i < m->child_count; i++)
-        any_tied = mark_replaced(m->children[i], replaced) || any_tied;
-    return any_tied;
-}
-
 static const skf_module *root_of(const skf_module *m)
 {
     while (m->parent)
         m = m->parent;
     return m;
+}
+
+/* Gives `child` the place and the name of `old`, which becomes a root. */
+static void exchange(skf_module *old, skf_module *child)
+{
+    skf_module **place = old->parent->children;
+    while (*place != old)
+        place++;
+    *place = child;
+    child->parent = old->parent;
+    child->name = old->name;
+    old->parent = NULL;
+    old->name = NULL;
+    mark_replaced(mark_replaced(old, true) ? root_of(child) : child, false);
+    skf__revise_module(child->parent);
 }
 
 skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module *child)
@@ -259,19 +295,30 @@ skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module 
         destroy(child);
         return NULL;
     }
-    skf_module **place = old->parent->children;
-    while (*place != old)
-        place++;
-    *place = child;
-    child->parent = old->parent;
-    child->name = old->name;
-    old->parent = NULL;
-    old->name = NULL;
-    if (mark_replaced(old, true))
-        mark_replaced(root_of(child), false);
-    skf__revise_module(child->parent);
+    exchange(old, child);
     destroy(old);
     return child;
+}
+
+static skf_tensor refuse_to_run(skf_module *self, skf_tensor x)
+{
+    (void)self, (void)x;
+    skf__raise(SKF_EINVAL, "forward", "the module has been taken out; fill its place with skf_module_replace");
+    return SKF__POISON;
+}
+
+skf_module *skf_module_take(skf_module *parent, const char *name)
+{
+    const char *who = "module_take";
+    SKF__BLAME(who);
+    skf_module *taken = descendant(parent, name, who);
+    skf_module *vacancy = taken ? skf__layer("vacancy", refuse_to_run, NULL, 0) : NULL;
+    if (!vacancy)
+        return NULL;
+    vacancy->input_count = taken->input_count;
+    vacancy->output_count = taken->output_count;
+    exchange(taken, vacancy);
+    return taken;
 }
 
 /* Frees the layers that have no parent, once each however often they are listed, by chaining them up first. */

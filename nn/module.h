@@ -46,8 +46,18 @@ typedef struct {
     uint64_t revision;  /* grows whenever the tree below the module gains or loses a tensor */
 } skf__module_link;
 
+typedef struct {
+    skf_module_hook call;
+    void *user;
+    bool before;
+} skf__module_hook;
+
 struct skf_module {
-    skf_tensor (*forward)(skf_module *self, skf_tensor x);
+    skf_tensor (*forward)(skf_module *self, skf_tensor x); /* at most one of these two is set */
+    skf_forward_function forward_many;
+    size_t input_count, output_count;
+    skf__module_hook *hooks;
+    size_t hook_count, hook_capacity;
     skf__module_wrapper *wrapper; /* owned; may be NULL */
     /* NULL unless it is such a layer. Any new handle is in the caller's scope. */
     skf__product_layer (*as_product)(const skf_module *self);
@@ -113,8 +123,15 @@ typedef struct skf__module_observer {
 /* Sets this thread's observer, or none, and returns the one before. */
 skf__module_observer *skf__observe_modules(skf__module_observer *observer);
 
-/* skf_forward() under skf_module_set_recompute(). */
-skf_tensor skf__forward_recomputed(skf_module *m, skf_tensor x);
+/* skf_forward_many() for a call that has checked m and the counts, and blames itself. */
+bool skf__run_module(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
+                     size_t output_count);
+/* Runs m's function or wrapper, without hooks, in a scope of its own. The arrays have all of m's inputs and outputs. */
+void skf__call_module(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs);
+/* The same under skf_module_set_recompute(). */
+void skf__call_recomputed(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs);
+/* Runs the hooks of the call's module that come before its function, or those that come after. */
+void skf__run_hooks(const skf_module_call *call, bool before);
 
 /* A new reference to m's link, or NULL after an error. */
 skf__module_link *skf__link_module(skf_module *m);
@@ -124,13 +141,9 @@ void skf__release_link(void *link);
 void skf__unlink_module(skf_module *m);
 void skf__revise_module(skf_module *m);
 
-static inline skf_tensor skf__call_forward(skf_module *m, skf_tensor x)
+static inline bool skf__has_forward(const skf_module *m)
 {
-    return m->wrapper ? m->wrapper->forward(m->wrapper, m, x) : m->forward(m, x);
+    return m->forward || m->forward_many;
 }
-
-/* Every way to run a module lies between these two, which open and end its scope. */
-skf_scope skf__enter_module(skf_module *m);
-skf_tensor skf__leave_module(skf_module *m, skf_scope scope, skf_tensor output);
 
 #endif

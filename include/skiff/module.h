@@ -17,6 +17,11 @@ typedef struct skf_module skf_module;
 
 /** A module with nothing in it. A NULL `forward` makes a plain container. */
 skf_module *skf_module_new(skf_tensor (*forward)(skf_module *self, skf_tensor x), size_t state_bytes);
+/** A forward function of several tensors. It gets all of its inputs, and sets every output. */
+typedef void (*skf_forward_function)(skf_module *self, const skf_tensor *inputs, skf_tensor *outputs);
+/** The same as skf_module_new(), for a function of 1 to 1,024 inputs and as many outputs. */
+skf_module *skf_module_new_many(skf_forward_function forward, size_t input_count, size_t output_count,
+                                size_t state_bytes);
 /** `state_bytes` of zeroed memory, freed with the module. */
 void *skf_module_state(skf_module *m);
 /** Has `destroy` called on m's state when m is freed, while its tensors and children are still there. */
@@ -28,8 +33,34 @@ const char *skf_module_kind(skf_module *m);
 /** Frees a tree. Accepts NULL. A child goes with its parent, and is SKF_EINVAL here. */
 void skf_module_free(skf_module *m);
 
-/** Calls m's forward in a scope of its own, so a forward opens none and may return any live handle. */
+/** Calls m's forward in a scope of its own, so a forward opens none and may return any live handle. Of a
+ * module with several inputs and outputs, x and the result are the first. */
 skf_tensor skf_forward(skf_module *m, skf_tensor x);
+/** Runs any module on its first `input_count` inputs, with SKF_NONE for the rest, and gives its first `output_count`
+ * outputs. More than it has is SKF_EINVAL. The two arrays may be one. On failure every output is poison. */
+skf_status skf_forward_many(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
+                            size_t output_count);
+
+/** One run of a module, as a hook sees it. The hook may put other handles in either array. */
+typedef struct {
+    skf_module *module;               /**< the one that has the hook */
+    skf_tensor *inputs, *outputs;     /**< before the forward function, the outputs are SKF_NONE */
+    size_t input_count, output_count; /**< all that the module has */
+} skf_module_call;
+/** Runs in a scope that ends with the module's call, and fails that by leaving an error pending. */
+typedef void (*skf_module_hook)(const skf_module_call *call, void *user);
+/** Options of skf_module_add_hook_with(). */
+typedef struct {
+    SKF__HEADER;
+    bool before; /**< run before the forward function, and not after it */
+} skf_module_hook_options;
+/** Has `hook` called whenever m runs. Hooks run in the order added. Those below a recomputed module run again in the
+ * backward pass, and must then call the same ops. */
+skf_status skf_module_add_hook_with(skf_module *m, skf_module_hook hook, void *user,
+                                    const skf_module_hook_options *options);
+#define skf_module_add_hook(...) SKF__CALL3(skf_module_add_hook_with, skf_module_hook_options, __VA_ARGS__, )
+/** Removes the first hook that was added with the same arguments. */
+skf_status skf_module_remove_hook(skf_module *m, skf_module_hook hook, void *user);
 
 /** Gives `child` to `parent` and returns it. A name is not empty and has no dot. A duplicate name is SKF_EINVAL, and so
  * is a child that has a parent or that contains `parent`, which stays as it was. */
@@ -37,6 +68,10 @@ skf_module *skf_module_add(skf_module *parent, const char *name, skf_module *chi
 /** Puts `child` in the place of the descendant with this dotted name, which it frees. Returns `child`. An
  * optimizer or an average that held the old layer refuses to go on without the new one. */
 skf_module *skf_module_replace(skf_module *parent, const char *name, skf_module *child);
+/** Takes the descendant with this dotted name out of its tree, and gives it to the caller with its tensors and ties.
+ * Running the empty place is SKF_EINVAL until skf_module_replace() fills it, as with a wrapper around what was taken.
+ */
+skf_module *skf_module_take(skf_module *parent, const char *name);
 /** A descendant, such as "layer1.0.conv1". */
 skf_module *skf_module_child(skf_module *m, const char *dotted_name);
 /** The number of m's own children. */

@@ -51,7 +51,8 @@ skf_status skf_onnx_export_with(const char *path, skf_module *m, skf_tensor exam
 
 /** Runs a module on several inputs, and sets every output. */
 typedef void (*skf_onnx_forward)(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs);
-/** The same as skf_onnx_export_with(), for 1 to 1,024 inputs and as many outputs. */
+/** The same as skf_onnx_export_with(), for 1 to 1,024 inputs and as many outputs. A NULL `forward` stands for
+ * skf_forward_many(). */
 skf_status skf_onnx_export_many_with(const char *path, skf_module *m, skf_onnx_forward forward,
                                      const skf_tensor *examples, size_t input_count, size_t output_count,
                                      const skf_onnx_options *options);

@@ -7,8 +7,8 @@
 
 SKF__BEGIN_DECLS
 
-/** Reads an ONNX file, of opset 7 to 24, as a trainable module on the thread's device. skf_forward() runs a graph that
- * has one input and one output. Initializers keep their names. Operators that skiff lacks are all named in one
+/** Reads an ONNX file, of opset 7 to 24, as a trainable module on the thread's device. The module has the graph's
+ * inputs and outputs. Initializers keep their names. Operators that skiff lacks are all named in one
  * SKF_EUNSUPPORTED, and a damaged file is SKF_EFORMAT. */
 skf_module *skf_onnx_import(const char *path);
 /** Runs an imported graph. The counts must be the graph's. On failure every output is poison. */

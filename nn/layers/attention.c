@@ -68,18 +68,20 @@ static skf_tensor attend(skf_module *m, const skf_tensor inputs[3], skf_tensor m
     return skf_forward(m->children[0], time_first ? skf_transpose(mixed, 0, 1) : mixed);
 }
 
-static skf_tensor self_attention_forward(skf_module *self, skf_tensor x)
+static void attention_forward(skf_module *self, const skf_tensor *inputs, skf_tensor *outputs)
 {
-    return attend(self, (const skf_tensor[]){x, x, x}, SKF_NONE);
+    const skf_tensor key = skf_is_none(inputs[1]) ? inputs[0] : inputs[1];
+    outputs[0] =
+        attend(self, (const skf_tensor[]){inputs[0], key, skf_is_none(inputs[2]) ? key : inputs[2]}, inputs[3]);
 }
 
 skf_tensor skf_nn_attention_forward(skf_module *m, skf_tensor query, skf_tensor key, skf_tensor value, skf_tensor mask)
 {
     SKF__BLAME("nn_attention_forward");
-    if (!skf__check_layer(m, self_attention_forward, "nn_attention_forward", "multihead_attention"))
-        return SKF__POISON;
-    const skf_scope scope = skf__enter_module(m);
-    return skf__leave_module(m, scope, attend(m, (const skf_tensor[]){query, key, value}, mask));
+    skf_tensor mixed = SKF__POISON;
+    if (skf__check_layer(m, attention_forward, "nn_attention_forward", "multihead_attention"))
+        skf__run_module(m, (const skf_tensor[]){query, key, value, mask}, 4, &mixed, 1);
+    return mixed;
 }
 
 static skf_tensor add_xavier(skf_module *m, const char *name, int64_t out, int64_t in)
@@ -107,7 +109,7 @@ skf_module *skf_nn_multihead_attention_with(int64_t width, int64_t heads, const 
         !skf__check_count(value_width, who, "value_width") || !skf__check_probability(options->dropout, who, "dropout"))
         return NULL;
     const attention initial = {heads, options->dropout, options->batch_first, .causal = options->causal};
-    skf_module *m = skf__layer(skf__kind_of(who), self_attention_forward, &initial, sizeof initial);
+    skf_module *m = skf__layer_of_many(skf__kind_of(who), attention_forward, 4, 1, &initial, sizeof initial);
     if (!m)
         return NULL;
     attention *layer = m->state;

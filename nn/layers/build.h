@@ -10,6 +10,9 @@ typedef skf_tensor (*skf__forward)(skf_module *self, skf_tensor x);
 
 /* A module of a static `kind` whose state starts as a copy of `state`, or as zeros for NULL. */
 skf_module *skf__layer(const char *kind, skf__forward forward, const void *state, size_t state_bytes);
+/* The same for a function of several tensors. */
+skf_module *skf__layer_of_many(const char *kind, skf_forward_function forward, size_t input_count, size_t output_count,
+                               const void *state, size_t state_bytes);
 /* The kind of what a constructor makes: "conv2d" for "nn_conv2d". */
 static inline const char *skf__kind_of(const char *who)
 {
@@ -31,10 +34,16 @@ skf_tensor skf__sequential_forward(skf_module *self, skf_tensor x);
 skf_tensor skf__add_member(skf_module *m, const char *name, skf__tensor *value, bool is_buffer, const char *who);
 /* A parameter in that memory order, with the values of `initial`, which it drops. */
 skf_tensor skf__add_initialized(skf_module *m, const char *name, skf_tensor initial, skf__order order);
+/* While it is on, this thread's constructors draw no numbers, and give parameters a shape and an order but no bytes.
+ * Each must then be given a value with skf__adopt() before anything reads it. */
+void skf__leave_parameters_blank(bool on);
+/* Initial values for skf__add_initialized(): in -bound..bound, or around zero. */
+skf_tensor skf__initial_uniform(skf_dims shape, double bound);
+skf_tensor skf__initial_normal(skf_dims shape, double std);
 /* A row-major parameter that is uniform in -bound..bound. */
 static inline skf_tensor skf__add_uniform(skf_module *m, const char *name, skf_dims shape, double bound)
 {
-    return skf__add_initialized(m, name, skf_uniform(shape, -bound, bound), skf__row_major());
+    return skf__add_initialized(m, name, skf__initial_uniform(shape, bound), skf__row_major());
 }
 
 /* An embedding layer with these rows, whose handle it drops. `options` are checked, or NULL. */
@@ -65,6 +74,6 @@ bool skf__check_heads(int64_t width, int64_t heads, const char *who);
 /* SKF_EINVAL unless p is in 0..1. */
 bool skf__check_probability(double p, const char *who, const char *what);
 /* SKF_EINVAL unless m is a module that runs `forward`; `what` names such a module. */
-bool skf__check_layer(const skf_module *m, skf__forward forward, const char *who, const char *what);
+bool skf__check_layer(const skf_module *m, skf_forward_function forward, const char *who, const char *what);
 
 #endif

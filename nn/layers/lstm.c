@@ -95,24 +95,24 @@ static skf_tensor run(const skf_module *m, skf_tensor x, skf_nn_lstm_state *stat
     return run_layers(m, x, state);
 }
 
-static skf_tensor forward_from_zeros(skf_module *self, skf_tensor x)
+static void lstm_forward(skf_module *self, const skf_tensor *inputs, skf_tensor *outputs)
 {
-    return run(self, x, &(skf_nn_lstm_state){0});
+    skf_nn_lstm_state state = {inputs[1], inputs[2]};
+    outputs[0] = run(self, inputs[0], &state);
+    outputs[1] = state.h;
+    outputs[2] = state.c;
 }
 
 skf_tensor skf_nn_lstm_forward(skf_module *m, skf_tensor x, skf_nn_lstm_state *state)
 {
     SKF__BLAME("nn_lstm_forward");
-    skf_nn_lstm_state now = state ? *state : (skf_nn_lstm_state){0};
+    const skf_tensor inputs[] = {x, state ? state->h : SKF_NONE, state ? state->c : SKF_NONE};
+    skf_tensor outputs[] = {SKF__POISON, SKF__POISON, SKF__POISON};
+    if (skf__check_layer(m, lstm_forward, "nn_lstm_forward", "lstm or lstm_cell"))
+        skf__run_module(m, inputs, 3, outputs, state ? 3 : 1);
     if (state)
-        state->h = state->c = SKF__POISON;
-    if (!skf__check_layer(m, forward_from_zeros, "nn_lstm_forward", "lstm or lstm_cell"))
-        return SKF__POISON;
-    const skf_scope scope = skf__enter_module(m);
-    const skf_tensor y = run(m, x, &now);
-    if (state)
-        *state = (skf_nn_lstm_state){skf_escape(now.h), skf_escape(now.c)};
-    return skf__leave_module(m, scope, y);
+        *state = (skf_nn_lstm_state){outputs[1], outputs[2]};
+    return outputs[0];
 }
 
 static skf_tensor add_gates(skf_module *m, const char *stem, int32_t index, skf_dims shape)
@@ -129,8 +129,8 @@ static skf_module *lstm_layer(const char *who, const lstm *settings, bool no_bia
     if (!skf__check_count(settings->in, who, "in") || !skf__check_count(settings->hidden, who, "hidden"))
         return NULL;
     const int32_t cells = settings->layers * settings->directions;
-    skf_module *m =
-        skf__layer(skf__kind_of(who), forward_from_zeros, NULL, sizeof(lstm) + (size_t)cells * sizeof(skf__cell));
+    skf_module *m = skf__layer_of_many(skf__kind_of(who), lstm_forward, 3, 3, NULL,
+                                       sizeof(lstm) + (size_t)cells * sizeof(skf__cell));
     if (!m)
         return NULL;
     lstm *net = memcpy(m->state, settings, sizeof *settings);

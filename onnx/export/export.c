@@ -162,8 +162,6 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
                                 size_t input_count, size_t output_count, const skf_onnx_options *options)
 {
     skf__export job = {.module = m, .forward = forward, .input_count = input_count, .output_count = output_count};
-    if (!forward)
-        skf__raise(SKF_EINVAL, SKF__EXPORT, "the forward function is NULL");
     if (input_count - 1 >= MOST_PORTS || output_count - 1 >= MOST_PORTS)
         skf__raise(SKF_EINVAL, SKF__EXPORT, "a graph has 1 to %d inputs and as many outputs, not %zu and %zu",
                    MOST_PORTS, input_count, output_count);
@@ -186,15 +184,10 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
     return skf_error();
 }
 
-static void forward_one(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
-{
-    outputs[0] = skf_forward(m, inputs[0]);
-}
-
 skf_status skf_onnx_export_with(const char *path, skf_module *m, skf_tensor example, const skf_onnx_options *options)
 {
     SKF__BLAME(SKF__EXPORT);
-    return export_module(path, m, forward_one, &example, 1, 1, options);
+    return export_module(path, m, NULL, &example, 1, 1, options);
 }
 
 skf_status skf_onnx_export_many_with(const char *path, skf_module *m, skf_onnx_forward forward,

@@ -221,7 +221,10 @@ bool skf__trace(skf_onnx_graph *g, const skf_tensor *inputs)
     if (!tensors || skf_error() != SKF_OK)
         return false;
     set_modes(&self);
-    job->forward(job->module, tensors, tensors + job->input_count);
+    if (job->forward)
+        job->forward(job->module, tensors, tensors + job->input_count);
+    else
+        skf_forward_many(job->module, tensors, job->input_count, tensors + job->input_count, job->output_count);
     for (size_t i = job->input_count; i < ports; i++)
         if (skf_error() != SKF_OK || !close_output(g, i, tensors[i]))
             return false;

@@ -58,6 +58,6 @@ bool skf__onnx_check_inputs(skf__onnx_graph *graph, const skf_tensor *inputs);
 /* Runs the graph as in evaluation, for the shape of each value. */
 bool skf__onnx_find_shapes(const skf__onnx_graph *graph, const skf_tensor *inputs, skf_dims *shapes);
 /* The forward of an imported module, whose state is its graph. */
-skf_tensor skf__onnx_forward(skf_module *m, skf_tensor x);
+void skf__onnx_forward(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs);
 
 #endif

@@ -135,14 +135,18 @@ skf_module *skf_onnx_import(const char *path)
 {
     SKF__BLAME("onnx_import");
     skf_module *m = skf__given(path, SKF__IMPORT, "the path") && skf_error() == SKF_OK
-                        ? skf_module_new(skf__onnx_forward, sizeof(skf__onnx_graph))
+                        ? skf_module_new_many(skf__onnx_forward, 1, 1, sizeof(skf__onnx_graph))
                         : NULL;
     if (!m)
         return NULL;
     m->kind = "onnx";
     m->destroy = free_graph;
-    if (build(m, path))
+    if (build(m, path)) {
+        const skf__onnx_graph *graph = m->state;
+        m->input_count = graph->input_count;
+        m->output_count = graph->model->graph->n_output;
         return m;
+    }
     skf_module_free(m);
     return NULL;
 }

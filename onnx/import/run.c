@@ -9,9 +9,9 @@
 
 static const skf__onnx_graph *graph_of(const skf_module *m, const char *who)
 {
-    if (skf__given(m, who, "the module") && m->forward != skf__onnx_forward)
+    if (skf__given(m, who, "the module") && m->forward_many != skf__onnx_forward)
         skf__raise(SKF_EINVAL, who, "the module did not come from skf_onnx_import");
-    return m && m->forward == skf__onnx_forward ? m->state : NULL;
+    return m && m->forward_many == skf__onnx_forward ? m->state : NULL;
 }
 
 /* Constants and shape arithmetic live on the host, and follow the data when they meet it on another device. */
@@ -98,31 +98,23 @@ bool skf__onnx_find_shapes(const skf__onnx_graph *graph, const skf_tensor *input
     return skf_error() == SKF_OK;
 }
 
-/* The outputs are handles of the current scope. */
-static bool run_graph(const skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
-                      size_t output_count)
+void skf__onnx_forward(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
 {
     skf__onnx_graph *graph = m->state;
     const Onnx__GraphProto *proto = graph->model->graph;
-    if (input_count != graph->input_count || output_count != proto->n_output)
-        return skf__fail(SKF_EINVAL, WHO, "the graph has %zu inputs and %zu outputs, not %zu and %zu",
-                         graph->input_count, proto->n_output, input_count, output_count);
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (skf_is_none(inputs[i]))
+            skf__raise(SKF_EINVAL, WHO, "input \"%s\" is missing; the graph has %zu inputs and %zu outputs",
+                       graph->inputs[i]->name, graph->input_count, proto->n_output);
     skf_tensor *tensors = skf__onnx_check_inputs(graph, inputs) ? start_run(graph, inputs) : NULL;
     if (!tensors)
-        return false;
+        return;
     for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++)
         run_step(graph, m->training, graph->order[i], tensors, tensors + graph->value_count);
     /* A copy, so that writing an output changes no input, constant or other output. */
-    for (size_t i = 0; i < output_count && skf_error() == SKF_OK; i++)
+    for (size_t i = 0; i < proto->n_output && skf_error() == SKF_OK; i++)
         outputs[i] = skf_clone(tensors[skf__onnx_find(graph, proto->output[i]->name) - graph->values]);
     skf__free(tensors);
-    return skf_error() == SKF_OK;
-}
-
-skf_tensor skf__onnx_forward(skf_module *m, skf_tensor x)
-{
-    skf_tensor y = SKF__POISON;
-    return run_graph(m, &x, 1, &y, 1) ? y : SKF__POISON;
 }
 
 skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
@@ -131,16 +123,10 @@ skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_co
     SKF__BLAME(WHO);
     bool ok = skf__given(outputs, WHO, "the list of outputs") && graph_of(m, WHO) &&
               (input_count == 0 || skf__given(inputs, WHO, "the list of inputs"));
-    if (ok) {
-        const skf_scope scope = skf__enter_module(m);
-        ok = run_graph(m, inputs, input_count, outputs, output_count);
-        for (size_t i = 1; ok && i < output_count; i++)
-            outputs[i] = skf_escape(outputs[i]);
-        const skf_tensor first = skf__leave_module(m, scope, ok ? outputs[0] : SKF__POISON);
-        ok = ok && skf_error() == SKF_OK;
-        if (ok)
-            outputs[0] = first;
-    }
+    if (ok && (input_count != m->input_count || output_count != m->output_count))
+        ok = skf__fail(SKF_EINVAL, WHO, "the graph has %zu inputs and %zu outputs, not %zu and %zu", m->input_count,
+                       m->output_count, input_count, output_count);
+    ok = ok && skf__run_module(m, inputs, input_count, outputs, output_count) && skf_error() == SKF_OK;
     for (size_t i = 0; !ok && outputs && i < output_count; i++)
         outputs[i] = SKF__POISON;
     return skf__status(ok);

@@ -176,6 +176,42 @@ MISUSE(module_replace)
     TRY(module_replace, parent, text(rarely(4) ? "out_proj" : PICK(const char *, "0", "2", "4")), child_for(parent));
 }
 
+MISUSE(module_take)
+{
+    skf_module *parent = module();
+    now.unruly = true;
+    TRY(module_take, parent, text(PICK(const char *, "0", "2", "4")));
+}
+
+static void forward_both(skf_module *self, const skf_tensor *inputs, skf_tensor *outputs)
+{
+    outputs[0] = unruly_forward(self, inputs[0]);
+}
+MISUSE_CALL(module_new_many, OR_NULL(forward_both), limited(2), limited(1), (size_t)number(MAYBE(8)))
+
+MISUSE(forward_many)
+{
+    skf_module *m = flag() ? module() : module_of(RECURRENT);
+    const skf_tensor inputs[3] = {tensor(), wild() ? tensor() : SKF_NONE};
+    skf_tensor outputs[3] = {{0}};
+    TRY(forward_many, m, OR_NULL(inputs), wild() ? up_to(3) : 1, OR_NULL(outputs), wild() ? up_to(3) : 1);
+    follow(outputs[0]);
+}
+
+static void look_on(const skf_module_call *call, void *user)
+{
+    (void)call, (void)user;
+}
+MISUSE_CALL(module_add_hook_with, module(), OR_NULL(look_on), NULL, OPTIONS(skf_module_hook_options, .before = flag()))
+
+MISUSE(module_remove_hook)
+{
+    skf_module *m = module();
+    skf_module_add_hook(m, look_on, NULL);
+    skf_error_clear();
+    TRY(module_remove_hook, m, OR_NULL(look_on), wild() ? m : NULL);
+}
+
 MISUSE(module_parameters)
 {
     skf_tensor parameters[3] = {{0}};
