@@ -4,40 +4,6 @@
 /* Costs are in simple formulas. Writing a value and reading it back takes about as long as DEAR of those. */
 enum { CHEAP = 4, DEAR = 24 };
 
-static int32_t cost_of(const skf__deferred *recipe)
-{
-    const int32_t formula = recipe->kind == SKF__RECIPE_FORMULA ? recipe->formula : SKF__FORMULA_COPY;
-    switch (formula) {
-    case SKF__FORMULA_COPY:
-        return 0;
-    case SKF__FORMULA_DIV:
-    case SKF__FORMULA_RECIPROCAL:
-    case SKF__FORMULA_SQRT:
-    case SKF__FORMULA_RSQRT:
-        return 3;
-    case SKF__FORMULA_EXP:
-    case SKF__FORMULA_SIGMOID:
-    case SKF__FORMULA_SILU:
-        return 7;
-    case SKF__FORMULA_FLOOR_DIVIDE:
-    case SKF__FORMULA_REMAINDER:
-    case SKF__FORMULA_POW:
-    case SKF__FORMULA_ATAN2:
-    case SKF__FORMULA_ASIN:
-    case SKF__FORMULA_ACOS:
-    case SKF__FORMULA_ATAN:
-    case SKF__FORMULA_SINH:
-    case SKF__FORMULA_COSH:
-        return 2 * DEAR;
-    default:
-        return (formula >= SKF__FORMULA_EXPM1 && formula <= SKF__FORMULA_ERF) ||
-                       (formula >= SKF__FORMULA_ELU && formula <= SKF__FORMULA_LOG_SIGMOID_BACKWARD &&
-                        formula != SKF__FORMULA_SIGMOID_BACKWARD && formula != SKF__FORMULA_TANH_BACKWARD)
-                   ? 12
-                   : 1;
-    }
-}
-
 static int32_t first_of(const skf__builder *b, const skf__buffer *buffer)
 {
     for (int32_t i = 0; i < b->value_count; i++)
@@ -89,7 +55,7 @@ static void add_load(effort *e, int32_t load)
 
 static effort effort_of(const skf__value *value, const effort *efforts)
 {
-    effort e = {cost_of(value->recipe), {-1, -1}, 0};
+    effort e = {skf__formula_cost(value->recipe->formula), {-1, -1}, 0};
     for (int32_t k = 0; k < 3; k++) {
         if (value->parts[k] < 0)
             continue;

@@ -8,6 +8,8 @@
 #include "core/dtype.h"
 
 #define SKF__SIGMOID(x) (1 / (1 + exp(-(x))))
+/* For x in 0..1, which an includer may know a quicker way for. */
+#define SKF__LOG1P_OF_FRACTION(x) log1p(x)
 #define SKF__CLAMP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
 /* Every gate is exactly 0 or 1 beyond this. A factor that stops there keeps a shut gate from giving 0 * inf. */
 #define SKF__GATE_REACH 1024
@@ -55,9 +57,9 @@
     X(HARDSIGMOID_BACKWARD, 2, (b > -3) & (b < 3) ? a / 6 : 0) \
     X(HARDSWISH, 1, SKF__GATED(a) * (SKF__CLAMP(a + 3, 0, 6) / 6)) \
     X(HARDSWISH_BACKWARD, 2, b <= -3 ? 0 : b < 3 ? a * (b / 3 + (T)0.5) : a) \
-    X(SOFTPLUS, 1, (a < 0 ? 0 : a) + log1p(exp(-fabs(a)))) \
+    X(SOFTPLUS, 1, (a < 0 ? 0 : a) + SKF__LOG1P_OF_FRACTION(exp(-fabs(a)))) \
     X(SOFTPLUS_BACKWARD, 2, a * SKF__SIGMOID(b)) \
-    X(LOG_SIGMOID, 1, (a > 0 ? 0 : a) - log1p(exp(-fabs(a)))) \
+    X(LOG_SIGMOID, 1, (a > 0 ? 0 : a) - SKF__LOG1P_OF_FRACTION(exp(-fabs(a)))) \
     X(LOG_SIGMOID_BACKWARD, 2, a * SKF__SIGMOID(-b))
 
 /* The same text serves floats and integers. */

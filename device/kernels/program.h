@@ -43,6 +43,40 @@ static inline int32_t skf__step_inputs(const skf__step *step)
     return step->kind == SKF__STEP_FORMULA ? skf__formula_inputs(step->code) : step->kind > SKF__STEP_FORMULA;
 }
 
+/* Roughly how many additions a formula takes as long as. */
+static inline int32_t skf__formula_cost(int32_t formula)
+{
+    switch (formula) {
+    case SKF__FORMULA_COPY:
+        return 0;
+    case SKF__FORMULA_DIV:
+    case SKF__FORMULA_RECIPROCAL:
+    case SKF__FORMULA_SQRT:
+    case SKF__FORMULA_RSQRT:
+        return 3;
+    case SKF__FORMULA_EXP:
+    case SKF__FORMULA_SIGMOID:
+    case SKF__FORMULA_SILU:
+        return 7;
+    case SKF__FORMULA_FLOOR_DIVIDE:
+    case SKF__FORMULA_REMAINDER:
+    case SKF__FORMULA_POW:
+    case SKF__FORMULA_ATAN2:
+    case SKF__FORMULA_ASIN:
+    case SKF__FORMULA_ACOS:
+    case SKF__FORMULA_ATAN:
+    case SKF__FORMULA_SINH:
+    case SKF__FORMULA_COSH:
+        return 48;
+    default:
+        return (formula >= SKF__FORMULA_EXPM1 && formula <= SKF__FORMULA_ERF) ||
+                       (formula >= SKF__FORMULA_ELU && formula <= SKF__FORMULA_LOG_SIGMOID_BACKWARD &&
+                        formula != SKF__FORMULA_SIGMOID_BACKWARD && formula != SKF__FORMULA_TANH_BACKWARD)
+                   ? 12
+                   : 1;
+    }
+}
+
 /* A reduction's total is divided by p. Where q is not zero, the result is the root of that. */
 SKF__SHARED double skf__reduced(double total, double p, double q)
 {

@@ -5,6 +5,17 @@
 
 #include <tgmath.h>
 
+/* Within 2 ulp: twice the series of atanh(s), where s = x / (2 + x) is at most a third. */
+SKF__INLINE float log1p_of_fraction(float x)
+{
+    const float s = x / (2 + x), t = s * s;
+    const float tail =
+        2.0F / 3 + t * (2.0F / 5 + t * (2.0F / 7 + t * (2.0F / 9 + t * (2.0F / 11 + t * (2.0F / 13 + t * (2.0F / 15))))));
+    return x - s * (x - t * tail);
+}
+
+#undef SKF__LOG1P_OF_FRACTION
+#define SKF__LOG1P_OF_FRACTION(x) _Generic((T)0, float : log1p_of_fraction((float)(x)), default : (log1p)((double)(x)))
 #undef exp
 #undef tanh
 #undef erfc

@@ -4,6 +4,8 @@
 #include "device/cpu/program/schedule.h"
 #include "device/kernels/map.h"
 
+#include <stdlib.h>
+
 /* The values for a block's rows are a tile of one row, whose columns run across the block. */
 typedef struct {
     int64_t rows, columns;
@@ -20,19 +22,22 @@ typedef struct {
 typedef struct {
     const skf__tile_schedule *schedule;
     char *room;
-    int64_t position[SKF_MAX_RANK];      /* of the tile */
-    char *starts[SKF__PROGRAM_OPERANDS]; /* of the job */
+    int64_t *position;   /* of the tile */
+    char *const *starts; /* of the job, in each operand */
     const char *ends[SKF__PROGRAM_OPERANDS];
     bool flat[SKF__PROGRAM_OPERANDS]; /* a tile of it lies in memory just as the instructions want one */
     const void **values;              /* of each instruction; element -1 stands for an input that is absent */
     const char *loaded[SKF__MOST_INSTRUCTIONS];
-    /* Memory is fetched a little after each instruction, so that it arrives while the others compute. */
-    const char *ahead[SKF__PROGRAM_OPERANDS];
-    int32_t streams[SKF__PROGRAM_OPERANDS], stream_count, stream;
-    int64_t fetched, share;
+    /* The next job's memory is fetched a little after each instruction, so that it arrives while they compute. */
+    int64_t spans[SKF__PROGRAM_OPERANDS]; /* the bytes under a job, or 0 for an operand that is not fetched */
+    struct {
+        const char *next, *end;
+    } fetches[SKF__PROGRAM_OPERANDS];
+    int32_t fetch_count;
+    int64_t share, instructions; /* the bytes for each instruction, and the number of those in a job */
 } worker;
 
-enum { LINE_BYTES = 64, MOST_LINES_AT_ONCE = 16, FETCH_DISTANCE = 4096 };
+enum { LINE_BYTES = 64, CACHED_BYTES = 1 << 18 };
 
 SKF__INLINE window window_of(const worker *w, int32_t index, const tile *t)
 {
@@ -45,17 +50,16 @@ SKF__INLINE window window_of(const worker *w, int32_t index, const tile *t)
                     s->rows > 1 ? across : t->columns * along, along};
 }
 
-SKF__INLINE void fetch_ahead(worker *w)
+SKF__INLINE void fetch_ahead(worker *w, int64_t wanted)
 {
-    if (w->stream == w->stream_count)
-        return;
-    const char *next = w->ahead[w->stream] + w->fetched;
-    for (int64_t offset = 0; offset < w->share; offset += LINE_BYTES)
-        __builtin_prefetch(next + offset, 0, 2);
-    w->fetched += w->share;
-    if (w->fetched >= w->schedule->tile_bytes) {
-        w->fetched = 0;
-        w->stream++;
+    for (int64_t left = wanted; left > 0 && w->fetch_count > 0;) {
+        __typeof__(&w->fetches[0]) fetch = &w->fetches[w->fetch_count - 1];
+        const int64_t bytes = skf__min((left + LINE_BYTES - 1) & -LINE_BYTES, fetch->end - fetch->next);
+        for (int64_t offset = 0; offset < bytes; offset += LINE_BYTES)
+            __builtin_prefetch(fetch->next + offset, 0, 2);
+        fetch->next += bytes;
+        left -= bytes;
+        w->fetch_count -= fetch->next == fetch->end;
     }
 }
 
@@ -86,6 +90,18 @@ SKF__INLINE double sum_of_lanes(doubles lanes)
     return parts.pairs[0][0] + parts.pairs[0][1];
 }
 
+/* The largest lane, of which none is NaN. */
+SKF__INLINE float largest_lane(skf__floats lanes)
+{
+    skf__float_words partners;
+    for (uint32_t i = 0; i < SKF__LANES; i++)
+        partners[i] = i;
+    SKF__UNROLL
+    for (uint32_t distance = SKF__LANES / 2; distance > 0; distance /= 2)
+        lanes = skf__larger(lanes, skf__shuffle(lanes, partners ^ distance));
+    return lanes[0];
+}
+
 static double identity_of(skf__reducer reducer)
 {
     return reducer == SKF__REDUCE_MAX ? -INFINITY : reducer == SKF__REDUCE_MIN ? INFINITY : 0;
@@ -94,25 +110,46 @@ static double identity_of(skf__reducer reducer)
 #define SKF__TEMPLATE "device/cpu/program/tiles.inc"
 #include "device/cpu/arch/instantiate.h"
 
-static void describe_operands(worker *w)
+/* Whether an earlier operand has the other columns of the same rows, as the parts of a cat do. */
+static bool is_fetched_already(const worker *w, int32_t index, int64_t pitch_bytes)
+{
+    const skf__program_operand *operands = w->schedule->args->operands;
+    for (int32_t i = 0; i < index; i++)
+        if (w->spans[i] > 0 &&
+            llabs((int64_t)((uintptr_t)operands[i].data - (uintptr_t)operands[index].data)) < pitch_bytes)
+            return true;
+    return false;
+}
+
+static void describe_operand(worker *w, int32_t index)
 {
     const skf__tile_schedule *s = w->schedule;
     const skf__program_args *args = s->args;
+    const skf__program_operand *operand = &args->operands[index];
     const int32_t last = args->rank - 1;
-    w->stream_count = 0;
-    for (int32_t i = 0; i < args->operand_count; i++) {
-        const skf__program_operand *operand = &args->operands[i];
-        int64_t reach = 1;
-        for (int32_t axis = 0; axis <= last; axis++)
-            reach += (args->shape[axis] - 1) * operand->strides[axis];
-        w->ends[i] = skf__element(operand->data, operand->dtype, reach);
-        const bool dense =
-            operand->strides[last] == 1 &&
-            (s->rows == 1 || (s->columns == args->shape[last] && operand->strides[s->across] == s->columns));
-        w->flat[i] = dense && operand->dtype == args->compute;
-        if (w->flat[i] && reach * 4 > 1 << 18 && operand->overwrites < 0)
-            w->streams[w->stream_count++] = i;
-    }
+    const int64_t size = (int64_t)skf__dtype_size(operand->dtype), length = skf__min(s->job_columns, args->shape[last]);
+    int64_t reach = 1;
+    for (int32_t axis = 0; axis <= last; axis++)
+        reach += (args->shape[axis] - 1) * operand->strides[axis];
+    w->ends[index] = skf__element(operand->data, operand->dtype, reach);
+    const int64_t pitch = s->rows > 1 ? operand->strides[s->across] : length;
+    const bool has_dense_rows = operand->strides[last] == 1;
+    w->flat[index] = has_dense_rows && operand->dtype == args->compute &&
+                     (s->rows == 1 || (s->columns == args->shape[last] && pitch == s->columns));
+    const bool fetches = has_dense_rows && pitch >= length && pitch <= 4 * length && reach * size > CACHED_BYTES &&
+                         operand->overwrites < 0 && !is_fetched_already(w, index, s->rows > 1 ? pitch * size : 0);
+    w->spans[index] = fetches ? skf__round_up(s->rows * pitch * size, LINE_BYTES) : 0;
+}
+
+static void describe_operands(worker *w)
+{
+    const skf__tile_schedule *s = w->schedule;
+    w->instructions = 0;
+    for (int32_t i = 0; i < s->count; i++)
+        w->instructions += s->code[i].per_row ? 0 : s->code[i].pieces;
+    w->instructions *= skf__ceil_div(skf__min(s->job_columns, s->args->shape[s->args->rank - 1]), s->columns);
+    for (int32_t i = 0; i < s->args->operand_count; i++)
+        describe_operand(w, i);
 }
 
 static void prepare_rooms(worker *w)
@@ -128,39 +165,71 @@ static void prepare_rooms(worker *w)
     }
 }
 
-static void run_job(worker *w, int64_t job)
+/* Where a job starts. */
+typedef struct {
+    int64_t position[SKF_MAX_RANK];
+    char *starts[SKF__PROGRAM_OPERANDS];
+} origin;
+
+static void find_origin(const skf__tile_schedule *s, int64_t job, origin *at)
+{
+    const skf__program_args *args = s->args;
+    const int32_t last = args->rank - 1;
+    for (int32_t axis = last; axis >= 0; job /= s->blocks[axis--])
+        at->position[axis] = job % s->blocks[axis] * (axis == last ? s->job_columns : axis == s->across ? s->rows : 1);
+    for (int32_t i = 0; i < args->operand_count; i++) {
+        int64_t offset = 0;
+        for (int32_t axis = 0; axis <= last; axis++)
+            offset += at->position[axis] * args->operands[i].strides[axis];
+        at->starts[i] = skf__element(args->operands[i].data, args->operands[i].dtype, offset);
+    }
+}
+
+static void list_fetches(worker *w, const origin *next)
+{
+    int64_t bytes = 0;
+    w->fetch_count = 0;
+    for (int32_t i = w->schedule->args->operand_count - 1; i >= 0; i--) {
+        if (w->spans[i] > 0 && next->starts[i] != w->starts[i]) {
+            w->fetches[w->fetch_count].next = next->starts[i];
+            w->fetches[w->fetch_count++].end = next->starts[i] + w->spans[i];
+            bytes += w->spans[i];
+        }
+    }
+    w->share = bytes > 0 ? skf__ceil_div(bytes, skf__max(w->instructions, 1)) : 0;
+}
+
+static void run_job(worker *w)
 {
     const skf__tile_schedule *s = w->schedule;
     const skf__program_args *args = s->args;
     const int32_t last = args->rank - 1;
-    for (int32_t axis = last; axis >= 0; job /= s->blocks[axis--])
-        w->position[axis] = job % s->blocks[axis] * (axis == last ? s->job_columns : axis == s->across ? s->rows : 1);
-    for (int32_t i = 0; i < args->operand_count; i++) {
-        int64_t offset = 0;
-        for (int32_t axis = 0; axis <= last; axis++)
-            offset += w->position[axis] * args->operands[i].strides[axis];
-        w->starts[i] = skf__element(args->operands[i].data, args->operands[i].dtype, offset);
-    }
     const int64_t rows = s->across < 0 ? 1 : skf__min(s->rows, args->shape[s->across] - w->position[s->across]);
     const int64_t start = w->position[last], length = skf__min(s->job_columns, args->shape[last] - start);
     void (*const run)(worker *, int32_t, int32_t, const tile *) = PICK(run_instructions, args->compute);
     for (int32_t sweep = 0; sweep < args->sweep_count; sweep++) {
         const int32_t first = s->sweeps[sweep].first_tile, end = s->sweeps[sweep].end;
-        w->stream = w->stream_count;
         if (s->sweeps[sweep].first < first)
             run(w, s->sweeps[sweep].first, first, &(tile){.rows = 1, .columns = rows, .across = true});
         for (tile t = {.rows = rows}; first < end && t.column < length; t.column += s->columns, t.chunk++) {
             t.columns = skf__min(s->columns, length - t.column);
             w->position[last] = start + t.column;
-            for (int32_t i = 0; i < w->stream_count; i++)
-                w->ahead[i] = window_of(w, w->streams[i], &t).data + FETCH_DISTANCE;
-            w->stream = 0;
-            w->fetched = 0;
-            w->share = skf__min(skf__ceil_div(w->stream_count * s->tile_bytes, (end - first) * LINE_BYTES),
-                                MOST_LINES_AT_ONCE) *
-                       LINE_BYTES;
             run(w, first, end, &t);
         }
+    }
+}
+
+static void run_jobs(worker *w, int64_t first, int64_t end)
+{
+    origin origins[2];
+    find_origin(w->schedule, first, &origins[first & 1]);
+    for (int64_t job = first; job < end; job++) {
+        origin *next = &origins[~job & 1];
+        find_origin(w->schedule, job + 1, next);
+        w->position = origins[job & 1].position;
+        w->starts = origins[job & 1].starts;
+        list_fetches(w, next);
+        run_job(w);
     }
 }
 
@@ -184,9 +253,8 @@ static void run_workers(const void *context, int64_t begin, int64_t end, int32_t
         w.values = values + 1;
         describe_operands(&w);
         prepare_rooms(&w);
-        const int64_t stop = skf__part_start(s->jobs, 1, all->workers, index + 1);
-        for (int64_t job = skf__part_start(s->jobs, 1, all->workers, index); job < stop; job++)
-            run_job(&w, job);
+        run_jobs(&w, skf__part_start(s->jobs, 1, all->workers, index),
+                 skf__part_start(s->jobs, 1, all->workers, index + 1));
     }
 }
 

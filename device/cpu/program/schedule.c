@@ -4,10 +4,11 @@
 #include "core/shape.h"
 
 enum {
-    TILE_BYTES = 2048,   /* a dozen tiles and the operands' own lines fit in the first-level cache */
-    FEW_ELEMENTS = 128,  /* in a tile, which then costs more to set up than to compute */
-    CROSSING_ROWS = 16,  /* a cache line of an operand that is dense across the rows */
-    CHUNKS_PER_JOB = 16, /* where a row need not stay with one worker */
+    TILE_BYTES = 4096,  /* the few that are in use at once fit in the first-level cache */
+    FEW_ELEMENTS = 128, /* in a tile, which then costs more to set up than to compute */
+    CROSSING_ROWS = 16, /* a cache line of an operand that is dense across the rows */
+    CHUNKS_PER_JOB = 2, /* where a row need not stay with one worker */
+    SLOW_FORMULA = 4,
     LINE_BYTES = 64,
 };
 
@@ -38,12 +39,14 @@ static void choose_tiles(skf__tile_schedule *s)
     s->across = crossing >= 0 ? crossing : last - 1;
     for (int32_t axis = last - 2; axis >= 0 && crossing < 0 && args->shape[s->across] * length < FEW_ELEMENTS; axis--)
         s->across = args->shape[axis] > args->shape[s->across] ? axis : s->across;
-    const int64_t widest = crossing >= 0 ? most / CROSSING_ROWS : most + most / 2;
-    s->columns = length <= widest ? length : skf__padded(skf__ceil_div(length, skf__ceil_div(length, widest * 2 / 3)));
+    const int64_t widest = crossing >= 0 ? most / CROSSING_ROWS : most + most / 4;
+    s->columns =
+        length <= widest ? length : skf__padded(skf__ceil_div(length, skf__ceil_div(length, skf__min(widest, most))));
     s->rows = s->across < 0 ? 1 : skf__max(most / s->columns, crossing >= 0 ? CROSSING_ROWS : 1);
     /* A tile of whole registers can be written where it belongs. */
     const int64_t grain = SKF__TILE_GRAIN / skf__min(s->columns & -s->columns, SKF__TILE_GRAIN);
-    s->rows = s->rows > grain ? s->rows / grain * grain : s->rows;
+    if (s->rows > grain || (s->columns == length && grain * length <= 2 * most))
+        s->rows = skf__max(s->rows / grain, 1) * grain;
     s->rows = s->across < 0 ? 1 : skf__min(s->rows, args->shape[s->across]);
     s->tile_bytes = skf__padded(s->rows * s->columns) * (int64_t)skf__dtype_size(args->compute);
     s->job_columns = has_step(args, SKF__STEP_REDUCE) ? length : CHUNKS_PER_JOB * s->columns;
@@ -67,8 +70,8 @@ static int16_t append(const writer *w, skf__opcode opcode, int32_t step, bool pe
 {
     skf__tile_schedule *s = w->schedule;
     const int32_t index = s->count++;
-    s->code[index] =
-        (skf__instruction){&s->args->steps[step], opcode, {in[0], in[1], in[2]}, -1, -1, per_row, .last_read = index};
+    s->code[index] = (skf__instruction){&s->args->steps[step], opcode,     {in[0], in[1], in[2]}, -1, -1, per_row,
+                                        .last_read = index,    .pieces = 1};
     for (int32_t i = 0; i < 3; i++)
         if (in[i] >= 0)
             s->code[in[i]].last_read = index;
@@ -146,6 +149,8 @@ static void write_step(writer *w, int32_t index)
     }
     w->own[index] = append(w, is_arithmetic(step) ? SKF__DO_ARITHMETIC : opcodes[step->kind], index, per_row, in);
     s->code[w->own[index]].single = single;
+    if (!per_row && step->kind == SKF__STEP_FORMULA && skf__formula_cost(step->code) > SLOW_FORMULA)
+        s->code[w->own[index]].pieces = SLOW_FORMULA;
     if (!step->per_row)
         w->tile[index] = w->own[index];
 }

@@ -34,6 +34,7 @@ typedef struct {
     bool outlives;     /* a later sweep reads it, so it has a tile for each chunk of the row */
     int32_t last_read; /* the instruction that reads it last */
     int64_t home;      /* its room, in bytes from the start of a worker's workspace */
+    int8_t pieces;     /* a slow formula runs in several, so that memory is fetched between them too */
 } skf__instruction;
 
 /* Where a SKF__STEP_ACCUMULATE adds up: dense f64 totals in each worker's workspace. */

@@ -88,12 +88,13 @@ SKF__INLINE T TYPED(extreme)(const T *values, int64_t count, bool largest)
         const mask wins = largest ? next > lanes : next < lanes;
         lanes = (VECTOR)((wins & (mask)next) | (~wins & (mask)lanes));
     }
-    Index any_unordered = 0;
-    for (int64_t i = 0; i < WIDTH; i++) {
-        any_unordered |= unordered[i];
+    if (skf__any_set((skf__wide_words)unordered))
+        return (T)NAN;
+    if (COMPUTE == SKF_F32)
+        return largest ? largest_lane((skf__floats)lanes) : -largest_lane(-(skf__floats)lanes);
+    for (int64_t i = 0; i < WIDTH; i++)
         best = (largest ? lanes[i] > best : lanes[i] < best) ? lanes[i] : best;
-    }
-    return any_unordered ? (T)NAN : best;
+    return best;
 }
 
 /* Takes each row into its total, `pitch` apart. */
@@ -181,10 +182,25 @@ static void TYPED(accumulate)(const worker *w, const skf__instruction *instructi
         TYPED(reduce_rows)(totals, pitch, values, pitch ? t->rows : 1, t->columns * (pitch ? 1 : t->rows), reducer);
 }
 
+static void TYPED(run_formula)(worker *w, int64_t share, const skf__instruction *instruction, T *out, int64_t count)
+{
+    const skf__step *step = instruction->step;
+    const T *in[3];
+    for (int32_t k = 0; k < 3; k++)
+        in[k] = w->values[instruction->in[instruction->in[k] < 0 ? 0 : k]];
+    const int64_t piece = instruction->pieces > 1 ? skf__padded(count / instruction->pieces + 1) : count;
+    for (int64_t at = 0; at < count; at += piece) {
+        fetch_ahead(w, share);
+        SKF__SIMD(formula)
+        (step->code, COMPUTE, out + at, in[0] + at, in[1] + at, in[2] + at, step->p, step->q,
+         skf__min(piece, count - at));
+    }
+}
+
 static void TYPED(run_instructions)(worker *w, int32_t first, int32_t end, const tile *t)
 {
     const skf__tile_schedule *s = w->schedule;
-    const int64_t count = skf__padded(t->rows * t->columns);
+    const int64_t count = skf__padded(t->rows * t->columns), share = t->across ? 0 : w->share;
     for (int32_t i = first; i < end; i++) {
         const skf__instruction *instruction = &s->code[i];
         const skf__step *step = instruction->step;
@@ -197,8 +213,9 @@ static void TYPED(run_instructions)(worker *w, int32_t first, int32_t end, const
             TYPED(arithmetic)(step->code, instruction->single, out, a, b, count);
             break;
         case SKF__DO_FORMULA:
-            SKF__SIMD(formula)(step->code, COMPUTE, out, a, b, w->values[instruction->in[2]], step->p, step->q, count);
-            break;
+            TYPED(run_formula)(w, share, instruction, out, count);
+            w->values[i] = out;
+            continue;
         case SKF__DO_LOAD:
         case SKF__DO_LOAD_ONCE: {
             const window from = window_of(w, step->code, t);
@@ -245,7 +262,7 @@ static void TYPED(run_instructions)(worker *w, int32_t first, int32_t end, const
             break;
         }
         w->values[i] = out;
-        fetch_ahead(w);
+        fetch_ahead(w, share);
     }
 }
 
