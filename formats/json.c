@@ -49,8 +49,9 @@ char skf__json_peek(skf__json_reader *reader)
     return '\0';
 }
 
-json_t *skf__json_value(skf__json_reader *reader, size_t longest)
+static json_t *read_value(skf__json_reader *reader, size_t longest, size_t flags)
 {
+    flags |= JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES;
     skf__json_peek(reader);
     const char *start = reader->text + reader->at;
     longest = longest < INT_MAX ? longest : INT_MAX; /* jansson's positions are ints */
@@ -60,8 +61,7 @@ json_t *skf__json_value(skf__json_reader *reader, size_t longest)
         input in = {start, is_cut ? start + longest : reader->text + reader->size, false, false};
         json_error_t error = {0};
         errno = 0;
-        SKF__JSON json_t *value =
-            json_load_callback(supply, &in, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+        SKF__JSON json_t *value = json_load_callback(supply, &in, flags, &error);
         if (in.starved || errno == ENOMEM || (!value && !error.text[0]))
             continue;
         reader->at += (size_t)error.position;
@@ -79,12 +79,29 @@ json_t *skf__json_value(skf__json_reader *reader, size_t longest)
     return NULL;
 }
 
-const char *skf__json_string(skf__json_reader *reader)
+json_t *skf__json_value(skf__json_reader *reader, size_t longest)
+{
+    return read_value(reader, longest, 0);
+}
+
+static const char *read_string(skf__json_reader *reader, size_t *size, size_t flags)
 {
     const bool is_string = skf__json_peek(reader) == '"' || refuse(reader, SKF_EFORMAT, "a string is expected");
     char *place = reader->text + reader->at;
-    SKF__JSON json_t *value = is_string ? skf__json_value(reader, SIZE_MAX) : NULL;
-    return value ? memcpy(place, json_string_value(value), json_string_length(value) + 1) : NULL;
+    SKF__JSON json_t *value = is_string ? read_value(reader, SIZE_MAX, flags) : NULL;
+    *size = json_string_length(value);
+    return value ? memcpy(place, json_string_value(value), *size + 1) : NULL;
+}
+
+const char *skf__json_string(skf__json_reader *reader)
+{
+    size_t size;
+    return read_string(reader, &size, 0);
+}
+
+const char *skf__json_sized_string(skf__json_reader *reader, size_t *size)
+{
+    return read_string(reader, size, JSON_ALLOW_NUL);
 }
 
 static bool take(skf__json_reader *reader, char mark)
@@ -94,19 +111,48 @@ static bool take(skf__json_reader *reader, char mark)
     return found;
 }
 
-bool skf__json_members(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, const char *key, void *user),
-                       void *user)
+/* One of the two functions is set. */
+static bool read_members(skf__json_reader *reader, bool (*read)(skf__json_reader *, const char *, void *),
+                         bool (*read_sized)(skf__json_reader *, const char *, size_t, void *), void *user)
 {
     if (!take(reader, '{'))
         return refuse(reader, SKF_EFORMAT, "'{' is expected");
     if (take(reader, '}'))
         return true;
     do {
-        const char *key = skf__json_string(reader);
-        if (!key || !(take(reader, ':') || refuse(reader, SKF_EFORMAT, "':' is expected")) || !read(reader, key, user))
+        size_t size;
+        const char *key = read_string(reader, &size, read_sized ? JSON_ALLOW_NUL : 0);
+        if (!key || !(take(reader, ':') || refuse(reader, SKF_EFORMAT, "':' is expected")) ||
+            (read && !read(reader, key, user)) || (read_sized && !read_sized(reader, key, size, user)))
             return false;
     } while (take(reader, ','));
     return take(reader, '}') || refuse(reader, SKF_EFORMAT, "',' or '}' is expected");
+}
+
+bool skf__json_members(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, const char *key, void *user),
+                       void *user)
+{
+    return read_members(reader, read, NULL, user);
+}
+
+bool skf__json_sized_members(skf__json_reader *reader,
+                             bool (*read)(skf__json_reader *reader, const char *key, size_t size, void *user),
+                             void *user)
+{
+    return read_members(reader, NULL, read, user);
+}
+
+bool skf__json_elements(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, void *user), void *user)
+{
+    if (!take(reader, '['))
+        return refuse(reader, SKF_EFORMAT, "'[' is expected");
+    if (take(reader, ']'))
+        return true;
+    do {
+        if (!read(reader, user))
+            return false;
+    } while (take(reader, ','));
+    return take(reader, ']') || refuse(reader, SKF_EFORMAT, "',' or ']' is expected");
 }
 
 bool skf__json_end(skf__json_reader *reader)

@@ -34,6 +34,13 @@ const char *skf__json_string(skf__json_reader *reader);
 /* Calls `read` for each member of the next object, to take its value and to refuse a repeated key. */
 bool skf__json_members(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, const char *key, void *user),
                        void *user);
+/* Those two for strings and keys that may hold zero bytes. */
+const char *skf__json_sized_string(skf__json_reader *reader, size_t *size);
+bool skf__json_sized_members(skf__json_reader *reader,
+                             bool (*read)(skf__json_reader *reader, const char *key, size_t size, void *user),
+                             void *user);
+/* Calls `read` to take each element of the next array. */
+bool skf__json_elements(skf__json_reader *reader, bool (*read)(skf__json_reader *reader, void *user), void *user);
 /* Refuses anything but spaces. */
 bool skf__json_end(skf__json_reader *reader);
 
