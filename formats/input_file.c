@@ -78,6 +78,7 @@ static const char *recognize(const char *start, size_t size)
         {0, "II*", "a TIFF image"},
         {0, "BM", "a BMP image"},
         {0, "GGUF", "a GGUF file"},
+        {0, "PAR1", "a Parquet file"},
         {0, "\x89HDF", "an HDF5 file"},
         {0, "\x1f\x8b", "compressed with gzip; unpack it first"},
         {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},

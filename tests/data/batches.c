@@ -54,8 +54,8 @@ skf_batch whole(skf_dataset *dataset)
     skf_loader *loader = skf_loader_new(dataset, .batch_size = INT32_MAX);
     skf_batch batch;
     if (skf_loader_next(loader, &batch)) {
-        skf_tensor *fields[] = {&batch.x, &batch.y, &batch.extra[0], &batch.extra[5]};
-        for (int i = 0; i < 4; i++)
+        skf_tensor *fields[] = {&batch.x, &batch.y, &batch.extra[0], &batch.extra[5], &batch.mask};
+        for (int i = 0; i < 5; i++)
             *fields[i] = skf_is_none(*fields[i]) ? SKF_NONE : skf_detach(*fields[i]);
     }
     skf_loader_free(loader);

@@ -2,17 +2,19 @@
 #include "core/error.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"
+#include "tests/letters.h"
 #include "tests/sample_files.h"
 
 #include <string.h>
 #include <zlib.h>
 
-enum { NPY, PNG, JPEG, DLPACK, IDX, IDX_GZIP, CIFAR, NPY_ROWS, TOKENS, FOLDER, FOLDER_WORKERS, READERS };
+enum { NPY, PNG, JPEG, DLPACK, IDX, IDX_GZIP, CIFAR, NPY_ROWS, TOKENS, PAIRS, LABELS, FOLDER, FOLDER_WORKERS, READERS };
 enum { MOST_BATCHES = 2, CIFAR_RECORD = 3073 };
 
 static const char *path;
 static skf_tensor lent, results[MOST_BATCHES];
 static skf_loader *loader;
+static skf_tokenizer *tokenizer;
 static uint64_t expected;
 static bool skips_broken;
 
@@ -51,6 +53,13 @@ static const char *make_file(int reader)
         return temp_path("cifar");
     case TOKENS:
         return sample_bytes("tokens", bytes, 18);
+    case PAIRS:
+    case LABELS: {
+        static const char records[] = "{\"prompt\": \"a\", \"completion\": \"bc\", \"text\": \"d\", \"label\": \"y\"}\n"
+                                      "{\"text\": \"efg\", \"label\": \"n\"}";
+        tokenizer = letters(false);
+        return sample_bytes("text.jsonl", records, sizeof records - 1);
+    }
     case FOLDER:
     case FOLDER_WORKERS:
         sample_jpeg("photos/a/1.jpg", 20, 30, (jpeg_form){.orientation = 6});
@@ -68,6 +77,7 @@ static skf_loader *new_loader(int reader)
                            : reader == CIFAR    ? skf_dataset_cifar(path)
                            : reader == NPY_ROWS ? skf_dataset_npy(path, path)
                            : reader == TOKENS   ? skf_dataset_tokens(path, 4)
+                           : reader < FOLDER    ? skf_dataset_text(path, tokenizer, .classify = reader == LABELS)
                                                 : skf_dataset_folder(path);
     if (reader >= FOLDER) {
         skf_transform_resize(dataset, .shorter = 10);
@@ -139,6 +149,7 @@ TEST_LOOP(a_reader_without_memory_gives_an_error_or_the_right_values, READERS)
     skips_broken = true; /* which a lack of memory must not be taken for */
     set_up(index);
     ck_assert_int_gt(sweep_allocations(&(scenario){NULL, attempt, retry_and_check}, index), 2);
+    skf_tokenizer_free(tokenizer);
 }
 
 TEST_LOOP(a_failing_disk_gives_an_error_or_the_right_values, FOLDER + 1)
@@ -147,4 +158,5 @@ TEST_LOOP(a_failing_disk_gives_an_error_or_the_right_values, FOLDER + 1)
     const scenario reading = {NULL, attempt, check};
     ck_assert_int_ge(sweep_disk(&reading, index, DISK_FLAKY), index != DLPACK);
     ck_assert_int_eq(sweep_disk(&reading, index, DISK_INTERRUPTED), 0);
+    skf_tokenizer_free(tokenizer);
 }

@@ -1,5 +1,7 @@
 /* Misuse of datasets, transforms and loaders. */
+#include "tests/letters.h"
 #include "tests/misuse/misuse.h"
+#include "tests/sample_files.h"
 
 MISUSE_CALL(dataset_idx, input_path(IDX_IMAGES), MAYBE(input_path(IDX_LABELS)))
 MISUSE_CALL(dataset_folder, input_path(FOLDER))
@@ -10,6 +12,20 @@ MISUSE_CALL(dataset_tensors_with, tensor(), optional(SKF_DIMS(length(0))),
 MISUSE_CALL(dataset_tokens_with, input_path(CIFAR), number(4),
             OPTIONS(skf_dataset_tokens_options, .stride = number(0), .header_bytes = number(MAYBE(2)),
                     .token_bytes = small(below(3))))
+
+MISUSE(dataset_text_with)
+{
+    static const char records[] = "{\"text\": \"some words\", \"label\": \"b\"}";
+    const char *path = sample_bytes("records.jsonl", records, sizeof records - 1), *classes[] = {"a", OR_NULL("b")};
+    skf_tokenizer *tokenizer = letters(flag());
+    const bool classify = flag();
+    TRY(dataset_text_with, wild() ? input_path(NPY) : OR_NULL(path), OR_NULL(tokenizer),
+        OPTIONS(skf_dataset_text_options, .max_length = number(16), .pack = classify ? wild() : flag(),
+                .no_eos = flag(), .classify = classify, .too_long = choice(3), .format = wild() ? choice(4) : 0,
+                .text_key = wild() ? "label" : NULL, .prompt_key = wild() ? "" : NULL, .classes = OR_NULL(classes),
+                .class_count = classify ? up_to(2) : wild()));
+    skf_tokenizer_free(tokenizer);
+}
 
 MISUSE(dataset_images)
 {

@@ -1,6 +1,7 @@
 /* Reading and checking the state of a run: optimizers, the scaler, the average, the loader and the random stream. */
 #include "core/memory.h"
 #include "core/random.h"
+#include "data/dataset.h"
 #include "train/checkpoint/checkpoint.h"
 
 /* What is set after the commit, because it does not lie in tensors. */
@@ -150,13 +151,29 @@ static bool stage_ema(skf__loading *loading, const skf_ema *ema)
     return steps && skf__fill(steps, updates) && skf__stage(loading, ema->counters.steps, skf__retain(steps));
 }
 
+/* Only some kinds of dataset have a checksum. */
+static bool check_samples(const skf__loading *loading, const skf_loader *loader)
+{
+    const skf__state_key at = {"loader", "checksum", NULL};
+    const int64_t own = skf_loader_dataset(loader)->source->checksum;
+    SKF__OWNED skf__tensor *t = skf__read_state(loading, at, &SKF__SCALAR, false);
+    int64_t saved = own;
+    if (t && (t->dtype == SKF_I64 || skf__state_damaged(loading, at)))
+        skf__read_host(t, &saved);
+    return skf_error() == SKF_OK &&
+           (own == 0 || saved == own ||
+            skf__fail(SKF_EINVAL, loading->checkpoint.who,
+                      "%s was saved with other data: another text, tokenizer, max_length or packing",
+                      loading->checkpoint.path));
+}
+
 static bool read_position(const skf__loading *loading, const skf_loader *loader, skf__loader_position *position)
 {
     int64_t numbers[4];
     if (!skf__read_numbers(loading, (skf__state_key){"loader", "position", NULL}, numbers, SKF_I64, SKF_DIMS(4)))
         return false;
     *position = (skf__loader_position){(uint64_t)numbers[0], numbers[1], numbers[2], numbers[3]};
-    return skf__loader_check_position(loader, position, loading->checkpoint.who) &&
+    return check_samples(loading, loader) && skf__loader_check_position(loader, position, loading->checkpoint.who) &&
            skf__choose_order(loading, loader, position);
 }
 
