@@ -1,4 +1,4 @@
-# libskiff-cuda.so, built if nvcc, cuDNN and cuBLASLt are found. CUDA=0 leaves it out, and CUDA=1 insists on it.
+# libskiff-cuda.so, built if nvcc, cuDNN, cuBLASLt and nvrtc.h are found. CUDA=0 leaves it out; CUDA=1 insists on it.
 # CUDA_ARCHS lists the architectures that get machine code; the last also gets PTX, for newer ones.
 
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
@@ -14,7 +14,7 @@ cuda_folder_of = $(patsubst %/$(2),%,$(firstword $(wildcard $(foreach root,$(cud
 cuda_headers = $(call cuda_folder_of,include include/*-linux-gnu,$(1))
 cuda_libraries = $(call cuda_folder_of,lib64 lib lib/*-linux-gnu,$(1))
 CUDA_MISSING := $(strip $(if $(NVCC),,nvcc) $(if $(call cuda_headers,cudnn.h),,cuDNN) \
-	$(if $(call cuda_headers,cublasLt.h),,cuBLASLt))
+	$(if $(call cuda_headers,cublasLt.h),,cuBLASLt) $(if $(call cuda_headers,nvrtc.h),,nvrtc.h))
 HAVE_CUDA := $(if $(filter 0,$(CUDA))$(CUDA_MISSING),,1)
 
 # Flash attention needs NVIDIA's cudnn-frontend headers: in CUDNN_FRONTEND, beside cuDNN's, or fetched by `make deps`.
@@ -33,17 +33,18 @@ cudnn-frontend: ## fetch the headers that flash attention on CUDA needs, as deps
 	$(Q)python3 -m pip install -q --no-deps --no-compile --upgrade --only-binary :all: --python-version 3.12 \
 		--target $(BUILD)/cudnn-frontend $(FRONTEND_WHEEL)
 
-# The caches of plans are plain C, so they are tested and fuzzed with or without a toolkit.
-$(BUILD)/tests/cuda: $(BUILD)/obj/device/cuda/runtime/plans.o
+# The caches on disk are plain C, so they are tested with or without a toolkit.
+$(BUILD)/tests/cuda: $(patsubst %,$(BUILD)/obj/device/cuda/%.o,runtime/plans program/saved) $(BUILD)/obj/bench/formulas.o
 $(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/runtime/plans.o
 
-.PHONY: check-cudnn cuda-notice
+.PHONY: check-cudnn check-nvrtc cuda-notice
 check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
+check-nvrtc: ## compile fused kernels with the real NVRTC, without a GPU, and check that none spills registers
 
 ifneq ($(HAVE_CUDA),1)
-TIDY_SKIPPED += $(filter-out %/plans.c,$(wildcard device/cuda/*/*.c tests/cuda/*/*.c))
-check-cudnn:
-	@echo 'skipped check-cudnn: the CUDA backend is not built'
+TIDY_SKIPPED += $(filter-out %/plans.c %/saved.c,$(wildcard device/cuda/*/*.c tests/cuda/*/*.c))
+check-cudnn check-nvrtc:
+	@echo 'skipped $@: the CUDA backend is not built'
 ifneq ($(CUDA),0)
 all: cuda-notice
 cuda-notice:
@@ -53,7 +54,7 @@ else
 all: $(CUDA_LIBRARY)
 
 CUDA_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include%, \
-	$(sort $(foreach header,cudnn.h cublasLt.h cuda_runtime_api.h,$(call cuda_headers,$(header))))))
+	$(sort $(foreach header,cudnn.h cublasLt.h nvrtc.h cuda_runtime_api.h,$(call cuda_headers,$(header))))))
 CUDA_FOLDERS := $(sort $(foreach library,libcudnn.so libcublasLt.so libcudart_static.a,$(call cuda_libraries,$(library))))
 CUDA_PATHS := $(foreach folder,$(CUDA_FOLDERS),-L$(folder) -Wl,-rpath,$(folder))
 TIDY_FLAGS += $(CUDA_INCLUDES)
@@ -67,8 +68,13 @@ CUDA_KERNELS := $(wildcard device/cuda/*/*.cu)
 CUDA_HOST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard device/cuda/*/*.c))
 CUDA_SHARED := $(BUILD)/obj/core/cache.o $(BUILD)/obj/core/dtype.o
 CUDA_ATTENTION := $(BUILD)/obj/device/cuda/product/cudnn_attention$(if $(CUDNN_FRONTEND),,.absent).o
-CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED)
+CUDA_OBJECTS := $(CUDA_ATTENTION) $(CUDA_KERNELS:%=$(BUILD)/obj/%.o) $(CUDA_HOST_OBJECTS) $(CUDA_SHARED) \
+	$(BUILD)/obj/core/library.o
 $(CUDA_HOST_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
+$(BUILD)/obj/device/cuda/program/source.o: device/cuda/program/prelude.cuh
+# A formula must round here just as it does in a program, where no product and sum are contracted.
+$(BUILD)/obj/device/cuda/map/map.cu.o: NVCC_FLAGS += -fmad=false
+$(BUILD)/obj/device/cuda/map/map.cu.o: mk/cuda.mk
 
 # The kernels are compiled again when the list of architectures changes.
 ARCHS_RECORD := $(BUILD)/obj/cuda-archs
@@ -104,6 +110,7 @@ EMULATOR := $(BUILD)/tests/libskiff-cuda-emulated.so
 EMULATOR_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/cuda/emulator/*.c))
 $(EMULATOR_OBJECTS): LIBRARY_CFLAGS += $(CUDA_INCLUDES)
 $(BUILD)/obj/tests/cuda/emulator/threads.o: LIBRARY_CFLAGS += -fno-sanitize=all
+$(BUILD)/obj/tests/cuda/emulator/nvrtc.o: tests/cuda/emulator/program.h
 $(BUILD)/obj/%.emulated.o: %.cu
 	$(call say,CXX,"$< (emulated)")
 	@mkdir -p $(@D)
@@ -112,7 +119,7 @@ $(BUILD)/obj/%.emulated.o: %.cu
 $(EMULATOR): $(CUDA_KERNELS:%.cu=$(BUILD)/obj/%.emulated.o) $(CUDA_HOST_OBJECTS) $(EMULATOR_OBJECTS) $(CUDA_SHARED)
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
-	$(Q)$(LINK_PLUGIN) -lpthread
+	$(Q)$(LINK_PLUGIN) -ldl -lpthread
 $(BUILD)/tests/cuda: | $(EMULATOR)
 
 # The backend's graphs against the real cuDNN, for GPUs that are only described to it. It wants a driver's library to
@@ -128,4 +135,18 @@ $(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj
 	$(Q)ln -sf $(call cuda_folder_of,lib64/stubs lib/stubs lib/*-linux-gnu/stubs,libcuda.so)/libcuda.so $(@D)/libcuda.so.1
 check-cudnn: $(DEVICELESS)
 	@LD_LIBRARY_PATH=$(<D):$$LD_LIBRARY_PATH $< $(if $(COMPILE),compile)
+
+# The programs that fusion makes of the tests' formulas, against the real NVRTC. Their sources stay beside it.
+PTXAS ?= $(firstword $(wildcard $(CUDA_HOME)/bin/ptxas) ptxas)
+NVRTC_CHECK := $(BUILD)/tests/deviceless/nvrtc
+$(NVRTC_CHECK): $(patsubst %,$(BUILD)/obj/%.o,tests/cuda/nvrtc/main tests/cuda/formulas bench/formulas) \
+		$(patsubst %,$(BUILD)/obj/device/cuda/program/%.o,compiler layout source) $(OBJECTS)
+	$(call say,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(SANITIZER) $(LDFLAGS) $^ -o $@ $(CUDA_PATHS) $(LIBRARY_LIBS)
+check-nvrtc: $(NVRTC_CHECK)
+	@rm -rf $<-programs && mkdir $<-programs && $< $<-programs
+	@for file in $<-programs/*.ptx; do name=$${file%.ptx}; \
+		$(PTXAS) -arch $${name##*.} --fmad false --warn-on-spills --warning-as-error $$file -o $$name.cubin || exit 1; \
+	done
 endif

@@ -1,4 +1,5 @@
 /* The entry to libskiff-cuda.so: finding and starting GPUs, and the table of the CUDA backend. */
+#include "device/cuda/program/program.h"
 #include "device/cuda/runtime/gpu.h"
 
 #include <stdarg.h>
@@ -9,6 +10,7 @@ enum { OLDEST_ARCHITECTURE = 75 };
 
 const skf__host *skf__cuda_host;
 static uint32_t disabled_paths, loaded_at_fork_depth;
+static skf__reason why_no_programs; /* empty unless they are wanted and cannot be had */
 
 /* These stand for libskiff's functions of the same names, which it does not export. */
 
@@ -164,21 +166,23 @@ static bool open_gpu(skf__device *device, skf__reason *why)
     if (!start_gpu(gpu, why))
         return false;
     device->context = gpu;
+    if (*why_no_programs.text)
+        SKF__WARN_SLOW("cuda", "%s, so each elementwise op is a kernel of its own", why_no_programs.text);
     return true;
 }
 
 #define NAME_ENTRY(name) .name = enter_##name,
-static const skf__backend backend = {.count = count_gpus,
-                                     .open = open_gpu,
-                                     .reserve = reserve,
-                                     .unreserve = unreserve,
-                                     .upload = skf__cuda_upload,
-                                     .download = skf__cuda_download,
-                                     .synchronize = skf__cuda_synchronize,
-                                     .accelerates = accelerates,
-                                     .queue = &skf__cuda_queue,
-                                     .fuses = true,
-                                     SKF__CUDA_KERNELS(NAME_ENTRY)};
+static skf__backend backend = {.count = count_gpus,
+                               .open = open_gpu,
+                               .reserve = reserve,
+                               .unreserve = unreserve,
+                               .upload = skf__cuda_upload,
+                               .download = skf__cuda_download,
+                               .synchronize = skf__cuda_synchronize,
+                               .accelerates = accelerates,
+                               .queue = &skf__cuda_queue,
+                               .fuses = true,
+                               SKF__CUDA_KERNELS(NAME_ENTRY)};
 
 const void *skf__plugin(const skf__host *host)
 {
@@ -188,5 +192,10 @@ const void *skf__plugin(const skf__host *host)
     loaded_at_fork_depth = host->fork_depth();
     const char *list = getenv("SKIFF_CUDA_DISABLE");
     disable_paths(list ? list : "");
+    skf__reason why = {""};
+    if (skf__cuda_uses(SKF__PATH_PROGRAMS) && skf__cuda_start_programs(&why))
+        backend.program = skf__cuda_program;
+    else
+        why_no_programs = why;
     return &backend;
 }

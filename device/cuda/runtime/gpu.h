@@ -27,6 +27,7 @@ extern "C" {
     X(ALIGNMENT, "alignment") \
     X(EPILOGUES, "epilogues") \
     X(TUNING, "tuning")       \
+    X(PROGRAMS, "programs")   \
     X(VECTORS, "vectors")     \
     X(TILES, "tiles")         \
     X(LISTS, "lists")         \

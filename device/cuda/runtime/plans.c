@@ -30,21 +30,27 @@ skf__cache_key skf__conv_key(const skf__conv_args *args, const int64_t alignment
     return key;
 }
 
-bool skf__plan_file_path(char *path, size_t size, const char *model, int32_t processors, size_t version)
+bool skf__cache_path(char *path, size_t size, const char *name)
 {
     const char *own = secure_getenv("SKIFF_CACHE_DIR"), *shared = secure_getenv("XDG_CACHE_HOME");
     const bool has_shared = shared && *shared;
     const char *root = own ? own : has_shared ? shared : secure_getenv("HOME");
     if (!root || !*root)
         return false;
-    char name[64] = {0};
-    for (size_t i = 0; model[i] && i + 1 < sizeof name; i++) {
-        const char c = model[i];
-        name[i] = (char)((c >= '0' && c <= '9') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z') ? c : '-');
-    }
     const char *below = own ? "" : has_shared ? "/skiff" : "/.cache/skiff";
-    const int length = snprintf(path, size, "%s%s/%s-%dsm-cudnn%zu.plans", root, below, name, processors, version);
+    const int length = snprintf(path, size, "%s%s/%s", root, below, name);
     return length > 0 && (size_t)length < size;
+}
+
+bool skf__plan_file_path(char *path, size_t size, const char *model, int32_t processors, size_t version)
+{
+    char plain[64] = {0}, name[128];
+    for (size_t i = 0; model[i] && i + 1 < sizeof plain; i++) {
+        const char c = model[i];
+        plain[i] = (char)((c >= '0' && c <= '9') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z') ? c : '-');
+    }
+    snprintf(name, sizeof name, "%s-%dsm-cudnn%zu.plans", plain, processors, version);
+    return skf__cache_path(path, size, name);
 }
 
 static bool is_sound(const record *saved)
@@ -75,7 +81,7 @@ bool skf__plan_file_find(const char *path, const skf__cache_key *key, skf__engin
     return found;
 }
 
-static void make_folders(const char *path)
+void skf__make_cache_folders(const char *path)
 {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", path);
@@ -88,7 +94,7 @@ static void make_folders(const char *path)
 
 void skf__plan_file_add(const char *path, const skf__cache_key *key, const skf__engine_choice *choice)
 {
-    make_folders(path);
+    skf__make_cache_folders(path);
     const int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW, 0600);
     if (file < 0)
         return;

@@ -7,7 +7,7 @@
 
 enum { SKF__MAX_KNOBS = 31, SKF__MAX_SAVED_PLANS = 4096 };
 
-enum { SKF__KEY_CONV = 1, SKF__KEY_MATMUL, SKF__KEY_ATTENTION, SKF__KEY_ROUTE }; /* a key's word 0 */
+enum { SKF__KEY_CONV = 1, SKF__KEY_MATMUL, SKF__KEY_ATTENTION, SKF__KEY_ROUTE, SKF__KEY_PROGRAM }; /* a key's word 0 */
 
 /* `alignments` are those of x, w, y and the bias, in bytes. The last word is left for the caller. */
 skf__cache_key skf__conv_key(const skf__conv_args *args, const int64_t alignments[4], int64_t workspace_limit);
@@ -19,6 +19,11 @@ typedef struct {
         int32_t type, value;
     } knobs[SKF__MAX_KNOBS];
 } skf__engine_choice;
+
+/* The path of `name` in the folder of saved plans. False if there is no such folder. */
+bool skf__cache_path(char *path, size_t size, const char *name);
+/* Makes the folders above a file, if it can. */
+void skf__make_cache_folders(const char *path);
 
 /* The file for one model of GPU and one version of cuDNN. False if there is no folder for it. */
 bool skf__plan_file_path(char *path, size_t size, const char *model, int32_t processors, size_t version);
