@@ -46,6 +46,7 @@ static bool watch_program(skf__device *device, const skf__program_args *given)
 static skf__device *spy_on_programs(void)
 {
     static skf__backend watched;
+    setenv("EMULATED_PROGRAMS", "1", 1);
     skf__device *device = skf__find_device("cuda", "test");
     ck_assert_msg(device && device->backend->program, "the backend has no program kernel");
     spy.backend = device->backend;
@@ -107,6 +108,7 @@ TEST_LOOP(without_a_compiler_each_formula_is_a_kernel, 3)
     static const char *const quirks[] = {"no_nvrtc", "no_driver_calls", ""};
     static const char *const notices[] = {"libnvrtc.so", "libcuda.so.1", NULL};
     REQUIRE_EMULATOR();
+    setenv("EMULATED_PROGRAMS", "1", 1);
     setenv("EMULATED_QUIRKS", quirks[index], 1);
     setenv("SKIFF_CUDA_DISABLE", notices[index] ? "" : "programs", 1);
     watch_warnings();

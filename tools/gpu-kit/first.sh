@@ -25,9 +25,11 @@ record_cpu_losses() {
     done
 }
 
-# matches_cpu NAME WORKLOAD [--replay]
+# matches_cpu NAME WORKLOAD [--replay]: a formula's loss is one element of its result, which bf16 would move too far.
 matches_cpu() {
-    attempt "$1" 120 "$bench" "${@:2}" --device cuda --dtype bf16 --losses 5 || return
+    local dtype=bf16
+    ! is_formula "$2" || dtype=f32
+    attempt "$1" 120 "$bench" "${@:2}" --device cuda --dtype $dtype --losses 5 || return
     until [ -e "$work/$2.status" ]; do sleep 0.2; done
     [ "$(<"$work/$2.status")" = 0 ] || return "$OUT_OF_TIME"
     result="losses $(losses_in "$1"); on the CPU $(losses_in "$2-cpu")"
@@ -130,7 +132,7 @@ time_alone() {
 }
 
 stage_first() (
-    culprits=()
+    culprits=() workloads=("${first_workloads[@]}")
     check_all_training
     [ ${#culprits[@]} = 0 ] || say "timing with these off: ${culprits[*]}"
     turn_off "${culprits[@]}"

@@ -17,16 +17,25 @@ unpack() {
     check attempt workloads 60 "$bench" --list || return 1
 }
 
-# The two that matter most go first, in case time runs out.
+is_formula() {
+    [[ " ${formulas[*]} " = *" $1 "* ]]
+}
+
+# Those that matter most go first, in case time runs out. The stage `first` has time for only two of the formulas.
 choose_workloads() {
     local workload
     for workload in "${workloads[@]}"; do
         grep -qxF -- "$workload" "$(log_of workloads)" || refuse "$workload is not a workload"
     done
-    profiled=("${workloads[@]}")
+    profiled=("${workloads[@]}") first_workloads=("${workloads[@]}")
     [ ${#workloads[@]} = 0 ] || return
     profiled=(resnet50 gpt2)
-    mapfile -t workloads < <(printf '%s\n' "${profiled[@]}" | cat - "$(log_of workloads)" | awk '!seen[$0]++')
+    local leading=("${profiled[@]}" rms_gate llama image_norm)
+    mapfile -t workloads < <(printf '%s\n' "${leading[@]}" | cat - "$(log_of workloads)" | awk '!seen[$0]++')
+    first_workloads=("${leading[@]}")
+    for workload in "${workloads[@]:${#leading[@]}}"; do
+        is_formula "$workload" || first_workloads+=("$workload")
+    done
 }
 
 find_python() {

@@ -52,7 +52,7 @@ stage_rehearse() (
     export PATH=$PWD/stand-ins:$PATH SKIFF_CUDA_LIBRARY=$PWD/build/tests/libskiff-cuda-emulated.so SKIFF_CACHE_DIR=''
     export TORCH_COMPILE_DISABLE=1 # it would take minutes
     describe_gpu
-    workloads=(mlp) profiled=(mlp) peer_device=cpu window=0.01 compile_modes=compile_graphs
+    workloads=(mlp) first_workloads=(mlp) profiled=(mlp) peer_device=cpu window=0.01 compile_modes=compile_graphs
     demo_options=(--device cpu --data data --steps 30) demo_accuracy=60
     # Beside two for a GPU, these need data files, OpenBLAS and libcurl.
     chosen_tests='hard_values|^formats dlpack_test|^train (version|pretrained)_test|^device matmul'

@@ -33,6 +33,8 @@ passes_test() {
 # gpu_test PROGRAM SUITE TEST INDEX [SANITIZER]
 gpu_test() {
     local -x CK_RUN_SUITE=$2 CK_RUN_CASE=$3
+    # Every op in every layout would compile thousands of programs.
+    [ "$1" != ops ] || local -x SKIFF_CUDA_DISABLE=programs${SKIFF_CUDA_DISABLE:+,$SKIFF_CUDA_DISABLE}
     if [ $# = 4 ]; then
         check passes_test "$1.$3.$4" "build/tests/$1" --index "$4"
     else

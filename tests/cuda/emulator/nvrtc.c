@@ -222,9 +222,14 @@ static const struct {
     STAND_IN(cuGetErrorString, describe_status),
 };
 
-/* Takes the place of core/library.c. */
+/* Takes the place of core/library.c. The tests of other kernels would compile thousands of programs, so there are none
+ * unless EMULATED_PROGRAMS is set. An empty reason gets no notice. */
 bool skf__load_library(const skf__library *library, void *functions, skf__reason *why)
 {
+    if (!getenv("EMULATED_PROGRAMS")) {
+        *why->text = '\0';
+        return false;
+    }
     snprintf(why->text, sizeof why->text, "%s did not load", library->name);
     if (emulated_quirk(strstr(library->name, "nvrtc") ? "no_nvrtc" : "no_driver_calls"))
         return false;
