@@ -76,6 +76,9 @@ static inline bool skf__any_recording(void)
 bool skf__is_recording(void); /* on this thread */
 /* The step reads the buffer, or writes it through `writer`. */
 void skf__note_use(skf__buffer *buffer, skf__storage *writer);
+/* Comes before a write to `copy`, which has just been made of a buffer that only recipes share. The two trade their
+ * memory, so that what the step writes stays at its address. */
+void skf__keep_address(skf__buffer *copy, skf__buffer *shared);
 /* The host has added one to a buffer that is a single 64-bit counter, which each replay then does too. */
 void skf__note_increment(skf__buffer *buffer);
 /* The step depends on the settings of an object on the host, such as a module, which `digest` sums up. */

@@ -184,6 +184,9 @@ bool skf__own_bytes(skf__tensor *t)
         skf__buffer_release(copy);
         return false;
     }
+    if (skf__any_recording() &&
+        __atomic_load_n(&shared->refs, __ATOMIC_ACQUIRE) - 1 == __atomic_load_n(&shared->readers, __ATOMIC_RELAXED))
+        skf__keep_address(copy, shared);
     t->storage->buffer = copy;
     skf__note_loss(shared);
     skf__buffer_release(shared);

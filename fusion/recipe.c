@@ -58,6 +58,8 @@ skf__deferred *skf__attach_recipe(const skf__call *call, skf__tensor *const *inp
         skf__buffer *buffer = inputs[i]->storage->buffer;
         if (!(recipe->inputs[i] = skf__window_on(buffer, inputs[i])))
             return NULL;
+        if (skf__any_recording() && buffer->data) /* before this recipe counts among its readers */
+            skf__note_use(buffer, NULL);
         __atomic_fetch_add(&buffer->readers, 1, __ATOMIC_RELAXED);
         const skf__deferred *below = skf__recipe_of(inputs[i]);
         recipe->depth = (int16_t)skf__max(recipe->depth, below ? below->depth + 1 : 0);

@@ -260,23 +260,36 @@ TEST_LOOP(a_program_that_runs_out_of_memory_writes_nothing, 2)
     ck_assert(device->backend->download(device, &after, data, sizeof after) && after == first);
 }
 
+typedef struct {
+    skf_tensor weight;
+    skf_optimizer *optimizer; /* or NULL for an update by hand */
+} learner;
+
+/* Temporaries that no program writes still hold the weight when it is updated, and one is read after that. */
 static void descend(const skf_tensor *inputs, skf_tensor *outputs, void *user)
 {
-    const skf_tensor weight = *(const skf_tensor *)user;
-    outputs[0] = skf_mean(rms_gate(inputs[0], inputs[0], weight));
-    const skf_tensor gradient = skf_gradient(outputs[0], weight);
+    const learner *l = user;
+    const skf_tensor scaled = skf_mul(inputs[0], l->weight), loss = skf_mean(skf_square(skf_silu(scaled)));
+    skf_backward(loss);
     SKF_SCOPED;
     skf_set_grad(false);
-    skf_sub_(weight, skf_mul(gradient, skf_scalar(30)));
+    if (l->optimizer)
+        skf_optimizer_step(l->optimizer);
+    else
+        skf_sub_(l->weight, skf_mul(skf_grad(l->weight), skf_scalar(30)));
+    skf_clear_grad(l->weight);
+    outputs[0] = skf_escape(skf_add(loss, skf_mean(scaled)));
 }
 
-static skf_tensor losses_and_weight(bool replayed)
+static skf_tensor losses_and_weight(bool replayed, bool by_hand)
 {
     enum { STEPS = 6 };
     SKF_SCOPED;
     skf_seed(1);
-    skf_tensor weight = skf_randn(SKF_DIMS(1024), .requires_grad = true), seen[STEPS + 1];
-    skf_replay *replay = skf_replay_new(descend, &weight);
+    skf_module *net = skf_nn_layer_norm(SKF_DIMS(1024));
+    learner l = {skf_module_tensor(net, "weight"), by_hand ? NULL : skf_sgd(net, 30)};
+    skf_replay *replay = skf_replay_new(descend, &l);
+    skf_tensor seen[STEPS + 1];
     for (int step = 0; step < STEPS; step++) {
         SKF_SCOPED;
         const skf_tensor x = skf_randn(SKF_DIMS(9, 1024));
@@ -284,23 +297,26 @@ static skf_tensor losses_and_weight(bool replayed)
         if (replayed)
             skf_replay_run(replay, &x, 1, &loss, 1);
         else
-            descend(&x, &loss, &weight);
+            descend(&x, &loss, &l);
         seen[step] = skf_escape(on_cpu(skf_unsqueeze(skf_detach(loss), 0)));
     }
-    seen[STEPS] = on_cpu(skf_detach(weight));
+    seen[STEPS] = on_cpu(skf_detach(l.weight));
     ck_assert(!replayed || skf_replay_count(replay) >= STEPS - 3);
     skf_replay_free(replay);
+    skf_optimizer_free(l.optimizer);
+    skf_module_free(net);
     return skf_escape(skf_cat(seen, STEPS + 1, 0));
 }
 
-TEST_LOOP(a_replayed_step_has_the_bits_of_a_plain_one, 2)
+TEST_LOOP(a_replayed_step_has_the_bits_of_a_plain_one, 3)
 {
     REQUIRE_GPU();
     REQUIRE_COMPILER();
-    setenv("EMULATED_QUIRKS", index ? "compiling_fails" : "", 1);
+    const bool by_hand = index > 0, stepwise = index == 2 && on_emulator();
+    setenv("EMULATED_QUIRKS", stepwise ? "compiling_fails" : "", 1);
     spy_on_programs();
     skf_set_device("cuda");
-    const skf_tensor replayed = losses_and_weight(true);
-    ck_assert_int_gt(index && on_emulator() ? spy.stepwise : spy.launched, 0);
-    ASSERT_CLOSE(replayed, losses_and_weight(false), 0);
+    const skf_tensor replayed = losses_and_weight(true, by_hand);
+    ck_assert_int_gt(stepwise ? spy.stepwise : spy.launched, 0);
+    ASSERT_CLOSE(replayed, losses_and_weight(false, by_hand), 0);
 }

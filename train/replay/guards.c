@@ -44,8 +44,11 @@ static skf__use *use_of(skf__guards *guards, skf__buffer *buffer)
         skf__ref(&weak_ref->refs);
         weak_ref->noted_by = guards->id;
         weak_ref->place = guards->count++;
-        guards->uses[weak_ref->place] = (skf__use){
-            .weak_ref = weak_ref, .foreign = buffer->device != guards->device, .made = guards->made(guards, buffer)};
+        guards->uses[weak_ref->place] =
+            (skf__use){.weak_ref = weak_ref,
+                       .had_readers = __atomic_load_n(&buffer->readers, __ATOMIC_RELAXED) > 0,
+                       .foreign = buffer->device != guards->device,
+                       .made = guards->made(guards, buffer)};
     }
     return &guards->uses[weak_ref->place];
 }
@@ -63,6 +66,33 @@ void skf__note_use(skf__buffer *buffer, skf__storage *writer)
         use->written = true;
         use->weak_ref->writer = writer;
     }
+}
+
+static void take_memory(skf__buffer *buffer, const skf__buffer *source)
+{
+    buffer->data = source->data;
+    buffer->owner = source->owner;
+    buffer->release = source->release;
+    buffer->weak_ref = source->weak_ref;
+    if (buffer->weak_ref)
+        buffer->weak_ref->buffer = buffer;
+}
+
+void skf__keep_address(skf__buffer *copy, skf__buffer *shared)
+{
+    if (!current)
+        return;
+    skf__lock(SKF__LOCK_GUARDS);
+    const skf__weak_ref *weak_ref = shared->weak_ref;
+    const bool trades = weak_ref && weak_ref->noted_by == current->id && !current->uses[weak_ref->place].had_readers;
+    if (trades) {
+        const skf__buffer fresh = *copy;
+        take_memory(copy, shared);
+        take_memory(shared, &fresh);
+    }
+    skf__unlock(SKF__LOCK_GUARDS);
+    if (trades)
+        skf__buffer_forget(shared);
 }
 
 void skf__note_increment(skf__buffer *buffer)

@@ -21,6 +21,7 @@ typedef struct {
     bool foreign;          /* it is on another device */
     uint64_t increments;   /* by the step, if it is a counter on the host */
     bool made;             /* by the step itself */
+    bool had_readers;      /* recipes from before the step, which may be another thread's */
     int32_t refs;          /* the buffer's, when the recording ended */
     uint64_t traits;       /* likewise, the reference's */
     skf__buffer *casts[2]; /* likewise: the step keeps these up to date */
