@@ -24,6 +24,8 @@
     X(scatter_add)            \
     X(resample)               \
     X(matmul)                 \
+    X(weight_product)         \
+    X(pack_weight)            \
     X(conv)                   \
     X(attention)              \
     X(attention_backward)     \

@@ -20,6 +20,31 @@ SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
     return (skf__float_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)source));
 }
 
+SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)source));
+}
+
+SKF__INLINE skf__integers skf__get_bytes(const int8_t *source)
+{
+    return (skf__integers)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)source));
+}
+
+SKF__INLINE skf__floats skf__look_up(const float *table, float factor, skf__integers indices)
+{
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(skf__get(table) * factor, (__m256i)indices),
+                            _mm256_permutevar8x32_ps(skf__get(table + 8) * factor, (__m256i)indices),
+                            (__m256)((skf__float_words)indices << 28));
+}
+
+SKF__INLINE void skf__sum_four(float *totals, skf__floats a, skf__floats b, skf__floats c, skf__floats d)
+{
+    const __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    const __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+    const __m256 all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xee);
+    _mm_storeu_ps(totals, _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));
+}
+
 SKF__INLINE void skf__put_bytes(int8_t *out, skf__integers values, int64_t count)
 {
     const __m256i halves = _mm256_shuffle_epi8((__m256i)values, _mm256_set1_epi32(0x0c080400));

@@ -19,6 +19,30 @@ SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
     return (skf__float_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source));
 }
 
+SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)source));
+}
+
+SKF__INLINE skf__integers skf__get_bytes(const int8_t *source)
+{
+    return (skf__integers)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)source));
+}
+
+SKF__INLINE skf__floats skf__look_up(const float *table, float factor, skf__integers indices)
+{
+    return _mm512_permutexvar_ps((__m512i)indices, skf__get(table) * factor);
+}
+
+SKF__INLINE void skf__sum_four(float *totals, skf__floats a, skf__floats b, skf__floats c, skf__floats d)
+{
+    const __m512 ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+    const __m512 cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
+    const __m512 all = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xee);
+    const __m256 half = _mm512_castps512_ps256(all) + _mm512_extractf32x8_ps(all, 1);
+    _mm_storeu_ps(totals, _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1));
+}
+
 SKF__INLINE void skf__put_bytes(int8_t *out, skf__integers values, int64_t count)
 {
     const skf__bytes_of_lanes bytes = __builtin_convertvector(values, skf__bytes_of_lanes);

@@ -30,6 +30,33 @@ SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
     return __builtin_convertvector(*(const skf__half_words *)source, skf__float_words);
 }
 
+SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
+{
+    return (skf__floats){skf__from_f16(source[0]), skf__from_f16(source[1]), skf__from_f16(source[2]),
+                         skf__from_f16(source[3])};
+}
+
+/* A byte in each lane, with its sign. */
+SKF__INLINE skf__integers skf__get_bytes(const int8_t *source)
+{
+    return (skf__integers){source[0], source[1], source[2], source[3]};
+}
+
+/* `factor` times the one of 16 floats that the low four bits of each lane choose. */
+SKF__INLINE skf__floats skf__look_up(const float *table, float factor, skf__integers indices)
+{
+    indices &= 15;
+    return (skf__floats){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]} * factor;
+}
+
+/* The sums of the lanes of four registers. */
+SKF__INLINE void skf__sum_four(float *totals, skf__floats a, skf__floats b, skf__floats c, skf__floats d)
+{
+    const skf__floats all[] = {a, b, c, d};
+    for (int32_t i = 0; i < 4; i++)
+        totals[i] = (all[i][0] + all[i][2]) + (all[i][1] + all[i][3]);
+}
+
 /* Stores the low byte of each of the first `count` lanes. */
 SKF__INLINE void skf__put_bytes(int8_t *out, skf__integers values, int64_t count)
 {

@@ -182,7 +182,7 @@ static skf__gemm_operand patches_of(const stencil *s, const void *data, bool tra
         in_place &= axis->taps == 1 && axis->stride == 1 && axis->offset == 0 && axis->positions == axis->length;
     }
     return (skf__gemm_operand){
-        {data, transposed, s->channels, {s->group_channels}}, in_place ? NULL : gather_patches, s};
+        {data, transposed, s->channels, {s->group_channels}}, in_place ? NULL : gather_patches, .context = s};
 }
 
 static stencil forward_stencil(const skf__conv_args *args)
@@ -237,7 +237,7 @@ static bool input_gradient(skf__device *device, const skf__conv_args *args)
     const skf__gemm_operand weights = {
         {args->w, false, args->in_channels / args->groups, {skf__conv_weights(args) / args->groups}},
         skf__window_taps(&args->window) == 1 ? NULL : gather_weights,
-        &s};
+        .context = &s};
     for (int64_t z = 0; z < skf__phases(&axes[0]); z++)
         for (int64_t y = 0; y < skf__phases(&axes[1]); y++)
             for (int64_t x = 0; x < skf__phases(&axes[2]); x++) {

@@ -16,6 +16,8 @@ typedef struct {
     /* If set, writes a piece of the matrix that starts at `data` to `out`, whose lines each have a vector to spare. */
     void (*gather)(const void *context, const float *data, skf__piece piece, float *out, int64_t out_leading);
     const void *context;
+    int32_t
+        bits; /* of an element, if `gather` only widens what lies as `matrices` says, so that it can be prefetched */
 } skf__gemm_operand;
 
 typedef struct {

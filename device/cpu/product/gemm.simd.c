@@ -93,9 +93,13 @@ static void prepare_b(const job *work, int64_t step, int64_t column, skf__block 
     block->b_step = SKF__PANEL;
     block->b_panel = block->depth * SKF__PANEL;
     if (b->matrices.transposed) {
-        const int64_t leading = b->matrices.leading;
-        SKF__SIMD(pack_transposed)
-        (work->b_buffer, work->b + column * leading + step, leading, piece.lines, piece.length);
+        for (int64_t done = 0; done < piece.lines; done += SKF__PANEL) {
+            const skf__piece strip = {column + done, skf__min(SKF__PANEL, piece.lines - done), step, piece.length};
+            int64_t leading;
+            const float *source = fetch(b, work->b, strip, work->strip, &leading);
+            SKF__SIMD(pack_transposed)
+            (work->b_buffer + done * piece.length, source, leading, strip.lines, strip.length);
+        }
         return;
     }
     block->b_panel += SKF__PANEL; /* or panels would share cache sets as they are written */
@@ -130,10 +134,11 @@ static void prepare_a(const job *work, int64_t row, int64_t step, skf__block *bl
 
 static skf__lookahead lookahead_of(const skf__gemm_operand *operand, const float *data, skf__piece piece, int64_t tiles)
 {
-    if (operand->gather || piece.lines <= 0 || piece.length <= 0)
+    if ((operand->gather && !operand->bits) || piece.lines <= 0 || piece.length <= 0)
         return (skf__lookahead){0};
-    const int64_t leading = operand->matrices.leading;
-    return skf__look_ahead(data + piece.line * leading + piece.first, piece.lines, piece.length, leading, tiles);
+    const int64_t leading = operand->matrices.leading, packed = operand->bits ? 32 / operand->bits : 1;
+    return skf__look_ahead(data + (piece.line * leading + piece.first) / packed, piece.lines,
+                           skf__ceil_div(piece.length, packed), leading / packed, tiles);
 }
 
 /* What of a is used soon after the block's rows: the next chunk if chunks are packed, and else the rows just below. */
@@ -359,7 +364,9 @@ static void choose_blocks(tiling *p)
                                              : p->block.rows * gathered_leading(p->block.depth);
     if (p->pack_b)
         p->b_floats = skf__round_up((p->block.depth + 1) * p->block.columns, SKF__LINE_FLOATS);
-    p->worker_floats = p->a_floats + p->b_floats + (b->gather ? STRIP_LINES * gathered_leading(p->block.columns) : 0);
+    const int64_t strip_floats = b->matrices.transposed ? SKF__PANEL * gathered_leading(p->block.depth)
+                                                        : STRIP_LINES * gathered_leading(p->block.columns);
+    p->worker_floats = p->a_floats + p->b_floats + (b->gather ? strip_floats : 0);
 }
 
 bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm)

@@ -3,6 +3,7 @@
 #include "device/allocator.h"
 #include "device/cpu/product/gemm.h"
 #include "device/cpu/product/product.h"
+#include "device/cpu/product/weight.h"
 #include "device/cpu/runtime/blas.h"
 #include "device/cpu/runtime/onednn.h"
 #include "device/kernels/lines.h"
@@ -49,6 +50,17 @@ static skf__channels output_of(const skf__matmul_args *args)
 DEFINE_PLAIN_ROWS(integer_rows, uint64_t)
 DEFINE_PLAIN_ROWS(double_rows, double)
 
+/* Adds `bias`, if there is one, and fills both of the results. */
+static bool finish(skf__device *device, const skf__matmul_args *args, const void *bias)
+{
+    const skf__channels out = output_of(args);
+    if (!args->plain)
+        return skf__finish_product(device, out, bias, args->epilogue);
+    return skf__finish_product(device, out, bias, 0) &&
+           memcpy(args->plain, args->out, (size_t)(out.outer * out.channels) * sizeof(float)) &&
+           skf__finish_product(device, out, NULL, args->epilogue);
+}
+
 static bool by_blas(skf__device *device, const skf__matmul_args *args)
 {
     skf__note_kernel("openblas");
@@ -59,17 +71,29 @@ static bool by_blas(skf__device *device, const skf__matmul_args *args)
                                matrix_at(args, &args->b, i), out, false))
             return false;
     }
-    const skf__channels out = output_of(args);
-    if (!args->plain)
-        return skf__finish_product(device, out, args->bias, args->epilogue);
-    return skf__finish_product(device, out, args->bias, 0) &&
-           memcpy(args->plain, args->out, (size_t)(out.outer * out.channels) * sizeof(float)) &&
-           skf__finish_product(device, out, NULL, args->epilogue);
+    return finish(device, args, args->bias);
+}
+
+/* Whether b is the dense weight of a linear layer, and a a few dense rows. */
+static bool has_few_rows(const skf__matmul_args *args)
+{
+    return args->batch_rank == 0 && args->b.transposed && args->b.leading == args->depth && !args->a.transposed &&
+           args->a.leading == args->depth && skf__has_few_rows(args->rows, args->depth);
+}
+
+static bool by_few_rows(skf__device *device, const skf__matmul_args *args)
+{
+    skf__note_kernel("few_rows");
+    const skf__weight_matrix weight = {SKF_F32, args->columns, args->depth, (void *)args->b.data, NULL};
+    SKF__SIMD(few_rows)(&(skf__weight_product_args){weight, false, args->rows, args->a.data, args->bias, args->out});
+    return finish(device, args, NULL);
 }
 
 static bool in_f32(skf__device *device, const skf__matmul_args *args)
 {
     enum { LARGE = 1 << 14, LONGEST_SUM = 1 << 16, HUGE_SIDE = 1536 };
+    if (has_few_rows(args))
+        return by_few_rows(device, args);
     /* A matrix times a vector would fill one lane or one row of each tile, though tiles sum long runs more exactly. */
     const bool adds_columns = args->columns == 1 && args->rows > 1 && args->a.transposed; /* into one running sum */
     const bool is_vector = (args->columns == 1 || (args->rows == 1 && args->b.transposed)) &&
