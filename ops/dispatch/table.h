@@ -12,11 +12,13 @@
     X(channel_norm)         \
     X(class_loss)           \
     X(compare)              \
+    X(compressed)           \
     X(conv)                 \
     X(convert)              \
     X(cumsum)               \
     X(dropout)              \
     X(generate)             \
+    X(head_loss)            \
     X(in_place)             \
     X(index)                \
     X(join)                 \

@@ -19,6 +19,7 @@ Handle = sk.headers.types["skf_tensor"]
 library = ctypes.CDLL(str(Path(sk.library._name).with_name("libsamples.so")))
 RANDOM = 1
 VARIANTS = [("STANDARD", 0), ("STANDARD", 21), ("TENSORRT", 0), ("POPART", 0)]
+NEVER = {"compressed_linear", "linear_cross_entropy"}
 REFUSED = {
     "STANDARD": {"randint", "randperm", "multinomial"},
     "TENSORRT": {"randint", "randperm", "multinomial", "dropout"},
@@ -79,7 +80,7 @@ def check(row: Sample, target: str, opset: int, path: Path) -> bool:
     def forward(_: int, x: Any, y: Any) -> None:
         y[0] = Handle(row.call(x))
 
-    refused = row.op.decode() in REFUSED[target] or (row.op == b"attention" and row.traits & RANDOM)
+    refused = row.op.decode() in REFUSED[target] | NEVER or (row.op == b"attention" and row.traits & RANDOM)
     try:
         sk.onnx_export_many(
             path, container, forward, inputs, len(inputs), 1,

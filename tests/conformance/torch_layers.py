@@ -169,6 +169,29 @@ def class_loss(d: Draw, name: str) -> Case:
     )
 
 
+@table.add("linear_cross_entropy", 40)
+def head_loss(d: Draw, name: str) -> Case:
+    classes, width, positions = d.randint(1, d.choice([5, 90])), d.randint(1, 40), d.several(d.randint(0, 3), 1, 6)
+    target = d.index(positions, classes)
+    if d.chance():
+        ignored = d.arrays.random(positions) < 0.3
+        target.values = np.where(ignored & ~ignored.all(), sk.IGNORE, target.values)
+    smoothing = d.choice([0, 0, 0.1, 1])
+    code, reduction = draw_reduction(d)
+
+    def theirs(x: torch.Tensor, weight: torch.Tensor, labels: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        logits = F.linear(x, weight, bias).reshape(-1, classes)
+        loss = F.cross_entropy(logits, labels.reshape(-1), reduction=reduction, label_smoothing=smoothing)
+        return loss.reshape(labels.shape) if reduction == "none" else loss
+
+    return Case(
+        [d.real([*positions, width]), d.real([classes, width], -0.5, 0.5), target, d.maybe(d.real([classes]))],
+        lambda x, w, t, b: sk.linear_cross_entropy(x, w, t, bias=b, reduction=code, label_smoothing=smoothing),
+        theirs,
+        (reduction, smoothing),
+    )
+
+
 @table.add("mse_loss l1_loss huber_loss", 20)
 def distance_loss(d: Draw, name: str) -> Case:
     shape, (code, reduction) = d.shape(), draw_reduction(d)

@@ -5,11 +5,11 @@
 
 /* The lists are spelled out here, and not read from the descriptors, so that a wrong descriptor shows. */
 static const char ALLOWED[] = " conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul linear "
-                              "attention ";
+                              "attention compressed_linear ";
 static const char BLOCKED[] =
     " exp expm1 log log1p log2 log10 pow square rsqrt sum mean prod cumsum var std vector_norm logsumexp "
     "softmax log_softmax cross_entropy soft_cross_entropy nll_loss mse_loss l1_loss "
-    "huber_loss bce_with_logits kl_div ";
+    "huber_loss bce_with_logits kl_div linear_cross_entropy ";
 static const char FIRST_INPUT_ALONE[] = " batch_norm instance_norm group_norm layer_norm rms_norm prelu fake_quantize ";
 static const char NEVER_CAST[] =
     " to copy clone contiguous reorder reshape view flatten permute transpose squeeze unsqueeze "

@@ -36,9 +36,9 @@ static const struct {
     uint32_t sweeps;
 } exemptions[] = {
     /* The terms of the sum, which are products of two inputs, are themselves out of range. */
-    {"conv matmul linear attention", IN(HUGE) | IN(TOP)},
+    {"conv matmul linear compressed_linear attention", IN(HUGE) | IN(TOP)},
     /* These divide infinity by infinity: a mean by a spread, or scores by their total. */
-    {NORMS " attention", LIMITS},
+    {NORMS " attention linear_cross_entropy", LIMITS},
     /* Scores are rounded by more than they differ, and their exponentials magnify that. */
     {"attention", IN(OFFSET)},
     /* A periodic function has no limit. */
