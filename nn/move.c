@@ -3,7 +3,7 @@
 #include "autograd/leaf.h"
 #include "core/memory.h"
 #include "device/data.h"
-#include "nn/module.h"
+#include "nn/layers/weight.h"
 #include "skiff/elementwise.h"
 #include "skiff/reduce.h"
 
@@ -39,6 +39,9 @@ static bool check_fit(const skf__tensor *before, const skf__tensor *after, const
 static bool convert(const skf__named_tensor *item, const destination *to, moved_tensor *moved, const char *who)
 {
     const skf__tensor *t = item->tensor;
+    if (to->dtype && skf__is_compressed(item->owner))
+        return skf__fail(SKF_EUNSUPPORTED, who, "\"%s\" belongs to a compressed layer, whose dtypes are fixed",
+                         item->name);
     skf_dtype dtype = to->dtype && skf__is_float(t->dtype) ? to->dtype : t->dtype;
     if (to->o2)
         dtype = skf__o2_dtype(t->dtype, to->dtype, item->owner->keeps_f32);

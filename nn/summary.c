@@ -3,6 +3,7 @@
 #include "core/memory.h"
 #include "core/thread.h"
 #include "nn/evaluation.h"
+#include "nn/layers/weight.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,7 +50,8 @@ static bool add_totals(table *t, skf_module *m)
         const skf__named_tensor *item = &list.items[i];
         if (item->first != i)
             continue;
-        *(item->is_buffer ? &t->buffers : &t->total) += item->tensor->numel;
+        t->total += skf__parameter_count(item);
+        t->buffers += item->is_buffer && !skf__is_packed(item) ? item->tensor->numel : 0;
         t->trainable += !item->is_buffer && item->tensor->requires_grad ? item->tensor->numel : 0;
         t->bytes += (int64_t)skf__bytes(item->tensor);
     }
@@ -110,6 +112,21 @@ static const char *name_of(const row *r)
     return r->depth ? r->module->name : "(root)";
 }
 
+static void print_parameters(FILE *file, skf_module *m)
+{
+    const skf__member *compressed = skf__is_compressed(m) ? skf__weight_member(m) : NULL;
+    for (size_t i = 0; i < m->member_count; i++) {
+        const skf__member *member = &m->members[i];
+        skf_dims shape = member->tensor->shape;
+        if (member == compressed) {
+            shape.dim[1] *= member->tensor->dtype == SKF_U8 ? 2 : 1;
+            fprintf(file, "  weight %s in %s", SKF__DIMS_TEXT(&shape), skf__weight_format_name(m));
+        } else if (!member->is_buffer) {
+            fprintf(file, "  %s %s", member->name, SKF__DIMS_TEXT(&shape));
+        }
+    }
+}
+
 static void print_table(FILE *file, const void *subject)
 {
     const table *t = subject;
@@ -130,11 +147,7 @@ static void print_table(FILE *file, const void *subject)
         fprintf(file, "%*s%-*s  %-*s  %-*s%13s", 2 * r->depth, "", name_width - 2 * r->depth, name_of(r), kind_width,
                 r->module->kind, output_width, r->ran ? SKF__DIMS_TEXT(&r->output) : "",
                 with_commas(r->parameters).text);
-        for (size_t i = 0; i < r->module->member_count; i++) {
-            const skf__member *member = &r->module->members[i];
-            if (!member->is_buffer)
-                fprintf(file, "  %s %s", member->name, SKF__DIMS_TEXT(&member->tensor->shape));
-        }
+        print_parameters(file, r->module);
         fputc('\n', file);
     }
     fprintf(file, "%s parameters, %s trainable; %s buffer elements; %s bytes in all\n", with_commas(t->total).text,

@@ -2,7 +2,7 @@
 #include "autograd/leaf.h"
 #include "core/memory.h"
 #include "core/table.h"
-#include "nn/module.h"
+#include "nn/layers/weight.h"
 
 #include <stdio.h>
 
@@ -133,8 +133,8 @@ int64_t skf_module_numel(skf_module *m)
         return INT64_MIN;
     int64_t total = 0;
     for (size_t i = 0; i < list.count; i++)
-        if (is_distinct_parameter(&list, i))
-            total += list.items[i].tensor->numel;
+        if (list.items[i].first == i)
+            total += skf__parameter_count(&list.items[i]);
     return total;
 }
 

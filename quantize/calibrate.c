@@ -4,6 +4,9 @@
 #include "core/memory.h"
 #include "core/thread.h"
 #include "nn/evaluation.h"
+#include "nn/layers/weight.h"
+#include "nn/lora.h"
+#include "nn/visit.h"
 #include "ops/reduce/axes.h"
 #include "quantize/quantizer.h"
 
@@ -277,6 +280,14 @@ static void watch_tree(calibration *c, const skf__evaluation *tree, skf_loader *
     skf__free(c->values);
 }
 
+static bool check_plain(skf_module *m, const char *name, void *user)
+{
+    const calibration *c = user;
+    return (!skf__is_compressed(m) && !skf__adapter_of(m)) ||
+           skf__fail(SKF_EUNSUPPORTED, c->who, "\"%s\" %s", *name ? name : m->kind,
+                     skf__adapter_of(m) ? "has an adapter; merge it first" : "is compressed, but must be in f32");
+}
+
 static skf_status calibrate(skf_module *m, skf_loader *loader, skf_tensor example, const skf_int8_options *options,
                             const char *who)
 {
@@ -288,7 +299,7 @@ static skf_status calibrate(skf_module *m, skf_loader *loader, skf_tensor exampl
         skf__raise(SKF_EINVAL, who, "the percentile must be above 0 and at most 100");
     if (c.options.batches < 0)
         skf__raise(SKF_EINVAL, who, "the number of batches is negative");
-    if (skf_error() != SKF_OK)
+    if (skf_error() != SKF_OK || !skf__each_module(m, check_plain, &c, who))
         return skf_error();
     skf__evaluation tree;
     if (skf__begin_evaluation(m, &tree))

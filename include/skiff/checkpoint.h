@@ -28,11 +28,11 @@ typedef struct {
     skf_ema *ema;                       /**< its averages */
     const skf_checkpoint_value *values; /**< numbers of the program's own */
     size_t value_count;                 /**< of `values` */
-    /** Loading: comma-separated `old=new` prefixes, of which the first that fits renames a tensor of the file. Either
-     * side may be empty. */
+    /** Comma-separated `old=new` prefixes, of which the first that fits renames a tensor: one of the file when loading,
+     * and one of the module when saving. Either side may be empty. */
     const char *rename;
-    /** Loading: comma-separated dotted names of tensors or modules to leave alone, in the module and (after renaming)
-     * in the file. `*` matches any text. */
+    /** Comma-separated dotted names of tensors or modules to leave alone, in the module and (after renaming) in a file
+     * that is loaded. `*` matches any text. */
     const char *skip;
     /** Loading: take the module's tensors that fit, and list the rest in a warning. If none fits it is still an error.
      */
@@ -41,6 +41,8 @@ typedef struct {
      * the file has other names. */
     const char *const *classes;
     size_t class_count; /**< of `classes` */
+    const char *only;   /**< names as in `skip`, outside which all is left alone; each must match */
+    bool skip_frozen;   /**< leave frozen parameters and compressed weights alone, such as the base of a LoRA run */
 } skf_checkpoint_options;
 
 /** Writes a safetensors file with PyTorch's state-dict names. The file at `path` is at every moment either the old one

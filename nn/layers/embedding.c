@@ -1,16 +1,17 @@
 /* The embedding layer. */
 #include "nn/layers/build.h"
+#include "nn/layers/weight.h"
 
 #include <inttypes.h>
 
-static skf_tensor embedding_forward(skf_module *self, skf_tensor indices)
+skf_tensor skf__embedding_forward(skf_module *self, skf_tensor indices)
 {
     return skf_embedding_with(indices, self->members[0].handle, self->state);
 }
 
 skf_module *skf__embedding(skf_tensor initial, const skf_embedding_options *options)
 {
-    skf_module *m = skf__layer("embedding", embedding_forward, options, options ? sizeof *options : 0);
+    skf_module *m = skf__layer("embedding", skf__embedding_forward, options, options ? sizeof *options : 0);
     skf__add_initialized(m, "weight", initial, skf__row_major());
     return skf__finish(m);
 }

@@ -1,5 +1,6 @@
 /* GPT-2, with the names and weight shapes of its published files. */
 #include "nn/layers/build.h"
+#include "nn/layers/weight.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -109,8 +110,8 @@ static skf_tensor gpt2_forward(skf_module *self, skf_tensor ids)
     const skf__tensor *tokens = skf__resolve(ids, "gpt2");
     if (!tokens)
         return SKF__POISON;
-    const skf_tensor positions = skf_module_tensor(self, "wpe.weight");
-    const int64_t context = skf_size(positions, 0);
+    skf_module *places = self->children[1];
+    const int64_t context = skf__is_embedding(places) ? skf_size(skf__weight_of(places).values, 0) : INT64_MAX;
     const int64_t length = tokens->shape.rank ? tokens->shape.dim[tokens->shape.rank - 1] : 0;
     if (!tokens->shape.rank || length > context) {
         skf__raise(SKF_ESHAPE, "gpt2", "token ids are %s, but must be [N, T] with T at most the context, %" PRId64,
@@ -118,9 +119,10 @@ static skf_tensor gpt2_forward(skf_module *self, skf_tensor ids)
         return SKF__POISON;
     }
     skf_tensor x = skf_forward(self->children[0], ids);
-    x = with_dropout(self, skf__then(x, skf_add(x, skf_narrow(positions, 0, 0, length))));
+    const skf_tensor positions = skf_arange(0, (double)length, 1, .dtype = SKF_I64, .device = tokens->device->name);
+    x = with_dropout(self, skf__then(x, skf_add(x, skf_forward(places, positions))));
     x = skf__then(x, skf__run_children(self, 2, 4, x));
-    return skf_linear(x, skf_module_tensor(self, "wte.weight"), SKF_NONE);
+    return skf_nn_head(self->children[0], x);
 }
 
 skf_module *skf_nn_gpt2_with(const skf_nn_gpt2_options *options)

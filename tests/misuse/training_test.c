@@ -123,6 +123,9 @@ MISUSE_COSTLY(save_with, 2)
 {
     skf_module *m = module();
     skf_checkpoint_options options = parts_of_run(m);
+    options.rename = text(MAYBE("=model."));
+    options.only = text(NULL);
+    options.skip_frozen = flag();
     TRY(save_with, output_path(), m, spoil_options(&options));
 }
 

@@ -40,6 +40,14 @@ bool skf__is_state_name(const char *name);
 /* Whether a parameter is saved as part of the module, and not with its optimizer. */
 bool skf__in_model(const skf__checkpoint *checkpoint, const skf__tensor *t);
 
+/* Checks the options `only` and `rename`. */
+bool skf__check_selection(const skf__checkpoint *checkpoint);
+/* Whether `skip` and `only` leave a name in; whether they and `skip_frozen` leave a tensor of the module in. */
+bool skf__takes_name(const skf__checkpoint *checkpoint, const char *name);
+bool skf__takes_tensor(const skf__checkpoint *checkpoint, const skf__named_tensor *item);
+/* A name after the first of the rules that fits it. To be freed. */
+char *skf__renamed(const char *rules, const char *name);
+
 /* One part of the training state, such as "optimizer.0". */
 typedef struct {
     char text[32];
@@ -73,6 +81,8 @@ bool skf__stage(skf__loading *loading, skf__tensor *target, skf__tensor *value);
 bool skf__stage_zeros(skf__loading *loading, skf__tensor *target);
 /* Makes every staged write, or none. */
 bool skf__commit(skf__loading *loading);
+/* Frees the staged writes, and closes the file. */
+void skf__loading_end(skf__loading *loading);
 
 /* Refuses a value from the file that would be another number, and not merely a rounded one, in `dtype`. */
 bool skf__check_fit(const skf__loading *loading, const char *name, const skf__tensor *value, skf_dtype dtype);

@@ -48,6 +48,16 @@ bool skf__commit(skf__loading *loading)
     return true;
 }
 
+void skf__loading_end(skf__loading *loading)
+{
+    for (size_t i = 0; i < loading->write_count; i++) {
+        skf__release(loading->writes[i].target);
+        skf__release(loading->writes[i].value);
+    }
+    skf__free(loading->writes);
+    skf__safetensors_close(loading->file);
+}
+
 /* A file without a version is somebody else's, and holds weights alone. */
 static bool read_version(skf__loading *loading)
 {
@@ -80,12 +90,7 @@ static bool load(skf__safetensors *(*open)(const char *path, const char *who), c
         loading.checkpoint.path = loading.file->input.path;
     const bool ok = loading.file && read_version(&loading) && skf__check_classes(&loading) &&
                     skf__stage_model(&loading, m) && skf__load_state(&loading);
-    for (size_t i = 0; i < loading.write_count; i++) {
-        skf__release(loading.writes[i].target);
-        skf__release(loading.writes[i].value);
-    }
-    skf__free(loading.writes);
-    skf__safetensors_close(loading.file);
+    skf__loading_end(&loading);
     skf__checkpoint_end(&loading.checkpoint);
     return ok;
 }

@@ -1,6 +1,5 @@
 /* Matching a file's names with a module's, and saying how they differ. */
 #include "core/memory.h"
-#include "nn/glob.h"
 #include "train/checkpoint/checkpoint.h"
 
 #include <stdio.h>
@@ -47,29 +46,6 @@ static void note(name_list *list, const char *name, const skf_dims *shape, const
         snprintf(end, sizeof list->text - list->length, " and %zu more", ++list->left_out);
 }
 
-static bool check_renames(const char *rules, const char *who)
-{
-    for (skf__glob rule; skf__next_glob(&rules, &rule);)
-        if (!memchr(rule.text, '=', (size_t)rule.length))
-            return skf__fail(SKF_EINVAL, who, "rename has \"%.*s\", where it needs old=new", rule.length, rule.text);
-    return true;
-}
-
-static char *renamed(const char *rules, const char *name)
-{
-    for (skf__glob rule; skf__next_glob(&rules, &rule);) {
-        const size_t old = strcspn(rule.text, "=");
-        if (strncmp(name, rule.text, old) != 0)
-            continue;
-        const size_t size = strlen(name) + (size_t)rule.length;
-        char *text = skf__malloc(size);
-        if (text)
-            snprintf(text, size, "%.*s%s", rule.length - (int)old - 1, rule.text + old + 1, name + old);
-        return text;
-    }
-    return skf__strdup(name);
-}
-
 static int compare_matches(const void *a, const void *b)
 {
     return strcmp((*(match *const *)a)->item->name, (*(match *const *)b)->item->name);
@@ -91,7 +67,7 @@ static bool has_leftovers(const skf_module *m)
 static bool place(matching *state, const skf__stored_tensor *stored, const char *name)
 {
     const skf__checkpoint *checkpoint = &state->loading->checkpoint;
-    if (skf__any_glob_matches(checkpoint->options.skip, name))
+    if (!skf__takes_name(checkpoint, name))
         return true;
     match **found = bsearch(name, state->by_name, state->count, sizeof *state->by_name, compare_name);
     if (!found) {
@@ -100,6 +76,8 @@ static bool place(matching *state, const skf__stored_tensor *stored, const char 
         return true;
     }
     match *entry = *found;
+    if (entry->skipped)
+        return true;
     if (entry->stored)
         return skf__fail(SKF_EINVAL, checkpoint->who, "rename turns both \"%s\" and \"%s\" into \"%s\"",
                          entry->stored->name, stored->name, name);
@@ -118,13 +96,13 @@ static bool pair_names(matching *state)
     for (size_t i = 0; i < state->count; i++) {
         match *entry = state->by_name[i] = &state->matches[i];
         entry->item = &checkpoint->model.items[i];
-        entry->skipped = skf__any_glob_matches(checkpoint->options.skip, entry->item->name);
+        entry->skipped = !skf__takes_tensor(checkpoint, entry->item);
     }
     qsort(state->by_name, state->count, sizeof *state->by_name, compare_matches);
     for (size_t i = 0; i < file->count; i++) {
         if (skf__is_state_name(file->tensors[i].name))
             continue;
-        char *name = renamed(checkpoint->options.rename, file->tensors[i].name);
+        char *name = skf__renamed(checkpoint->options.rename, file->tensors[i].name);
         const bool placed = name && place(state, &file->tensors[i], name);
         skf__free(name);
         if (!placed)
@@ -190,8 +168,7 @@ bool skf__stage_model(skf__loading *loading, skf_module *m)
     state.has_leftovers = has_leftovers(m);
     state.matches = skf__calloc(state.count + 1, sizeof *state.matches);
     state.by_name = skf__calloc(state.count + 1, sizeof *state.by_name);
-    bool ok = state.matches && state.by_name &&
-              check_renames(loading->checkpoint.options.rename, loading->checkpoint.who) && pair_names(&state) &&
+    bool ok = state.matches && state.by_name && skf__check_selection(&loading->checkpoint) && pair_names(&state) &&
               report(&state);
     for (size_t i = 0; ok && i < state.count; i++)
         ok = !state.matches[i].fits || read_match(&state, &state.matches[i]);

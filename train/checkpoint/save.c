@@ -148,15 +148,20 @@ static bool add_random(contents *file)
 static bool gather(contents *file, const skf__checkpoint *checkpoint)
 {
     const skf_checkpoint_options *options = &checkpoint->options;
-    if (options->rename || options->skip || options->partial)
-        return skf__fail(SKF_EINVAL, "save", "rename, skip and partial are options of loading");
+    if (options->partial)
+        return skf__fail(SKF_EINVAL, "save", "partial is an option of loading");
+    if (!skf__check_selection(checkpoint))
+        return false;
     for (size_t i = 0; i < checkpoint->model.count; i++) {
         const skf__named_tensor *item = &checkpoint->model.items[i];
-        if (skf__is_state_name(item->name))
-            return skf__fail(SKF_EINVAL, "save", "\"%s\" starts with \"%s\", which is kept for the training state",
-                             item->name, SKF__STATE_PREFIX);
-        if (!add(file, skf__strdup(item->name), item->tensor))
+        if (!skf__takes_tensor(checkpoint, item))
+            continue;
+        if (!add(file, skf__renamed(options->rename, item->name), item->tensor))
             return false;
+        const char *name = file->entries[file->count - 1].name;
+        if (skf__is_state_name(name))
+            return skf__fail(SKF_EINVAL, "save", "\"%s\" starts with \"%s\", which is kept for the training state",
+                             name, SKF__STATE_PREFIX);
     }
     for (size_t i = 0; i < checkpoint->optimizer_count; i++)
         if (!add_optimizer(file, checkpoint, checkpoint->optimizers[i], skf__optimizer_part(i).text))
