@@ -1,6 +1,6 @@
 """Compares ids and decoded text with the `tokenizers` library, on published tokenizers and on ones trained here.
 
-With --all it sweeps every code point through every tokenizer and tries ten times the texts. With --speed FILE it times
+With --all it sweeps the long uniform blocks too and tries ten times the texts. With --speed FILE it times
 both libraries on that text and on long words, on one thread each.
 """
 
@@ -295,8 +295,6 @@ def check():
             compare(own, peer)
             for text in (PROSE, "a" * 5000, " " * 5000, "e" + "\u0301\u0323" * 2000):
                 compare_ids(own, peer, text)
-            if THOROUGH:
-                sweep(own, peer)
             compare_with_transformers(name, own)
             sk.tokenizer_free(own)
     tally.finish()

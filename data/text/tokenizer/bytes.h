@@ -45,10 +45,11 @@ static inline bool skf__put(skf__chars *chars, skf__span span)
 {
     if (span.size == 0)
         return true;
-    if (!SKF__RESERVE(chars->text, chars->capacity, chars->size + span.size))
+    const size_t needed = chars->size + span.size;
+    if ((!chars->text || needed > chars->capacity) && !skf__grow(&chars->text, &chars->capacity, needed, 1))
         return false;
     memcpy(chars->text + chars->size, span.text, span.size);
-    chars->size += span.size;
+    chars->size = needed;
     return true;
 }
 
