@@ -13,6 +13,7 @@ import tempfile
 import time
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
@@ -74,7 +75,11 @@ def trained(model, alphabet=(), special=(), **parts):
     for name, part in parts.items():
         setattr(tokenizer, name, part)
     trainer = trainers.WordPieceTrainer if isinstance(model, models.WordPiece) else trainers.BpeTrainer
-    options = {"initial_alphabet": list(alphabet), "special_tokens": list(special), "limit_alphabet": 400}
+    options: dict[str, Any] = {
+        "initial_alphabet": list(alphabet),
+        "special_tokens": list(special),
+        "limit_alphabet": 400,
+    }
     tokenizer.train_from_iterator(CORPUS, trainer(vocab_size=1500, show_progress=False, **options))
     return tokenizer
 
@@ -116,8 +121,11 @@ def families():
     post = processors.Sequence([processors.ByteLevel(), begin])
     yield "Llama 3", changed(plain, unmerged, {"ignore_merges": True}, post_processor=post)
     yield "Qwen2", changed(plain, unmerged, normalizer=normalizers.NFC(), pre_tokenizer=split_then_bytes(QWEN2))
-    post = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
-    yield "RoBERTa", changed(plain, pre_tokenizer=pre_tokenizers.ByteLevel(add_prefix_space=True), post_processor=post)
+    around = processors.RobertaProcessing(("</s>", 2), ("<s>", 1))
+    yield (
+        "RoBERTa",
+        changed(plain, pre_tokenizer=pre_tokenizers.ByteLevel(add_prefix_space=True), post_processor=around),
+    )
 
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
     pieces = trained(models.BPE(unk_token="<unk>"), "\0", special, pre_tokenizer=pre_tokenizers.Metaspace())
@@ -165,9 +173,9 @@ def single_parts():
         yield name, transparent(splitters=[getattr(pre_tokenizers, name)()]), name in ("BertPreTokenizer", "Digits")
     yield "the split of Llama 3", transparent(splitters=[pre_tokenizers.Split(Regex(LLAMA3), "isolated")]), True
     for rule in ("removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"):
-        for name, pattern in (("a string", " "), ("a class", Regex(r"[\p{N}e]")), ("empty matches", Regex(r"\s*"))):
+        for name, delimiter in (("a string", " "), ("a class", Regex(r"[\p{N}e]")), ("empty matches", Regex(r"\s*"))):
             for invert in (False, True):
-                splitter = pre_tokenizers.Split(pattern, rule, invert)
+                splitter = pre_tokenizers.Split(delimiter, rule, invert)
                 yield f"Split at {name}, {rule}, invert={invert}", transparent(splitters=[splitter]), False
     words = transparent()
     words.add_tokens([AddedToken("a", single_word=True)])

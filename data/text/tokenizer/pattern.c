@@ -9,15 +9,19 @@
 #include <oniguruma.h>
 #include <stdio.h>
 
-#define ONIGURUMA_SYMBOLS(X)                                                                        \
-    X(OnigEncodingUTF8)                                                                             \
-    X(OnigSyntaxOniguruma)                                                                          \
-    X(onig_initialize)                                                                              \
-    X(onig_new)                                                                                     \
-    X(onig_free)                                                                                    \
-    X(onig_error_code_to_str) X(onig_search_with_param) X(onig_region_free) X(onig_new_match_param) \
-        X(onig_free_match_param) X(onig_set_retry_limit_in_match_of_match_param)                    \
-            X(onig_set_retry_limit_in_search_of_match_param)
+#define ONIGURUMA_SYMBOLS(X)                        \
+    X(OnigEncodingUTF8)                             \
+    X(OnigSyntaxOniguruma)                          \
+    X(onig_initialize)                              \
+    X(onig_new)                                     \
+    X(onig_free)                                    \
+    X(onig_error_code_to_str)                       \
+    X(onig_search_with_param)                       \
+    X(onig_region_free)                             \
+    X(onig_new_match_param)                         \
+    X(onig_free_match_param)                        \
+    X(onig_set_retry_limit_in_match_of_match_param) \
+    X(onig_set_retry_limit_in_search_of_match_param)
 
 static struct {
     ONIGURUMA_SYMBOLS(SKF__POINTER_TO)
