@@ -39,6 +39,7 @@
 #include "skiff/schedule.h"
 #include "skiff/shape.h"
 #include "skiff/tensor.h"
+#include "skiff/text.h"
 #include "skiff/tokenizer.h"
 #include "skiff/transforms.h"
 #include "skiff/views.h"

@@ -2,7 +2,6 @@
 #ifndef SKF_TESTS_LETTERS_H
 #define SKF_TESTS_LETTERS_H
 
-#include "skiff/text.h"
 #include "tests/test.h"
 
 enum { LETTERS_AB = 256, LETTERS_EOS, LETTERS_PAD, LETTERS_CLS, LETTERS_SEP };

@@ -223,6 +223,8 @@ TEST(a_run_resumes_on_the_same_text_alone)
         ASSERT_CLOSE(resumed.y, batch.y, 0);
     }
     ck_assert(!skf_loader_next(again, &resumed));
+    skf_load(temp_path("run"), m, .loader = other);
+    ASSERT_ERROR(SKF_EINVAL, "was saved with other data");
     skf_loader_free(first);
     skf_loader_free(again);
     skf_loader_free(other);

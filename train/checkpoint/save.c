@@ -129,8 +129,11 @@ static bool add_loader(contents *file, const skf_loader *loader)
     const int64_t numbers[] = {(int64_t)at.seed, at.epoch, at.consumed, at.length};
     const skf__loader_order given = skf__loader_get_order(loader);
     const int64_t order[] = {(int64_t)given.seed, given.shuffle};
+    const int64_t checksum = skf_loader_dataset(loader)->source->checksum;
     return add_numbers(file, skf__state_name("loader", "position", NULL), numbers, SKF_I64, SKF_DIMS(4)) &&
            add_numbers(file, skf__state_name("loader", "order", NULL), order, SKF_I64, SKF_DIMS(2)) &&
+           (checksum == 0 ||
+            add_numbers(file, skf__state_name("loader", "checksum", NULL), &checksum, SKF_I64, SKF__SCALAR)) &&
            add_numbers(file, skf__state_name("loader", "splits", NULL), skf_loader_dataset(loader)->splits, SKF_I64,
                        SKF__SPLITS_SHAPE);
 }
