@@ -32,6 +32,7 @@
 #define SKF__ZEROS_skf_attention_options(F, t) F(t, scale, REAL)
 #define SKF__ZEROS_skf_check_gradients_options(F, t) F(t, tolerance, REAL)
 #define SKF__ZEROS_skf_embedding_options(F, t) F(t, padding_index, INT64)
+#define SKF__ZEROS_skf_generate_options(F, t) F(t, max_tokens, INT64) F(t, temperature, REAL) F(t, top_p, REAL)
 #define SKF__ZEROS_skf_init_options(F, t) F(t, gain, REAL)
 #define SKF__ZEROS_skf_loader_options(F, t) F(t, seed, INT64) F(t, workers, INT32)
 #define SKF__ZEROS_skf_module_summary_options(F, t) F(t, depth, INT32)
@@ -48,6 +49,7 @@
 #define SKF__ZEROS_skf_progress_options(F, t) F(t, interval, REAL)
 #define SKF__ZEROS_skf_random_flip_options(F, t) F(t, probability, REAL)
 #define SKF__ZEROS_skf_rmsprop_options(F, t) F(t, alpha, REAL) F(t, eps, REAL)
+#define SKF__ZEROS_skf_sample_options(F, t) F(t, temperature, REAL) F(t, top_p, REAL)
 #define SKF__ZEROS_skf_vector_norm_options(F, t) F(t, p, REAL)
 #define SKF__PAIR(F, t, pair) F(t, pair[0], REAL) F(t, pair[1], SECOND)
 /* clang-format on */
