@@ -38,7 +38,7 @@ $(BUILD)/tests/cuda: $(patsubst %,$(BUILD)/obj/device/cuda/%.o,runtime/plans pro
 $(BUILD)/fuzz/plans: $(BUILD)/obj/fuzz/device/cuda/runtime/plans.o
 
 .PHONY: check-cudnn check-nvrtc cuda-notice
-check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans; COMPILE=1 compiles them too
+check-cudnn: ## ask the real cuDNN, without a GPU, for the backend's plans, after check-nvrtc; COMPILE=1 compiles them too
 check-nvrtc: ## compile fused kernels with the real NVRTC, without a GPU, and check that none spills registers
 
 ifneq ($(HAVE_CUDA),1)
@@ -133,7 +133,7 @@ $(DEVICELESS): $(DEVICELESS_OBJECTS) $(CUDA_ATTENTION) $(patsubst %,$(BUILD)/obj
 	$(Q)$(CXX) $(SANITIZER) $(LDFLAGS) $^ -o $@ $(CUDA_PATHS) -lcudnn -lcudart $(if $(CUDNN_FRONTEND),-lnvrtc) \
 		$(addprefix -Xlinker --wrap=cudnnBackend,CreateDescriptor SetAttribute GetAttribute Finalize Execute)
 	$(Q)ln -sf $(call cuda_folder_of,lib64/stubs lib/stubs lib/*-linux-gnu/stubs,libcuda.so)/libcuda.so $(@D)/libcuda.so.1
-check-cudnn: $(DEVICELESS)
+check-cudnn: $(DEVICELESS) check-nvrtc
 	@LD_LIBRARY_PATH=$(<D):$$LD_LIBRARY_PATH $< $(if $(COMPILE),compile)
 
 # The programs that fusion makes of the tests' formulas, against the real NVRTC. Their sources stay beside it.

@@ -115,12 +115,11 @@ static void divide_domain(skf__program_layout *l, const census *found, int64_t t
     l->team = l->form.has_teams ? power_of_two_for(skf__ceil_div(packs, each), largest) : 1;
 
     const int64_t teams = skf__ceil_div(threads, l->team * others), rounds = skf__ceil_div(packs, l->team);
-    l->segments = found->of_rows ? 1 : found->keep_columns || !l->form.has_teams ? rounds : 0;
-    l->slices = parts_of(l->rows, skf__ceil_div(teams, skf__max(l->segments, 1)), found->keep_columns ? FEWEST_ROWS : 1,
-                         MOST_EACH);
-    if (l->segments == 0)
-        l->segments = parts_of(rounds, skf__ceil_div(teams, l->slices), PACKS_EACH, MOST_EACH);
-    l->span = skf__ceil_div(rounds, l->segments) * l->team * l->form.width;
+    const bool one_round = !found->of_rows && (found->keep_columns || !l->form.has_teams); /* in each segment */
+    l->slices = parts_of(l->rows, one_round ? skf__ceil_div(teams, rounds) : teams,
+                         found->keep_columns ? FEWEST_ROWS : 1, MOST_EACH);
+    const int64_t parts = found->of_rows ? 1 : parts_of(rounds, skf__ceil_div(teams, l->slices), PACKS_EACH, MOST_EACH);
+    l->span = (one_round ? 1 : skf__ceil_div(rounds, parts)) * l->team * l->form.width;
     l->segments = skf__ceil_div(args->shape[args->rank - 1], l->span);
     l->jobs = others * l->slices * l->segments;
 }

@@ -32,7 +32,7 @@ static int64_t make_room(const machine *m, skf_dtype dtype, uint32_t outer, uint
     *value = (skf__operand){.dtype = dtype};
     int64_t count = 1;
     for (int32_t pass = 0; pass < 2; pass++) {
-        for (int32_t axis = m->args->rank - 1; axis >= 0; axis--) {
+        for (int32_t axis = SKF_MAX_RANK - 1; axis >= 0; axis--) {
             if ((pass ? outer : inner) >> axis & 1) {
                 value->strides[axis] = count;
                 count *= m->args->shape[axis];
