@@ -235,7 +235,22 @@ static skf__tensor *try_gradient(skf__tensor *grad, const skf__grid *grid, const
     return blocker ? blocker : match_incoming(activation->inputs[0], grid, match);
 }
 
-bool skf__match_gradient(skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+/* The computed tensor that a matched gradient starts from, if it is held through `grad` alone. A processor reads memory
+ * before it writes to it, so it saves a pass by writing there. */
+static skf__tensor *sole_source(skf__tensor *grad, const skf__gradient_match *match)
+{
+    if (match->gradient.pool || !grad->device->is_host)
+        return NULL;
+    skf__tensor *t = grad;
+    while (skf__is_deferred(t)) {
+        t = skf__recipe_of(t)->inputs[0];
+        if (!skf__sole(&t->storage->buffer->refs))
+            return NULL;
+    }
+    return skf__can_donate(t->storage->buffer) && skf__is_whole(t) ? t : NULL;
+}
+
+bool skf__match_gradient(skf__tensor *grad, bool last_use, const skf__grid *grid, const skf__tensor *coefficients,
                          skf__gradient_match *match)
 {
     /* A program may write the whole gradient on its way to a part, so each one is followed by a new match. */
@@ -247,9 +262,14 @@ bool skf__match_gradient(skf__tensor *grad, const skf__grid *grid, const skf__te
      * activation's gradient is dear. */
     const bool dear = gradient->activation && gradient->activation != SKF__FORMULA_RELU &&
                       gradient->activation != SKF__FORMULA_RELU6 && gradient->activation != SKF__FORMULA_LEAKY_RELU;
-    if (!gradient->second && !gradient->gate && !gradient->bits && !dear)
+    skf__tensor *source = sole_source(grad, match);
+    if (!gradient->second && !gradient->gate && !gradient->bits && !dear) {
+        match->spent = last_use ? source : NULL;
         return true;
-    match->stored = skf__empty(&grad->shape, grad->dtype, grad->device, skf__row_major());
+    }
+    match->stored =
+        source ? skf__retain(source) : skf__empty(&grad->shape, grad->dtype, grad->device, skf__row_major());
+    match->spent = last_use && source ? grad : NULL;
     gradient->store = skf__access(match->stored);
     return match->stored != NULL;
 }
@@ -260,4 +280,11 @@ bool skf__finish_gradient(const skf__tensor *grad, skf__gradient_match *match, b
         skf__fulfil(grad->storage->buffer, match->stored);
     skf__release(match->stored);
     return ran;
+}
+
+void skf__swap_bytes(skf__buffer *a, skf__buffer *b)
+{
+    skf__buffer held = {.data = a->data, .release = a->release, .owner = a->owner};
+    skf__take_bytes(a, b);
+    skf__take_bytes(b, &held);
 }

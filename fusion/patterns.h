@@ -43,13 +43,18 @@ typedef struct {
     skf__norm_gradient gradient;
     skf__pool_backward_args pool;
     skf__tensor *stored; /* owned: where the kernel writes the gradient, if others are likely to need it */
+    skf__tensor *spent;  /* borrowed: what the kernel reads its gradient from, if nothing will read that again */
 } skf__gradient_match;
 
-/* Describes the gradient of a norm's output to its backward kernel, computing whatever fits no pattern. */
-bool skf__match_gradient(skf__tensor *grad, const skf__grid *grid, const skf__tensor *coefficients,
+/* Describes the gradient of a norm's output to its backward kernel, computing whatever fits no pattern. `last_use`
+ * says that nothing else can reach `grad`. */
+bool skf__match_gradient(skf__tensor *grad, bool last_use, const skf__grid *grid, const skf__tensor *coefficients,
                          skf__gradient_match *match);
 /* Ends the match, after a kernel that succeeded or not. Returns `ran`. */
 bool skf__finish_gradient(const skf__tensor *grad, skf__gradient_match *match, bool ran);
+
+/* Exchanges the memory of two computed buffers of one size, which no recorded step knows. */
+void skf__swap_bytes(skf__buffer *a, skf__buffer *b);
 
 /* The attrs of an op of class SKF__FUSE_POOL_BACKWARD start with a skf__pooling; its inputs are grad and taps. */
 

@@ -126,13 +126,15 @@ static bool channel_kernel(skf__call *call)
     return y && SKF__RUN(call->device, norm_apply, &args) && (y == output || skf__copy(output, y));
 }
 
-/* The inputs are grad, x and the coefficients. */
+/* The inputs are grad, x and the coefficients. The caller has no further use for grad. */
 static bool backward_kernel(skf__call *call)
 {
     const skf__norm_attrs *attrs = call->attrs;
     skf__tensor *const *outputs = call->outputs, *coefficients = call->inputs[2];
     if (call->inputs[1]->numel == 0)
         return (!outputs[1] || skf__fill(outputs[1], 0)) && (!outputs[2] || skf__fill(outputs[2], 0));
+    const skf__storage *given = call->inputs[0]->storage;
+    const bool last_use = outputs[0] && skf__sole(&call->inputs[0]->refs) && skf__sole(&given->refs) && skf__sole(&given->buffer->refs);
     SKF__OWNED skf__tensor *grad = channels_last_input(call->inputs[0]);
     SKF__OWNED skf__tensor *x = channels_last_input(call->inputs[1]);
     SKF__OWNED skf__tensor *dx = outputs[0] ? channels_last_output(outputs[0]) : NULL;
@@ -140,18 +142,22 @@ static bool backward_kernel(skf__call *call)
         return false;
     const skf__grid grid = skf__grid_of(x, coefficients);
     skf__gradient_match match;
-    if (!skf__match_gradient(grad, &grid, coefficients, &match))
+    if (!skf__match_gradient(grad, last_use, &grid, coefficients, &match))
         return false;
+    void *in_place = match.gradient.store ? match.gradient.store : (void *)match.gradient.first;
     const skf__norm_backward_args args = {grid,
                                           attrs->groups,
                                           attrs->fixed,
                                           match.gradient,
                                           {skf__access(x), skf__access(coefficients)},
-                                          skf__access(dx),
+                                          match.spent ? in_place : skf__access(dx),
                                           skf__access(outputs[1]),
                                           skf__access(outputs[2])};
-    return skf__finish_gradient(grad, &match, SKF__RUN(call->device, norm_backward, &args)) &&
-           (dx == outputs[0] || skf__copy(outputs[0], dx));
+    if (!skf__finish_gradient(grad, &match, SKF__RUN(call->device, norm_backward, &args)))
+        return false;
+    if (match.spent)
+        skf__swap_bytes(dx->storage->buffer, match.spent->storage->buffer);
+    return dx == outputs[0] || skf__copy(outputs[0], dx);
 }
 
 static const skf__op backward_op = {

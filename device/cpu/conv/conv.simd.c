@@ -63,12 +63,10 @@ static bool tries_onednn(skf__device *device, const skf__conv_args *args)
     if (skf__conv_multiplies(args) < (1 << 20) || !args->channels_last || skf__is_depthwise(args))
         return false;
     /* oneDNN adds a weight's gradient up in a few running sums of f32, whose roundings grow with their length. */
-    const int64_t longest_sum = args->dtype == SKF_BF16 ? 1 << 21 : 1 << 16;
-    if (args->pass == SKF__CONV_WEIGHT_GRADIENT && args->batch * skf__window_outputs(&args->window) > longest_sum)
-        return false;
+    const bool correlates = args->pass == SKF__CONV_WEIGHT_GRADIENT;
     if (args->dtype == SKF_BF16)
-        return true;
-    if (SKF__LANES < 8 || choose(args) != SKF__CONV_GEMM)
+        return !correlates || args->batch * skf__window_outputs(&args->window) <= 1 << 21;
+    if (SKF__LANES < 8 || correlates || choose(args) != SKF__CONV_GEMM)
         return false;
     if (args->groups > 1 || args->out_channels < 16 || skf__window_taps(&args->window) == 1)
         return false;

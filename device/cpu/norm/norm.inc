@@ -47,11 +47,13 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int
                     memset(linear.values, 0, (size_t)count * sizeof(T));
                     memset(square.values, 0, (size_t)count * sizeof(T));
                 }
-                for (int64_t i = 0; i < count; i++) {
+                const skf__next_tile next = {{skf__element(x, grid->dtype, (row + 2 * tile.rows) * channels + channel)},
+                                             (int64_t)skf__dtype_size(grid->dtype)};
+                SKF__STREAM(next, 1, count, {
                     const T d = values[i] - origin.values[i];
                     linear.values[i] += d;
                     square.values[i] += d * d;
-                }
+                });
             }
             int out_of_range = 0;
             for (int64_t i = 0; COMPUTE == SKF_F32 && i < count; i++)
@@ -77,7 +79,7 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int
 /* `norms` counts the terms with coefficients, which come first. It, `terms` and `relu` are constants where this is
  * inlined. */
 static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out, const T *const x[2], const T *k[2][3],
-                                                                 int64_t count, int terms, int norms, bool relu,
+                                                                 skf__next_tile next, int64_t count, int terms, int norms, bool relu,
                                                                  T ceiling)
 {
     const T *restrict a = x[0], *restrict b = x[1];
@@ -85,14 +87,13 @@ static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out
                       *restrict a_shift = k[0][SKF__SHIFT];
     const T *restrict b_mean = k[1][SKF__MEAN], *restrict b_scale = k[1][SKF__SCALE],
                       *restrict b_shift = k[1][SKF__SHIFT];
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
+    SKF__STREAM(next, 1 + terms, count, {
         T value = norms > 0 ? (a[i] - a_mean[i]) * a_scale[i] + a_shift[i] : a[i];
         if (terms > 1)
             value += norms > 1 ? (b[i] - b_mean[i]) * b_scale[i] + b_shift[i] : b[i];
         value = relu && 0 > value ? 0 : value;
         out[i] = relu && ceiling < value ? ceiling : value;
-    }
+    });
 }
 
 static void TYPED(pack_bits)(uint8_t *bits, const T *values, int64_t count)
@@ -136,11 +137,16 @@ static void TYPED(normed_rows)(const skf__normed *value, int64_t sample, int64_t
                                        grid->dtype, 1, length);
             void *destination = skf__element(out, grid->dtype, at);
             T *y = skf__staging(result.values, COMPUTE, destination, grid->dtype, 1);
+            const int64_t later = at + 2 * tile.rows * channels;
+            const skf__next_tile next = {{skf__element(out, grid->dtype, later),
+                                          skf__element(terms[0].x, grid->dtype, base + later),
+                                          skf__element(terms[term_count - 1].x, grid->dtype, base + later)},
+                                         (int64_t)skf__dtype_size(grid->dtype)};
 #define COMBINE(TERMS, NORMS)                                         \
     if (term_count == (TERMS) && norms == (NORMS) && relu)            \
-        TYPED(combine)(y, x, k, length, TERMS, NORMS, true, ceiling); \
+        TYPED(combine)(y, x, k, next, length, TERMS, NORMS, true, ceiling); \
     else if (term_count == (TERMS) && norms == (NORMS))               \
-    TYPED(combine)(y, x, k, length, TERMS, NORMS, false, ceiling)
+    TYPED(combine)(y, x, k, next, length, TERMS, NORMS, false, ceiling)
             COMBINE(1, 1);
             COMBINE(2, 1);
             COMBINE(2, 2);

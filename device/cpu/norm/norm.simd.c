@@ -13,16 +13,14 @@ typedef struct {
     double *sums;
 } statistics_job;
 
-static void sum_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
+static void sum_part(const void *context, int64_t index, int32_t thread)
 {
     (void)thread;
     const statistics_job *job = context;
     const skf__grid *grid = &job->args->grid;
-    for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&job->parts, index);
         double *sums = job->sums + index * 2 * grid->channels;
         PICK(moments, grid->dtype)(grid, job->args->x, job->args->eps, part.sample, part.first, part.end, sums);
-    }
 }
 
 bool SKF__SIMD(norm_statistics)(skf__device *device, const skf__norm_statistics_args *args)
@@ -35,7 +33,7 @@ bool SKF__SIMD(norm_statistics)(skf__device *device, const skf__norm_statistics_
     if (!job.sums)
         return false;
     if (args->x) {
-        skf__parallel_for(job.parts.count, job.parts.cost, sum_parts, &job);
+        skf__run_row_parts(&job.parts, SKF__LAST_FIRST, sum_part, &job);
         skf__add_row_parts(&job.parts, job.sums, 2 * channels);
         bool tracks = args->running[0].values != NULL;
         for (int64_t at = 0; at < grid->samples * channels; at++) {
@@ -61,24 +59,25 @@ void SKF__SIMD(normed_rows)(const skf__normed *value, int64_t sample, int64_t fi
     (value->grid.dtype == SKF_F64 ? normed_rows_f64 : normed_rows_f32)(value, sample, first, count, out, bits);
 }
 
-static void apply_rows(const void *context, int64_t begin, int64_t end, int32_t thread)
+typedef struct {
+    const skf__norm_apply_args *args;
+    skf__row_parts parts;
+} apply_job;
+
+static void apply_part(const void *context, int64_t index, int32_t thread)
 {
     (void)thread;
-    const skf__norm_apply_args *args = context;
-    const skf__grid *grid = &args->value.grid;
-    for (int64_t row = begin, count; row < end; row += count) {
-        const int64_t first = row % grid->rows;
-        count = skf__min(end - row, grid->rows - first);
-        SKF__SIMD(normed_rows)
-        (&args->value, row / grid->rows, first, count, skf__element(args->y, grid->dtype, row * grid->channels),
-         args->bits);
-    }
+    const apply_job *job = context;
+    const skf__grid *grid = &job->args->value.grid;
+    const skf__row_part part = skf__row_part_at(&job->parts, index);
+    void *out = skf__element(job->args->y, grid->dtype, (part.sample * grid->rows + part.first) * grid->channels);
+    SKF__SIMD(normed_rows)(&job->args->value, part.sample, part.first, part.end - part.first, out, job->args->bits);
 }
 
 bool SKF__SIMD(norm_apply)(skf__device *device, const skf__norm_apply_args *args)
 {
     (void)device;
-    const skf__grid *grid = &args->value.grid;
-    skf__parallel_for(grid->samples * grid->rows, grid->channels, apply_rows, args);
+    const apply_job job = {args, skf__cut_rows(&args->value.grid, 1)};
+    skf__run_row_parts(&job.parts, SKF__IN_ORDER, apply_part, &job);
     return true;
 }

@@ -82,25 +82,27 @@ typedef struct {
 } TYPED(state);
 
 static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(reader) * r, TYPED(state) * s,
-                                                                   const T *restrict x, const T *restrict g,
-                                                                   T *restrict dx, int64_t count, bool sums, bool masks)
+                                                                   const T *restrict x, const T *g,
+                                                                   T *dx, skf__next_tile next, int64_t count, bool sums, bool masks)
 {
     const T *restrict mean = r->mean, *restrict scale = r->scale, *restrict shift = r->shift, *restrict rstd = r->rstd;
     const T *restrict slope_a = s->slope_a, *restrict slope_b = s->slope_b;
     const T ceiling = r->ceiling;
     T *restrict sum_a = s->a.values, *restrict sum_b = s->b.values;
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        const T centred = x[i] - mean[i], whole = g[i];
-        const T value = centred * scale[i] + shift[i],
-                gradient = masks && (value <= 0) | (value >= ceiling) ? 0 : whole;
+    SKF__STREAM(next, 3, count, {
+        const T centred = x[i] - mean[i];
+        const T whole = g[i];
+        const T normalized = centred * rstd[i];
+        const T value = centred * scale[i] + shift[i];
+        const T gradient = masks && (value <= 0) | (value >= ceiling) ? 0 : whole;
         if (sums) {
             sum_a[i] += gradient;
-            sum_b[i] += gradient * (centred * rstd[i]);
+            sum_b[i] += gradient * normalized;
         } else {
-            dx[i] = scale[i] * gradient - slope_a[i] - (slope_b[i] == 0 ? 0 : centred * rstd[i] * slope_b[i]);
+            /* Fixed statistics have no slope, and an infinite x must not make NaN of that. */
+            dx[i] = scale[i] * gradient - slope_a[i] - (slope_b[i] == 0 ? 0 : normalized) * slope_b[i];
         }
-    }
+    });
 }
 
 /* Moves the running sums to double before they grow long enough to lose digits. */
@@ -155,11 +157,12 @@ static void TYPED(pass)(const job *j, const skf__row_part *part, double *sums, v
                 const T *x =
                     SKF__SIMD(load)(r.x.values, COMPUTE, skf__element(args->input.x, dtype, at), dtype, 1, count);
                 const T *g = TYPED(read_gradient)(&r, at, count, x, line ? line + within : NULL);
+                const skf__next_tile next = next_tile_of(j, at + 2 * tile.rows * channels);
                 if (sums) {
                     if (r.masks)
-                        TYPED(pass_tile)(&r, &s, x, g, NULL, count, true, true);
+                        TYPED(pass_tile)(&r, &s, x, g, NULL, next, count, true, true);
                     else
-                        TYPED(pass_tile)(&r, &s, x, g, NULL, count, true, false);
+                        TYPED(pass_tile)(&r, &s, x, g, NULL, next, count, true, false);
                     if (++s.tiles == 64)
                         TYPED(flush)(&s, &tile, channels, sums);
                     continue;
@@ -167,9 +170,9 @@ static void TYPED(pass)(const job *j, const skf__row_part *part, double *sums, v
                 void *destination = skf__element(args->dx, dtype, at);
                 T *dx = skf__staging(result.values, COMPUTE, destination, dtype, 1);
                 if (r.masks)
-                    TYPED(pass_tile)(&r, &s, x, g, dx, count, false, true);
+                    TYPED(pass_tile)(&r, &s, x, g, dx, next, count, false, true);
                 else
-                    TYPED(pass_tile)(&r, &s, x, g, dx, count, false, false);
+                    TYPED(pass_tile)(&r, &s, x, g, dx, next, count, false, false);
                 SKF__SIMD(store)(destination, dtype, 1, dx, COMPUTE, count);
             }
         }

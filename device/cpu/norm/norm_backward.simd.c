@@ -13,18 +13,25 @@ typedef struct {
     size_t line_bytes;
 } job;
 
+static skf__next_tile next_tile_of(const job *j, int64_t at)
+{
+    const skf_dtype dtype = j->args->grid.dtype;
+    const void *x = j->args->input.x, *first = j->source.first ? j->source.first : x;
+    const void *third = j->source.second ? j->source.second : j->sums ? first : j->args->dx;
+    return (skf__next_tile){{skf__element(x, dtype, at), skf__element(first, dtype, at), skf__element(third, dtype, at)},
+                            (int64_t)skf__dtype_size(dtype)};
+}
+
 #define SKF__TEMPLATE "device/cpu/norm/norm_backward.inc"
 #include "device/cpu/arch/instantiate.h"
 
-static void run_parts(const void *context, int64_t begin, int64_t end, int32_t thread)
+static void run_part(const void *context, int64_t index, int32_t thread)
 {
     const job *j = context;
     const skf__grid *grid = &j->args->grid;
-    for (int64_t index = begin; index < end; index++) {
         const skf__row_part part = skf__row_part_at(&j->parts, index);
         double *sums = j->sums ? j->sums + index * 2 * grid->channels : NULL;
         PICK(pass, grid->dtype)(j, &part, sums, j->lines + (size_t)thread * j->line_bytes);
-    }
 }
 
 bool SKF__SIMD(norm_backward)(skf__device *device, const skf__norm_backward_args *args)
@@ -43,7 +50,7 @@ bool SKF__SIMD(norm_backward)(skf__device *device, const skf__norm_backward_args
     j.lines = (char *)space.data + 2 * table_bytes;
     if (!args->fixed || args->dweight || args->dbias) {
         j.sums = sums;
-        skf__parallel_for(j.parts.count, j.parts.cost, run_parts, &j);
+        skf__run_row_parts(&j.parts, SKF__LAST_FIRST, run_part, &j);
         skf__add_row_parts(&j.parts, sums, 2 * grid->channels);
         for (int64_t channel = 0; channel < grid->channels; channel++)
             skf__norm_parameter_grads(args, sums, channel);
@@ -56,6 +63,6 @@ bool SKF__SIMD(norm_backward)(skf__device *device, const skf__norm_backward_args
     for (int64_t sample = 0; sample < grid->samples; sample++)
         for (int64_t group = 0; group < args->groups; group++)
             skf__norm_slopes(args, sums, sample, group, j.slopes);
-    skf__parallel_for(j.parts.count, j.parts.cost, run_parts, &j);
+    skf__run_row_parts(&j.parts, SKF__IN_ORDER, run_part, &j);
     return true;
 }
