@@ -134,7 +134,8 @@ static bool backward_kernel(skf__call *call)
     if (call->inputs[1]->numel == 0)
         return (!outputs[1] || skf__fill(outputs[1], 0)) && (!outputs[2] || skf__fill(outputs[2], 0));
     const skf__storage *given = call->inputs[0]->storage;
-    const bool last_use = outputs[0] && skf__sole(&call->inputs[0]->refs) && skf__sole(&given->refs) && skf__sole(&given->buffer->refs);
+    const bool last_use =
+        outputs[0] && skf__sole(&call->inputs[0]->refs) && skf__sole(&given->refs) && skf__sole(&given->buffer->refs);
     SKF__OWNED skf__tensor *grad = channels_last_input(call->inputs[0]);
     SKF__OWNED skf__tensor *x = channels_last_input(call->inputs[1]);
     SKF__OWNED skf__tensor *dx = outputs[0] ? channels_last_output(outputs[0]) : NULL;

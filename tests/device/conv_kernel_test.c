@@ -199,6 +199,18 @@ TEST(depthwise_takes_any_geometry_and_multiplier)
         check(random_conv(between(2, 70), 1, index % 3 ? 1 : between(2, 3)), SKF__CONV_DEPTHWISE, DIRECT);
 }
 
+TEST(depthwise_takes_any_geometry_in_whole_vectors)
+{
+    for (state = 11; index < 120; index++)
+        check(random_conv(16 * between(1, 3), 1, 1), SKF__CONV_DEPTHWISE, DIRECT);
+    for (int64_t stride = 1; stride <= 2; stride++) {
+        check(square_conv(2, 32, 32, 32, 41, 3, stride), SKF__CONV_DEPTHWISE, DIRECT);
+        skf__conv_args long_rows = square_conv(2, 16, 16, 16, 1, 1, 1);
+        long_rows.window.axis[2] = axis_of(1301, 3, stride, 2, 2, 1);
+        check(long_rows, SKF__CONV_DEPTHWISE, DIRECT);
+    }
+}
+
 TEST(depthwise_crosses_segment_and_thread_boundaries)
 {
     for (int64_t stride = 1; stride <= 2; stride++) {

@@ -267,3 +267,45 @@ TEST_LOOP(a_norm_and_a_product_share_a_deferred_gradient, 2)
     ASSERT_CLOSE(grads[1][0], grads[0][0], 1e-10);
     ASSERT_CLOSE(grads[1][1], grads[0][1], 1e-10);
 }
+
+static skf_tensor keep_gradient(skf_tensor grad, void *kept)
+{
+    *(skf_tensor *)kept = skf_keep(grad);
+    return SKF_NONE;
+}
+
+/* Bits of `way`: an activation, a residual add, a dear activation, a hook, and a gradient that is the caller's own. */
+static skf_tensor gradients_around_a_norm(skf_tensor x, skf_tensor skip, skf_tensor seed, int way)
+{
+    skf_tensor kept = SKF_NONE, y = skf_batch_norm(x);
+    y = way & 2 ? skf_add(y, skip) : y;
+    y = way & 1 ? (way & 4 ? skf_silu(y) : skf_relu(y)) : y;
+    if (way & 8)
+        skf_add_hook(y, keep_gradient, &kept);
+    skf_backward(way & 16 ? y : skf_flip(y, SKF_DIMS(2)), .grad = seed);
+    const skf_tensor all = skf_stack(
+        (const skf_tensor[]){skf_grad(x), way & 2 ? skf_grad(skip) : seed, way & 8 ? kept : seed, seed}, 4, 0);
+    if (way & 8)
+        skf_drop(kept);
+    return all;
+}
+
+/* The largest size is shared out among threads in many parts. */
+TEST_LOOP(a_norm_writes_only_over_a_gradient_that_nothing_else_holds, 32)
+{
+    const int64_t side = index == 3 ? 160 : 9;
+    skf_tensor results[2];
+    for (int fused = 0; fused < 2; fused++) {
+        skf_set_fusion(fused);
+        skf_seed(5);
+        skf_tensor made[3];
+        for (int i = 0; i < 3; i++)
+            made[i] = skf_clone(skf_reorder(skf_randn(SKF_DIMS(3, 24, side, side)), SKF_DIMS(0, 2, 3, 1)));
+        const skf_tensor seed = skf_mul(made[2], skf_scalar(1)), held = skf_detach(seed);
+        skf_set_requires_grad(made[0], true);
+        skf_set_requires_grad(made[1], true);
+        results[fused] = gradients_around_a_norm(made[0], made[1], seed, index);
+        ASSERT_CLOSE(held, made[2], 0);
+    }
+    ASSERT_CLOSE(results[1], results[0], 1e-5);
+}

@@ -6,6 +6,8 @@
 enum {
     CELLS = 4,
     VECTORS = 2,
+    SMALL = 3,     /* taps along each of two axes, whose weights fit in the registers */
+    SPAN = 16,     /* cells that such weights stay there for */
     SEGMENT = 256, /* positions along the width in one item of work */
     FLUSH_CELLS =
         2048 /* after which the weight gradient's running sums are set aside, so that they keep their digits */
@@ -189,6 +191,85 @@ __attribute__((noinline)) static void run_groups(const tiling *p, const stencil 
         run_shape(false, false, NARROW, s, p->channels, cells);
 }
 
+/* One vector of channels along a span of cells, with `high` by `wide` weights, or their sums, in registers. */
+SKF__INLINE void run_span_vector(variant v, int32_t high, int32_t wide, const stencil *s, lookahead *ahead,
+                                 int64_t channel, int64_t cells)
+{
+    skf__floats weights[SMALL][SMALL];
+    const char *rows[SMALL];
+    SKF__UNROLL
+    for (int32_t y = 0; y < high; y++) {
+        rows[y] = s->read + y * s->read_step[1];
+        SKF__UNROLL
+        for (int32_t x = 0; x < wide; x++)
+            weights[y][x] = skf__get(s->weights + y * s->weight_step[1] + x * s->weight_step[2] + channel);
+    }
+    const int32_t bytes = SKF__LANES * (v.bf16 ? 2 : 4);
+    const skf__floats bias = skf__get(s->bias + channel);
+    char *cell = s->written;
+    for (; cells > 0; cells--, cell += s->written_cell, ahead->written += bytes) {
+        __builtin_prefetch(ahead->written, 0, 2);
+        __builtin_prefetch(ahead->read, 0, 2);
+        ahead->read += bytes;
+        for (int64_t i = 1; SKF__UNLIKELY(i < ahead->read_lines); i++, ahead->read += bytes)
+            __builtin_prefetch(ahead->read, 0, 2);
+        skf__floats value = v.correlates ? get(v, cell, channel, SKF__LANES) : bias;
+        SKF__UNROLL
+        for (int32_t y = 0; y < high; y++) {
+            SKF__UNROLL
+            for (int32_t x = 0; x < wide; x++) {
+                const skf__floats input = get(v, rows[y] + x * s->read_step[2], channel, SKF__LANES);
+                if (v.correlates)
+                    weights[y][x] += input * value;
+                else
+                    value += input * weights[y][x];
+            }
+            rows[y] += s->read_cell;
+        }
+        if (!v.correlates && v.bf16)
+            skf__put_bf16((uint16_t *)cell + channel, value);
+        else if (!v.correlates)
+            skf__put((float *)cell + channel, value);
+    }
+    if (!v.correlates)
+        return;
+    SKF__UNROLL
+    for (int32_t i = 0; i < high * wide; i++)
+        skf__put(s->weights + i / wide * s->weight_step[1] + i % wide * s->weight_step[2] + channel,
+                 weights[i / wide][i % wide]);
+}
+
+SKF__INLINE void run_span_of(variant v, const stencil *given, int64_t channels, int64_t cells)
+{
+    const stencil s = *given;
+    lookahead ahead = *s.ahead;
+    SKF__UNROLL
+    for (int32_t i = 0; i < SMALL * SMALL; i++)
+        if (s.taps[1] == i / SMALL + 1 && s.taps[2] == i % SMALL + 1)
+            for (int64_t channel = 0; channel < channels; channel += SKF__LANES)
+                run_span_vector(v, i / SMALL + 1, i % SMALL + 1, &s, &ahead, channel, cells);
+    *s.ahead = ahead;
+}
+
+__attribute__((noinline)) static void run_span(const tiling *p, const stencil *s, int64_t cells)
+{
+    const bool correlates = p->args->pass == SKF__CONV_WEIGHT_GRADIENT, bf16 = p->args->dtype == SKF_BF16;
+    if (correlates && bf16)
+        run_span_of((variant){.correlates = true, .bf16 = true}, s, p->channels, cells);
+    else if (correlates)
+        run_span_of((variant){.correlates = true}, s, p->channels, cells);
+    else if (bf16)
+        run_span_of((variant){.bf16 = true}, s, p->channels, cells);
+    else
+        run_span_of((variant){.bf16 = false}, s, p->channels, cells);
+}
+
+static bool has_small_window(const tiling *p, const stencil *s)
+{
+    return p->members == 1 && p->channels % SKF__LANES == 0 && s->taps[0] == 1 && s->taps[1] > 0 &&
+           s->taps[1] <= SMALL && s->taps[2] > 0 && s->taps[2] <= SMALL;
+}
+
 /* Narrows the stencil along one axis to the taps of a position that are inside. A cell is `cell` bytes of the
  * activation along it, and a tap `tap` floats of the weights. */
 SKF__INLINE void narrow(stencil *s, int32_t i, const skf__stencil_axis *axis, int64_t position, int64_t cell,
@@ -215,21 +296,28 @@ static int64_t cell_bytes(const tiling *p)
 static void run_segment(const tiling *p, const stencil *row, const skf__stencil_axis *width, int64_t segment)
 {
     const int64_t end = skf__min(width->positions, (segment + 1) * SEGMENT), cell = cell_bytes(p);
-    const int64_t reach = (CELLS - 1) * width->stride + (width->taps - 1) * width->spacing;
+    const int64_t room = width->length - 1 - (width->taps - 1) * width->spacing - width->offset;
+    const int64_t last_inside = room < 0 ? -1 : room / width->stride;
     stencil s = *row;
     s.read_cell = width->stride * cell;
     s.written_cell = width->step * cell;
     for (int64_t x = segment * SEGMENT; x < end;) {
         const int64_t start = x * width->stride + width->offset;
-        const int32_t cells = x + CELLS <= end && start >= 0 && start + reach < width->length ? CELLS : 1;
+        /* The cells from here on whose windows lie wholly inside. */
+        const int64_t inside = start < 0 ? 0 : skf__min(end, last_inside + 1) - x;
+        int32_t cells = inside >= CELLS ? CELLS : 1;
         s.read = row->read;
         s.weights = row->weights;
         s.written = row->written + (width->first + x * width->step) * cell;
         narrow(&s, 2, width, x, cell, p->members * p->padded);
-        if (p->members > 1)
+        if (has_small_window(p, &s)) {
+            cells = (int32_t)skf__max(skf__min(inside, SPAN), 1);
+            run_span(p, &s, cells);
+        } else if (p->members > 1) {
             run_groups(p, &s, cells);
-        else
+        } else {
             run_single_channels(p, &s, cells);
+        }
         x += cells;
     }
 }

@@ -192,11 +192,12 @@ static void TYPED(tile_line)(const skf__pooling *pooling, T *restrict line, cons
 {
     const int64_t channels = pooling->channels, kernel = pooling->window.axis[2].kernel,
                   outputs = pooling->window.axis[2].output;
-    for (int64_t o = 0; o < outputs; o++, grad += channels, taps += channels) {
-        for (Index id = tap; id < tap + kernel; id++, line += channels) {
-            for (int64_t c = 0; c < channels; c += LANES) {
-                const Indices chosen = LOAD(Indices, grad + c) & (LOAD(Indices, taps + c) == id);
-                memcpy(line + c, &chosen, sizeof chosen);
+    for (int64_t o = 0; o < outputs; o++, grad += channels, taps += channels, line += kernel * channels) {
+        for (int64_t c = 0; c < channels; c += LANES) {
+            const Indices g = LOAD(Indices, grad + c), winner = LOAD(Indices, taps + c) - tap;
+            for (Index t = 0; t < kernel; t++) {
+                const Indices chosen = g & (winner == t);
+                memcpy(line + t * channels + c, &chosen, sizeof chosen);
             }
         }
     }
@@ -228,6 +229,8 @@ static const void *TYPED(gradient_line)(const skf__pool_backward_args *args, int
             const int64_t at = ((plane / axis[0].input * axis[0].output + od) * axis[1].output + oh) * length;
             const T *grad = SKF__SIMD(load)(staged, COMPUTE, skf__element(args->grad, pooling->dtype, at),
                                             pooling->dtype, 1, length);
+            if (h == 0 && d == 0)
+                prefetch_output_line(args, at + length, length);
             if (pooling->max) {
                 TYPED(widen_taps)(taps, pooling, args->taps, at, length);
                 const Index tap = (Index)((d * axis[1].kernel + h) * axis[2].kernel);

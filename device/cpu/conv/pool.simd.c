@@ -53,6 +53,18 @@ static int64_t position_of(const skf__pooling *pooling, const skf__reach spans[3
     return position;
 }
 
+static void prefetch_output_line(const skf__pool_backward_args *args, int64_t at, int64_t length)
+{
+    enum { LINE_BYTES = 64, MOST_BYTES = 4096 };
+    const char *grad = skf__element(args->grad, args->pooling.dtype, at);
+    const int64_t bytes = skf__min(length * (int64_t)skf__dtype_size(args->pooling.dtype), MOST_BYTES);
+    for (int64_t i = 0; i < bytes; i += LINE_BYTES)
+        __builtin_prefetch(grad + i);
+    for (int64_t i = 0; args->taps && skf__small_taps(&args->pooling) && i < skf__min(length, MOST_BYTES);
+         i += LINE_BYTES)
+        __builtin_prefetch((const char *)args->taps + at + i);
+}
+
 #define SKF__TEMPLATE "device/cpu/conv/pool.inc"
 #include "device/cpu/arch/instantiate.h"
 

@@ -16,6 +16,8 @@ enum {
     SUMMED_TILES = 64,      /* in one product of the weight gradient */
 };
 
+enum { PREFETCHED_CHANNELS = 32 }; /* so many take long enough to transform for memory to answer */
+
 /* [POINTS][lines][leading] */
 typedef struct {
     int64_t leading, point;
@@ -54,6 +56,21 @@ static tile tile_at(const tiling *p, int64_t index)
                   index % p->tiles_across * OUTPUTS};
 }
 
+/* The floats from a tile to the one that is prefetched meanwhile, in an activation of that height and width. */
+static int64_t distance_ahead(const tiling *p, tile t, int64_t height, int64_t width, int64_t channels)
+{
+    int64_t cells = 0;
+    for (int64_t covered = 0; covered < PREFETCHED_CHANNELS; covered += skf__max(channels, SKF__LINE_FLOATS)) {
+        const bool row_ends = t.x + OUTPUTS >= p->axis[2].positions,
+                   plane_ends = row_ends && t.y + OUTPUTS >= p->axis[1].positions;
+        const int64_t down = plane_ends ? height - t.y : row_ends ? OUTPUTS : 0, across = row_ends ? -t.x : OUTPUTS;
+        cells += down * width + across;
+        t.y = plane_ends ? 0 : t.y + down;
+        t.x += across;
+    }
+    return cells * channels;
+}
+
 static square read_square(const tiling *p, tile t, int64_t depth_tap, int64_t channel)
 {
     const skf__stencil_axis *axis = p->axis;
@@ -63,7 +80,15 @@ static square read_square(const tiling *p, tile t, int64_t depth_tap, int64_t ch
     if (z < 0 || z >= axis[0].length)
         return (square){0};
     const int64_t origin = ((t.image * axis[0].length + z) * axis[1].length + y) * row + x * column + channel;
-    return (square){p->read, origin, row, column, -y, axis[1].length - y, -x, axis[2].length - x};
+    return (square){p->read,
+                    origin,
+                    row,
+                    column,
+                    -y,
+                    axis[1].length - y,
+                    -x,
+                    axis[2].length - x,
+                    distance_ahead(p, t, axis[1].length, axis[2].length, column)};
 }
 
 static square written_square(const tiling *p, tile t, int64_t channel)
@@ -76,7 +101,8 @@ static square written_square(const tiling *p, tile t, int64_t channel)
                     .row = row,
                     .column = column,
                     .bottom = skf__min(axis[1].positions - t.y, OUTPUTS),
-                    .right = skf__min(axis[2].positions - t.x, OUTPUTS)};
+                    .right = skf__min(axis[2].positions - t.x, OUTPUTS),
+                    .ahead = distance_ahead(p, t, axis[1].positions, axis[2].positions, column)};
 }
 
 SKF__INLINE square points_square(float *data, points_layout layout, int64_t line)

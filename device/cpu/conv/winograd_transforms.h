@@ -84,11 +84,12 @@ typedef struct {
     float *data;
     int64_t origin, row, column;
     int64_t top, bottom, left, right;
+    int64_t ahead; /* from a cell to the same one of a square that comes soon, to prefetch; 0 for none */
 } square;
 
 SKF__INLINE square whole_square(float *data, int64_t row, int64_t column)
 {
-    return (square){data, 0, row, column, 0, SIDE, 0, SIDE};
+    return (square){data, 0, row, column, 0, SIDE, 0, SIDE, 0};
 }
 
 SKF__INLINE float *cell_or(const square *s, int32_t i, int32_t j, int64_t channel, float *missing)
@@ -100,18 +101,24 @@ SKF__INLINE float *cell_or(const square *s, int32_t i, int32_t j, int64_t channe
 enum { CHANNEL_CHUNK = 64 };
 
 SKF__INLINE void transform_vector(line_transform line, int32_t ins, int32_t outs, float *const *from, float *const *to,
-                                  const float *bias, int64_t at, int64_t read, int64_t written)
+                                  const float *bias, int64_t at, int64_t read, int64_t written, int64_t read_ahead,
+                                  int64_t written_ahead)
 {
     skf__floats in[SIDE], out[SIDE];
     SKF__UNROLL
-    for (int32_t i = 0; i < ins; i++)
+    for (int32_t i = 0; i < ins; i++) {
         in[i] = skf__get_first(from[i] + at, read);
+        if (read_ahead)
+            __builtin_prefetch(from[i] + at + read_ahead, 0, 2);
+    }
     line(in, out);
     SKF__UNROLL
     for (int32_t i = 0; i < outs; i++) {
         if (bias)
             out[i] += skf__get_first(bias + at, written);
         skf__put_first(to[i] + at, out[i], written);
+        if (written_ahead)
+            __builtin_prefetch(to[i] + at + written_ahead, 0, 2);
     }
 }
 
@@ -133,9 +140,9 @@ SKF__INLINE void transform_square(line_transform line, int32_t ins, int32_t outs
             }
             int64_t at = 0;
             for (; at + SKF__LANES <= count; at += SKF__LANES)
-                transform_vector(line, ins, outs, from, to, NULL, at, SKF__LANES, SKF__LANES);
+                transform_vector(line, ins, outs, from, to, NULL, at, SKF__LANES, SKF__LANES, source->ahead, 0);
             if (at < count)
-                transform_vector(line, ins, outs, from, to, NULL, at, count - at, SKF__LANES);
+                transform_vector(line, ins, outs, from, to, NULL, at, count - at, SKF__LANES, 0, 0);
         }
         for (int32_t i = 0; i < outs && i < target->bottom; i++) {
             SKF__UNROLL
@@ -146,9 +153,9 @@ SKF__INLINE void transform_square(line_transform line, int32_t ins, int32_t outs
             const float *addend = bias ? bias + first : NULL;
             int64_t at = 0;
             for (; at + (padded ? 1 : SKF__LANES) <= count; at += SKF__LANES)
-                transform_vector(line, ins, outs, from, to, addend, at, SKF__LANES, SKF__LANES);
+                transform_vector(line, ins, outs, from, to, addend, at, SKF__LANES, SKF__LANES, 0, target->ahead);
             if (!padded && at < count)
-                transform_vector(line, ins, outs, from, to, addend, at, SKF__LANES, count - at);
+                transform_vector(line, ins, outs, from, to, addend, at, SKF__LANES, count - at, 0, 0);
         }
     }
 }

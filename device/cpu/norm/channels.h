@@ -40,27 +40,26 @@ typedef struct {
     int64_t element_bytes;
 } skf__next_tile;
 
-/* Runs `statement` for each i below `count`, a cache line of T at a time, and prefetches as much of the next tile in the
- * first `streams` of its tensors. No i may depend on another. */
-#define SKF__STREAM(next, streams, count, statement)                                                  \
-    do {                                                                                              \
-        enum { LINE = 64 / sizeof(T) };                                                               \
-        int64_t line = 0;                                                                             \
-        for (; line + LINE <= (count); line += LINE) {                                                \
-            for (int stream = 0; stream < (streams); stream++)                                        \
-                __builtin_prefetch((next).tensors[stream] + line * (next).element_bytes, 0, PFL);     \
-            _Pragma("omp simd") for (int64_t lane = 0; lane < LINE; lane++)                           \
-            {                                                                                         \
-                const int64_t i = line + lane;                                                        \
-                statement;                                                                            \
-            }                                                                                         \
-        }                                                                                             \
-        _Pragma("omp simd") for (int64_t i = line; i < (count); i++)                                  \
-        {                                                                                             \
-            statement;                                                                                \
-        }                                                                                             \
+/* Runs `statement` for each i below `count`, a cache line of T at a time, and prefetches as much of the next tile in
+ * the first `streams` of its tensors. No i may depend on another. */
+#define SKF__STREAM(next, streams, count, statement)                                      \
+    do {                                                                                  \
+        enum { LINE = 64 / sizeof(T) };                                                   \
+        int64_t line = 0;                                                                 \
+        for (; line + LINE <= (count); line += LINE) {                                    \
+            for (int stream = 0; stream < (streams); stream++)                            \
+                __builtin_prefetch((next).tensors[stream] + line * (next).element_bytes); \
+            _Pragma("omp simd")                                                           \
+            for (int64_t lane = 0; lane < LINE; lane++) {                                 \
+                const int64_t i = line + lane;                                            \
+                statement;                                                                \
+            }                                                                             \
+        }                                                                                 \
+        _Pragma("omp simd")                                                               \
+        for (int64_t i = line; i < (count); i++) {                                        \
+            statement;                                                                    \
+        }                                                                                 \
     } while (0)
-#define PFL 3
 
 /* The activations that the passes apply in their own loops. */
 static inline bool skf__is_rectifier(int32_t activation)

@@ -79,8 +79,8 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int
 /* `norms` counts the terms with coefficients, which come first. It, `terms` and `relu` are constants where this is
  * inlined. */
 static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out, const T *const x[2], const T *k[2][3],
-                                                                 skf__next_tile next, int64_t count, int terms, int norms, bool relu,
-                                                                 T ceiling)
+                                                                 skf__next_tile next, int64_t count, int terms,
+                                                                 int norms, bool relu, T ceiling)
 {
     const T *restrict a = x[0], *restrict b = x[1];
     const T *restrict a_mean = k[0][SKF__MEAN], *restrict a_scale = k[0][SKF__SCALE],
@@ -142,10 +142,10 @@ static void TYPED(normed_rows)(const skf__normed *value, int64_t sample, int64_t
                                           skf__element(terms[0].x, grid->dtype, base + later),
                                           skf__element(terms[term_count - 1].x, grid->dtype, base + later)},
                                          (int64_t)skf__dtype_size(grid->dtype)};
-#define COMBINE(TERMS, NORMS)                                         \
-    if (term_count == (TERMS) && norms == (NORMS) && relu)            \
+#define COMBINE(TERMS, NORMS)                                               \
+    if (term_count == (TERMS) && norms == (NORMS) && relu)                  \
         TYPED(combine)(y, x, k, next, length, TERMS, NORMS, true, ceiling); \
-    else if (term_count == (TERMS) && norms == (NORMS))               \
+    else if (term_count == (TERMS) && norms == (NORMS))                     \
     TYPED(combine)(y, x, k, next, length, TERMS, NORMS, false, ceiling)
             COMBINE(1, 1);
             COMBINE(2, 1);

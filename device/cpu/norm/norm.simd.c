@@ -18,9 +18,9 @@ static void sum_part(const void *context, int64_t index, int32_t thread)
     (void)thread;
     const statistics_job *job = context;
     const skf__grid *grid = &job->args->grid;
-        const skf__row_part part = skf__row_part_at(&job->parts, index);
-        double *sums = job->sums + index * 2 * grid->channels;
-        PICK(moments, grid->dtype)(grid, job->args->x, job->args->eps, part.sample, part.first, part.end, sums);
+    const skf__row_part part = skf__row_part_at(&job->parts, index);
+    double *sums = job->sums + index * 2 * grid->channels;
+    PICK(moments, grid->dtype)(grid, job->args->x, job->args->eps, part.sample, part.first, part.end, sums);
 }
 
 bool SKF__SIMD(norm_statistics)(skf__device *device, const skf__norm_statistics_args *args)

@@ -82,8 +82,9 @@ typedef struct {
 } TYPED(state);
 
 static inline __attribute__((always_inline)) void TYPED(pass_tile)(const TYPED(reader) * r, TYPED(state) * s,
-                                                                   const T *restrict x, const T *g,
-                                                                   T *dx, skf__next_tile next, int64_t count, bool sums, bool masks)
+                                                                   const T *restrict x, const T *g, T *dx,
+                                                                   skf__next_tile next, int64_t count, bool sums,
+                                                                   bool masks)
 {
     const T *restrict mean = r->mean, *restrict scale = r->scale, *restrict shift = r->shift, *restrict rstd = r->rstd;
     const T *restrict slope_a = s->slope_a, *restrict slope_b = s->slope_b;

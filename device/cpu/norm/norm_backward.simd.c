@@ -18,8 +18,9 @@ static skf__next_tile next_tile_of(const job *j, int64_t at)
     const skf_dtype dtype = j->args->grid.dtype;
     const void *x = j->args->input.x, *first = j->source.first ? j->source.first : x;
     const void *third = j->source.second ? j->source.second : j->sums ? first : j->args->dx;
-    return (skf__next_tile){{skf__element(x, dtype, at), skf__element(first, dtype, at), skf__element(third, dtype, at)},
-                            (int64_t)skf__dtype_size(dtype)};
+    return (skf__next_tile){
+        {skf__element(x, dtype, at), skf__element(first, dtype, at), skf__element(third, dtype, at)},
+        (int64_t)skf__dtype_size(dtype)};
 }
 
 #define SKF__TEMPLATE "device/cpu/norm/norm_backward.inc"
@@ -29,9 +30,9 @@ static void run_part(const void *context, int64_t index, int32_t thread)
 {
     const job *j = context;
     const skf__grid *grid = &j->args->grid;
-        const skf__row_part part = skf__row_part_at(&j->parts, index);
-        double *sums = j->sums ? j->sums + index * 2 * grid->channels : NULL;
-        PICK(pass, grid->dtype)(j, &part, sums, j->lines + (size_t)thread * j->line_bytes);
+    const skf__row_part part = skf__row_part_at(&j->parts, index);
+    double *sums = j->sums ? j->sums + index * 2 * grid->channels : NULL;
+    PICK(pass, grid->dtype)(j, &part, sums, j->lines + (size_t)thread * j->line_bytes);
 }
 
 bool SKF__SIMD(norm_backward)(skf__device *device, const skf__norm_backward_args *args)

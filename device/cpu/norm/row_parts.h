@@ -73,7 +73,8 @@ static inline void skf__run_row_parts(const skf__row_parts *parts, skf__part_ord
     enum { BUNDLE_ELEMENTS = 1 << 17, CACHED_ELEMENTS = 1 << 19 };
     int64_t next = 0;
     const bool large = parts->count * parts->cost > CACHED_ELEMENTS * (int64_t)skf__cpu_threads();
-    const skf__part_queue queue = {parts->count, large ? skf__ceil_div(BUNDLE_ELEMENTS, parts->cost) : 0, &next, order, body, context};
+    const skf__part_queue queue = {
+        parts->count, large ? skf__ceil_div(BUNDLE_ELEMENTS, parts->cost) : 0, &next, order, body, context};
     skf__parallel_for(parts->count, parts->cost, skf__take_row_parts, &queue);
 }
 

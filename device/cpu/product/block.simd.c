@@ -119,15 +119,51 @@ SKF__INLINE void look_ahead(skf__lookahead *ahead, int32_t per_step, tile_rows *
     }
 }
 
+/* The whole tiles of a block that is a constant number of vectors wide, with little work between them. */
+SKF__INLINE void multiply_narrow_tiles_of(const skf__block *given, int64_t end, int32_t vectors)
+{
+    const skf__block block = *given;
+    const float *a = block.a;
+    float *c = block.c;
+    for (int64_t row = 0; row < end; row += SKF__TILE_ROWS, a += block.a_tile) {
+        tile_rows tile;
+        SKF__UNROLL
+        for (int32_t i = 0; i < SKF__TILE_ROWS; i++, c += block.c_row) {
+            tile.a[i] = a + i * block.a_row;
+            tile.c[i] = c;
+            if (block.cold_c)
+                skf__prefetch(c + 4 * SKF__TILE_ROWS * block.c_row, vectors * SKF__LANES);
+        }
+        multiply_tile(&block, &tile, block.b, 0, SKF__TILE_ROWS, vectors, true, true);
+    }
+}
+
+/* Returns the rows that it has done. */
+__attribute__((noinline)) static int64_t multiply_narrow_tiles(const skf__block *block)
+{
+    const int64_t end = block->rows / SKF__TILE_ROWS * SKF__TILE_ROWS;
+    if (block->columns == SKF__PANEL)
+        multiply_narrow_tiles_of(block, end, SKF__TILE_VECTORS);
+    else if (block->columns == SKF__PANEL / 2)
+        multiply_narrow_tiles_of(block, end, SKF__TILE_VECTORS / 2);
+    else
+        return 0;
+    return end;
+}
+
 void SKF__SIMD(multiply_block)(const skf__block *block)
 {
+    const bool narrow = block->columns <= SKF__PANEL && !block->lookahead && !block->c_offsets;
+    const int64_t first = narrow ? multiply_narrow_tiles(block) : 0;
+    if (first == block->rows)
+        return;
     /* Bytes to advance at each prefetch for each float that a tile fetches, in units of 2^-16. */
     const int32_t per_step = (int32_t)((sizeof(float) << 16) / (uint32_t)skf__max(block->depth, 1));
-    const float *a = block->a;
+    const float *a = block->a + first / SKF__TILE_ROWS * block->a_tile;
     tile_rows tile = {.ahead = (const char *)block};
     skf__lookahead *ahead = block->lookahead;
     const bool faster = ahead && ahead[1].rate > ahead[0].rate;
-    for (int64_t row = 0; row < block->rows; row += SKF__TILE_ROWS, a += block->a_tile) {
+    for (int64_t row = first; row < block->rows; row += SKF__TILE_ROWS, a += block->a_tile) {
         tile.rows = skf__min(block->rows - row, SKF__TILE_ROWS);
         SKF__UNROLL
         for (int32_t i = 0; i < SKF__TILE_ROWS; i++) {
