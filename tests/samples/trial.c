@@ -103,7 +103,7 @@ trial run_trial(const sample *row, conditions how)
     how.device = how.device ? how.device : "cpu";
     skf_set_device(how.device);
     skf_set_layout_autotune(how.autotune);
-    skf_set_fusion(how.fusion);
+    skf_set_fusion(false); /* or the inputs would be deferred casts, which no tuned kernel takes */
     skf_set_tf32(false, false);
     for (int i = 0; i < sample_input_count(row); i++) {
         const sample_input *input = &row->inputs[i];
@@ -112,6 +112,7 @@ trial run_trial(const sample *row, conditions how)
         if (!input->constant && !how.inference && (!how.only_input || how.only_input == i + 1))
             skf_set_requires_grad(result.inputs[i], true);
     }
+    skf_set_fusion(how.fusion);
     skf_seed(1);
     /* Should the call crash, Check names the row. */
     _mark_point(row->file, row->line);
