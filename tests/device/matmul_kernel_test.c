@@ -91,6 +91,13 @@ TEST(products_cross_block_and_thread_boundaries)
             check(SKF_F32, sizes[i], form, false);
 }
 
+/* These forms are a linear layer's: plain, with a bias, with an epilogue and with both. */
+TEST(a_large_weight_streams_past_any_count_of_rows)
+{
+    for (int64_t rows = 12; rows <= 65; rows += rows % 16 > 1 ? 3 : 1)
+        check(SKF_F32, (int64_t[]){1, rows, 250 + rows, 520 - rows}, (int32_t[]){4, 36, 20, 180}[rows % 4], false);
+}
+
 TEST(huge_products_are_right)
 {
     check(SKF_F32, (int64_t[]){1, 1537, 1536, 1539}, 15, false);

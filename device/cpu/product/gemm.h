@@ -38,4 +38,8 @@ typedef struct {
 
 bool SKF__SIMD(gemm)(skf__device *device, const skf__gemm *gemm);
 
+/* The same for dense rows and a dense weight [columns, depth], at the sizes where not packing the weight is faster. */
+bool SKF__SIMD(suits_streaming)(const skf__matmul_args *args);
+bool SKF__SIMD(streamed_product)(skf__device *device, const skf__matmul_args *args);
+
 #endif

@@ -74,11 +74,11 @@ static bool by_blas(skf__device *device, const skf__matmul_args *args)
     return finish(device, args, args->bias);
 }
 
-/* Whether b is the dense weight of a linear layer, and a a few dense rows. */
-static bool has_few_rows(const skf__matmul_args *args)
+/* Whether b is the dense weight of a linear layer, and a dense rows. */
+static bool is_linear_layer(const skf__matmul_args *args)
 {
     return args->batch_rank == 0 && args->b.transposed && args->b.leading == args->depth && !args->a.transposed &&
-           args->a.leading == args->depth && skf__has_few_rows(args->rows, args->depth);
+           args->a.leading == args->depth;
 }
 
 static bool by_few_rows(skf__device *device, const skf__matmul_args *args)
@@ -92,8 +92,12 @@ static bool by_few_rows(skf__device *device, const skf__matmul_args *args)
 static bool in_f32(skf__device *device, const skf__matmul_args *args)
 {
     enum { LARGE = 1 << 14, LONGEST_SUM = 1 << 16, HUGE_SIDE = 1536 };
-    if (has_few_rows(args))
+    if (is_linear_layer(args) && skf__has_few_rows(args->rows, args->depth))
         return by_few_rows(device, args);
+    if (is_linear_layer(args) && SKF__SIMD(suits_streaming)(args)) {
+        skf__note_kernel("streamed");
+        return SKF__SIMD(streamed_product)(device, args);
+    }
     /* A matrix times a vector would fill one lane or one row of each tile, though tiles sum long runs more exactly. */
     const bool adds_columns = args->columns == 1 && args->rows > 1 && args->a.transposed; /* into one running sum */
     const bool is_vector = (args->columns == 1 || (args->rows == 1 && args->b.transposed)) &&
