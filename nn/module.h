@@ -15,6 +15,7 @@ typedef struct {
     skf_tensor handle;   /* borrowed, and holds the reference */
     bool is_buffer;
     bool is_counter; /* num_batches_tracked: stays on the host, where counting takes no kernel; a file may lack it */
+    bool is_unsaved; /* a constant that checkpoints leave out, and pass over in a file */
     bool is_tied;    /* its tensor may have another name */
 } skf__member;
 
@@ -90,7 +91,7 @@ typedef struct {
     skf_tensor handle;   /* borrowed from `owner` */
     skf_module *owner;
     size_t first; /* the index of the first entry with this tensor: its own, unless it is tied to an earlier one */
-    bool is_buffer, is_counter;
+    bool is_buffer, is_counter, is_unsaved;
 } skf__named_tensor;
 
 typedef struct {

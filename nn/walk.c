@@ -24,9 +24,13 @@ static bool list_members(skf_module *m, const char *prefix, bool buffers, skf__t
         char *name = SKF__RESERVE(list->items, list->capacity, list->count + 1) ? join(prefix, member->name, "") : NULL;
         if (!name)
             return false;
-        list->items[list->count++] =
-            (skf__named_tensor){name, skf__retain(member->tensor), member->handle,
-                                m,    .is_buffer = buffers,        .is_counter = member->is_counter};
+        list->items[list->count++] = (skf__named_tensor){name,
+                                                         skf__retain(member->tensor),
+                                                         member->handle,
+                                                         m,
+                                                         .is_buffer = buffers,
+                                                         .is_counter = member->is_counter,
+                                                         .is_unsaved = member->is_unsaved};
     }
     return true;
 }

@@ -213,7 +213,8 @@ static skf_tensor dequantize(const skf__onnx_node *node)
 const skf__onnx_operator skf__onnx_elementwise[] = {
     UNARY("Abs", skf_abs), UNARY("Acos", skf_acos), UNARY("Asin", skf_asin), UNARY("Atan", skf_atan),
     UNARY("Ceil", skf_ceil), UNARY("Cos", skf_cos), UNARY("Cosh", skf_cosh), UNARY("Erf", error_function),
-    UNARY("Exp", skf_exp), UNARY("Floor", skf_floor), UNARY("HardSwish", skf_hardswish), UNARY("Identity", skf_clone),
+    UNARY("Exp", skf_exp), UNARY("Expm1", skf_expm1), UNARY("Log1p", skf_log1p),
+    UNARY("Floor", skf_floor), UNARY("HardSwish", skf_hardswish), UNARY("Identity", skf_clone),
     UNARY("IsNaN", skf_isnan), UNARY("Log", skf_log), UNARY("Mish", mish), UNARY("Neg", skf_neg),
     UNARY("Not", skf_logical_not), UNARY("Reciprocal", skf_reciprocal), UNARY("Relu", skf_relu),
     UNARY("Round", skf_round), UNARY("Sigmoid", skf_sigmoid), UNARY("Sign", skf_sign), UNARY("Sin", skf_sin),

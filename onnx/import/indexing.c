@@ -38,6 +38,10 @@ static skf_tensor positions(const skf__onnx_node *node, int32_t *axis)
 
 static skf_tensor gather(const skf__onnx_node *node)
 {
+    /* Shape arithmetic picks one stored position at a time. */
+    if (skf_shape(INPUT(1)).rank == 0 && skf__onnx_is_constant(node, 1) && !skf__is_float(skf_dtype_of(INPUT(1))))
+        return skf_select(X, skf__onnx_axis(node, skf__onnx_int(node, "axis", 0), skf_shape(X).rank),
+                          skf__onnx_ints(node, NULL, 1).at[0]);
     int32_t axis;
     const skf_tensor index = positions(node, &axis);
     const skf_dims outer = skf_shape(X), inner = skf_shape(index);
@@ -126,6 +130,17 @@ static skf_tensor scatter_tuples(const skf__onnx_node *node)
     return skf_reshape(skf_index_select(skf_cat((skf_tensor[]){matrix, updates}, 2, 0), 0, sources), skf_shape(X));
 }
 
+static skf_tensor one_hot(const skf__onnx_node *node)
+{
+    const int32_t rank = skf_shape(X).rank + 1, axis = skf__onnx_axis(node, skf__onnx_int(node, "axis", -1), rank);
+    const double depth = skf_item(INPUT(1));
+    if (!(depth >= 1 && depth < 0x1p53) || skf_numel(INPUT(2)) != 2)
+        return skf__onnx_refuse(node, SKF_EINVAL, "it needs a depth of at least 1, and two values");
+    const skf_tensor labels = skf_unsqueeze(from_the_start(skf_to(X, .dtype = SKF_I64), (int64_t)depth), axis);
+    const skf_tensor classes = skf__onnx_along(skf__onnx_count((int64_t)depth, SKF_I64, X), axis, rank);
+    return skf_where(skf_eq(labels, classes), skf_select(INPUT(2), 0, 1), skf_select(INPUT(2), 0, 0));
+}
+
 enum { CONSTANT, REFLECT, EDGE, WRAP };
 
 /* By positions, since ONNX's borders may be longer than the axis. */
@@ -170,6 +185,7 @@ const skf__onnx_operator skf__onnx_indexing[] = {
     {"Gather", .run = gather},
     {"GatherElements", .run = gather_elements},
     {"GatherND", .run = gather_tuples},
+    {"OneHot", one_hot, .settings = 2, .statistics = 5},
     {"Pad", pad, .settings = 14},
     {"ScatterElements", .run = scatter_elements},
     {"ScatterND", .run = scatter_tuples},

@@ -109,8 +109,9 @@ static bool has_length(const skf_dims *shape, int32_t axis, int64_t length)
 static bool is_stuck(const comparison *c, const skf__onnx_step *step, ptrdiff_t from, ptrdiff_t to, size_t changed)
 {
     const skf_dims *in = &c->declared[from], *out = &c->declared[to];
-    if (IS_AMONG(step, "Reduce", "Arg", "Shape", "Size", "TopK", "CastLike", "Scatter", "GRU", "LSTM", "RNN") ||
-        (IS_AMONG(step, "MatMul", "Gemm") && changed > 1) ||
+    if (IS_AMONG(step, "Reduce", "Arg", "Shape", "Size", "TopK", "CastLike", "Scatter", "GRU", "LSTM", "RNN", "Non",
+                 "RoiAlign") ||
+        (IS_AMONG(step, "MatMul", "Gemm", "Einsum") && changed > 1) ||
         (strcmp(step->op->name, "Gather") == 0 && out->rank < in->rank))
         return false;
     const int32_t axis = changed_axis(c, from);
@@ -141,8 +142,8 @@ static bool follows_batch(const comparison *c, const skf__onnx_step *step)
     const Onnx__NodeProto *node = step->proto;
     ptrdiff_t from = -1;
     size_t changed = 0;
-    for (size_t i = node->n_input; i-- > 0;) {
-        const ptrdiff_t value = index_of(c, node->input[i]);
+    for (size_t i = step->input_count; i-- > 0;) {
+        const ptrdiff_t value = step->inputs[i] ? step->inputs[i] - c->graph->values : -1;
         from = has_changed(c, value) ? value : from;
         changed += has_changed(c, value);
     }
@@ -162,25 +163,20 @@ static bool follows_batch(const comparison *c, const skf__onnx_step *step)
     return true;
 }
 
+/* Noise that is drawn for a batch of one would broadcast, and all samples would share it. */
+static bool draws_for_declared_batch(const comparison *c, const skf__onnx_step *step)
+{
+    const ptrdiff_t noise = index_of(c, step->proto->output[0]);
+    return IS_AMONG(step, "Random", "Bernoulli") && noise >= 0 && !has_changed(c, noise) &&
+           has_length(&c->declared[noise], 0, c->declared_batch);
+}
+
 static bool adds_samples_up(const comparison *c, const skf__onnx_step *step)
 {
     const Onnx__NodeProto *node = step->proto;
-    return IS_AMONG(step, "ReduceSum", "ReduceL", "MatMul", "Gemm") && node->n_input > 0 && node->n_output > 0 &&
-           has_changed(c, index_of(c, node->input[0])) && !has_changed(c, index_of(c, node->output[0]));
-}
-
-/* The one number that the file stores under this name, before any casts, or else NaN. */
-static double stored_number(const skf__onnx_graph *graph, const char *name)
-{
-    const skf__onnx_value *value = skf__onnx_find(graph, name);
-    skf_tensor t = value ? value->tensor : SKF_NONE;
-    while (value && value->producer != SKF__NO_STEP) {
-        const skf__onnx_step *step = &graph->steps[value->producer];
-        const bool passes = IS_AMONG(step, "Cast", "Identity") && step->proto->n_input > 0;
-        value = passes ? skf__onnx_find(graph, step->proto->input[0]) : NULL;
-        t = value ? value->tensor : strcmp(step->op->name, "Constant") == 0 ? step->constant : SKF_NONE;
-    }
-    return skf_is_none(t) || skf_numel(t) != 1 ? NAN : skf_item(t);
+    return IS_AMONG(step, "ReduceSum", "ReduceL", "MatMul", "Gemm", "Einsum") && node->n_input > 0 &&
+           node->n_output > 0 && has_changed(c, index_of(c, node->input[0])) &&
+           !has_changed(c, index_of(c, node->output[0]));
 }
 
 /* Whether a divisor could be a count of elements in the declared batch, its root, or the batch less one. */
@@ -200,10 +196,10 @@ static bool divides_by_batch(const comparison *c, const skf__onnx_step *step)
     }
     if (!IS_AMONG(step, "Mul", "Div") || node->n_input != 2)
         return false;
-    const double right = fabs(stored_number(c->graph, node->input[1]));
+    const double right = fabs(skf__onnx_stored_number(c->graph, step->inputs[1]));
     if (IS_AMONG(step, "Div"))
         return counts_batch(c, right);
-    return counts_batch(c, 1 / right) || counts_batch(c, 1 / fabs(stored_number(c->graph, node->input[0])));
+    return counts_batch(c, 1 / right) || counts_batch(c, 1 / fabs(skf__onnx_stored_number(c->graph, step->inputs[0])));
 }
 
 /* x at its declared shape, made by repeating its rows. */
@@ -243,7 +239,7 @@ static void compare_runs(comparison *c, const skf_tensor *inputs, skf_tensor *re
         adds_up |= adds_samples_up(c, &graph->steps[i]);
     for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++) {
         const skf__onnx_step *step = &graph->steps[graph->order[i]];
-        if (!follows_batch(c, step) || (adds_up && divides_by_batch(c, step)))
+        if (!follows_batch(c, step) || draws_for_declared_batch(c, step) || (adds_up && divides_by_batch(c, step)))
             skf__raise(SKF_ESHAPE, WHO, "the %s that makes \"%.200s\" has the declared size built in", step->op->name,
                        step->proto->output[0]);
     }
@@ -304,7 +300,7 @@ bool skf__onnx_check_inputs(skf__onnx_graph *graph, const skf_tensor *inputs)
             if (declared.dim[axis] != t->shape.dim[axis])
                 key = skf__mix(skf__mix(key, i * SKF_MAX_RANK + (uint64_t)axis + 1), (uint64_t)t->shape.dim[axis]);
     }
-    uint64_t *known = &graph->batches_served[key % SKF__COUNT(graph->batches_served)];
+    uint64_t *known = &graph->batches_served[key % SKF__BATCHES_SERVED];
     if (key == 0 || empty || __atomic_load_n(known, __ATOMIC_RELAXED) == key)
         return true;
     if (skf_error() != SKF_OK || !try_batch(graph, inputs, odd))

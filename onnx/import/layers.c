@@ -1,5 +1,5 @@
 /* ONNX's Gemm and norms. */
-#include "onnx/import/node.h"
+#include "onnx/import/graph.h"
 #include "ops/elementwise/elementwise.h"
 
 static skf_tensor scaled(skf_tensor x, double factor)
@@ -10,9 +10,10 @@ static skf_tensor scaled(skf_tensor x, double factor)
 static skf_tensor gemm(const skf__onnx_node *node)
 {
     const double alpha = skf__onnx_float(node, "alpha", 1), beta = skf__onnx_float(node, "beta", 1);
-    const skf_tensor a = skf__onnx_int(node, "transA", 0) ? skf_transpose(X, 0, 1) : X, c = INPUT(2);
+    const skf_tensor a = skf__onnx_int(node, "transA", 0) && skf_shape(X).rank > 1 ? skf_transpose(X, -2, -1) : X,
+                     c = INPUT(2);
     const skf_tensor weight = skf__onnx_int(node, "transB", 0) ? INPUT(1) : skf_transpose(INPUT(1), 0, 1);
-    if (skf_shape(a).rank != 2 || skf_shape(weight).rank != 2)
+    if ((skf_shape(a).rank != 2 && node->opset < 29) || skf_shape(weight).rank != 2)
         return skf__onnx_refuse(node, SKF_ESHAPE, "A and B must be matrices");
     const bool absent = skf_is_none(c) || beta == 0;
     if (skf__is_float(skf_dtype_of(a)) && alpha == 1 &&
@@ -27,13 +28,17 @@ static double epsilon(const skf__onnx_node *node)
     return skf__onnx_float(node, "epsilon", 1e-5F);
 }
 
-/* A node in training mode that owns its statistics updates them, and follows the module into evaluation. */
+/* A node in training mode that owns its statistics updates them, and follows the module into evaluation. One
+ * that has been switched to training tracks the unbiased variance, as the layer that it came from did. */
 static skf_tensor batch_norm(const skf__onnx_node *node)
 {
     if (!skf__onnx_int(node, "spatial", 1) || skf__onnx_wants(node, 3) || skf__onnx_wants(node, 4))
         return skf__onnx_refuse(node, SKF_EUNSUPPORTED, "spatial=0 and the saved statistics are not supported");
     const bool owns = (node->stored & 24) == 24, vector = skf_shape(X).rank == 1;
-    const bool trains = skf__onnx_int(node, "training_mode", node->proto->n_output > 1) && (node->training || !owns);
+    const bool training_form = skf__onnx_int(node, "training_mode", node->proto->n_output > 1);
+    const bool trains = training_form ? node->training || !owns : node->training && node->step->follows_training;
+    if (trains && !training_form && !owns)
+        return skf__onnx_refuse(node, SKF_EUNSUPPORTED, "it cannot train, since its statistics are not initializers");
     skf_tensor running[2];
     for (size_t i = 0; i < 2; i++) {
         running[i] = owns ? INPUT(3 + i) : skf_clone(skf_detach(INPUT(3 + i)));
@@ -43,7 +48,7 @@ static skf_tensor batch_norm(const skf__onnx_node *node)
     const skf_tensor y =
         skf_batch_norm(vector ? skf_unsqueeze(X, 1) : X, .weight = INPUT(1), .bias = INPUT(2),
                        .running_mean = running[0], .running_var = running[1], .eps = epsilon(node), .eval = !trains,
-                       .biased_running_var = true, .momentum = 1 - skf__onnx_float(node, "momentum", 0.9F));
+                       .biased_running_var = training_form, .momentum = 1 - skf__onnx_float(node, "momentum", 0.9F));
     return vector ? skf_squeeze(y, 1) : y;
 }
 
@@ -93,12 +98,25 @@ static skf_tensor layer_norm(const skf__onnx_node *node)
     return fits ? y : skf_is_none(INPUT(2)) ? skf_mul(y, INPUT(1)) : skf_add(skf_mul(y, INPUT(1)), INPUT(2));
 }
 
+/* Zeros stay zeros. */
+static skf_tensor unit_norm(const skf__onnx_node *node)
+{
+    const int32_t axis = skf__onnx_axis(node, skf__onnx_int(node, "axis", -1), skf_shape(X).rank);
+    const int64_t p = skf__onnx_int(node, "p", 2);
+    if (p != 1 && p != 2)
+        return skf__onnx_refuse(node, SKF_EINVAL, "p is %lld, but must be 1 or 2", (long long)p);
+    const skf_tensor x = skf_to(X, .dtype = skf__compute_dtype(skf_dtype_of(X)));
+    const skf_tensor norm = skf_vector_norm(x, .axes = SKF_DIMS(axis), .keepdim = true, .p = (double)p);
+    return skf_to(skf_div(x, skf_masked_fill(norm, skf_eq(norm, skf_scalar(0)), 1)), .dtype = skf_dtype_of(X));
+}
+
 const skf__onnx_operator skf__onnx_layers[] = {
     {"BatchNormalization", batch_norm, .statistics = 24},
     {"Gemm", .run = gemm},
     {"GroupNormalization", .run = group_norm},
     {"InstanceNormalization", .run = instance_norm},
     {"LayerNormalization", .run = layer_norm},
+    {"LpNormalization", .run = unit_norm},
     {"RMSNormalization", .run = layer_norm},
     {.name = NULL},
 };

@@ -1,5 +1,5 @@
 /* Reads a node's attributes and settings. */
-#include "onnx/import/node.h"
+#include "onnx/import/graph.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -22,6 +22,12 @@ Onnx__AttributeProto *skf__onnx_attribute(const Onnx__NodeProto *proto, const ch
         if (strcmp(skf__text(proto->attribute[i]->name), name) == 0)
             return proto->attribute[i];
     return NULL;
+}
+
+bool skf__onnx_is_constant(const skf__onnx_node *node, size_t input)
+{
+    const skf__onnx_value *value = input < node->proto->n_input ? node->step->inputs[input] : NULL;
+    return value && value->is_constant;
 }
 
 int64_t skf__onnx_int(const skf__onnx_node *node, const char *name, int64_t fallback)
@@ -111,6 +117,14 @@ skf_dims skf__onnx_axes_or_first(const skf__onnx_node *node, size_t input, int32
         for (; axes.rank < count && axes.rank < rank; axes.rank++)
             axes.dim[axes.rank] = axes.rank;
     return axes;
+}
+
+skf_dtype skf__onnx_result_dtype(const skf__onnx_node *node, skf_dtype fallback)
+{
+    const Onnx__AttributeProto *attribute = skf__onnx_attribute(node->proto, "dtype");
+    if (attribute && !skf__onnx_dtype(attribute->i))
+        skf__onnx_refuse(node, SKF_EUNSUPPORTED, "skiff lacks ONNX's element type %" PRId64, attribute->i);
+    return attribute && skf__onnx_dtype(attribute->i) ? skf__onnx_dtype(attribute->i) : fallback;
 }
 
 skf_tensor skf__onnx_like(skf_tensor x, skf_tensor like)

@@ -7,6 +7,7 @@
 #include "skiff.h"
 
 typedef struct skf__onnx_node skf__onnx_node;
+typedef struct skf__onnx_step skf__onnx_step;
 
 typedef struct {
     const char *name;
@@ -21,6 +22,7 @@ typedef struct {
 struct skf__onnx_node {
     const skf__onnx_operator *op;
     const Onnx__NodeProto *proto;
+    const skf__onnx_step *step;
     int64_t opset;
     bool training;            /* the module's mode */
     uint32_t stored;          /* bits of the inputs that are initializers */
@@ -30,7 +32,8 @@ struct skf__onnx_node {
 
 /* Each table ends with an unnamed row. */
 extern const skf__onnx_operator skf__onnx_elementwise[], skf__onnx_reductions[], skf__onnx_shapes[],
-    skf__onnx_indexing[], skf__onnx_resizes[], skf__onnx_layers[], skf__onnx_recurrences[], skf__onnx_windows[];
+    skf__onnx_indexing[], skf__onnx_resizes[], skf__onnx_layers[], skf__onnx_recurrences[], skf__onnx_windows[],
+    skf__onnx_attentions[], skf__onnx_random[], skf__onnx_control[], skf__onnx_detection[];
 
 static inline skf_tensor skf__onnx_input(const skf__onnx_node *node, size_t index)
 {
@@ -51,6 +54,9 @@ static inline bool skf__onnx_wants(const skf__onnx_node *node, size_t output)
 {
     return output < node->proto->n_output && node->proto->output[output][0];
 }
+
+/* Whether an input is a constant on the host, which can be read at no cost and in any mode. */
+bool skf__onnx_is_constant(const skf__onnx_node *node, size_t input);
 
 /* Raises an error that names the node, and returns poison. */
 skf_tensor skf__onnx_refuse(const skf__onnx_node *node, skf_status status, const char *format, ...) SKF__PRINTF(3);
@@ -84,6 +90,9 @@ skf_dims skf__onnx_axes(const skf__onnx_node *node, const char *name, size_t inp
 skf_dims skf__onnx_axes_or_first(const skf__onnx_node *node, size_t input, int32_t count);
 int32_t skf__onnx_axis(const skf__onnx_node *node, int64_t axis, int32_t rank);
 skf_dims skf__onnx_dims(const skf__onnx_node *node, const skf__onnx_list *list);
+
+/* The dtype that the attribute "dtype" names, or `fallback` if there is none. */
+skf_dtype skf__onnx_result_dtype(const skf__onnx_node *node, skf_dtype fallback);
 
 /* x in the dtype of `like`, where skiff's op would widen. Floats stay as they are, since autocast may have chosen. */
 skf_tensor skf__onnx_like(skf_tensor x, skf_tensor like);

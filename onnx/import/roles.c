@@ -4,12 +4,13 @@
 #include "onnx/import/graph.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define KIND "pkg.torch.export.graph_signature.InputSpec.kind"
 #define SOURCES "pkg.onnxscript.optimizer.folded_from"
 #define SIGNATURE "pkg.torch.export.ExportedProgram.graph_signature"
-#define PARAMETER_LINE ": PARAMETER target='"
+#define PERSISTENT "pkg.torch.export.graph_signature.InputSpec.persistent"
 
 /* The numbers of the fields called metadata_props. */
 enum { GRAPH_METADATA = 16, VALUE_METADATA = 4 };
@@ -37,12 +38,25 @@ static const char *next_quoted(char **text, const char *opening)
     return start + strlen(opening);
 }
 
-static void read_signature(const Onnx__GraphProto *proto, signature *s)
+static bool ends_with(const char *text, const char *end)
 {
-    char *rest = s->text = skf__onnx_metadata(&proto->base, GRAPH_METADATA, SIGNATURE);
-    for (const char *name;
-         (name = next_quoted(&rest, PARAMETER_LINE)) && SKF__RESERVE(s->names, s->capacity, s->count + 1);)
-        s->names[s->count++] = name;
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* Each line reads "p_fc_weight: PARAMETER target='fc.weight'". */
+static void read_signature(const skf__onnx_graph *graph, signature *s, skf__onnx_folding *folding)
+{
+    char *rest = s->text = skf__onnx_metadata(&graph->proto->base, GRAPH_METADATA, SIGNATURE);
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        const bool is_parameter = strstr(line, ": PARAMETER "), is_update = strstr(line, ": BUFFER_MUTATION ");
+        const char *name = next_quoted(&line, " target='");
+        skf__onnx_value *value = name ? skf__onnx_find(graph, name) : NULL;
+        if (name && is_parameter && SKF__RESERVE(s->names, s->capacity, s->count + 1))
+            s->names[s->count++] = name;
+        if (value && is_update)
+            value->is_updated = true;
+        folding->lost_batch_norms |= name && !value && ends_with(name, "running_mean");
+    }
     if (s->count > 0)
         qsort(s->names, s->count, sizeof *s->names, by_text);
 }
@@ -62,21 +76,70 @@ static void read_notes(const skf__onnx_graph *graph, const Onnx__ValueInfoProto 
         return;
     char *kind = skf__onnx_metadata(&info->base, VALUE_METADATA, KIND);
     char *sources = skf__onnx_metadata(&info->base, VALUE_METADATA, SOURCES);
-    if (kind)
-        value->origin = strcmp(kind, "PARAMETER") == 0 ? SKF__LEARNED : SKF__NOT_LEARNED;
+    char *persistent = skf__onnx_metadata(&info->base, VALUE_METADATA, PERSISTENT);
+    if (kind && strcmp(kind, "PARAMETER") == 0)
+        value->origin = SKF__LEARNED;
+    else if (kind)
+        value->origin = persistent && strcmp(persistent, "True") == 0 ? SKF__IN_STATE
+                        : persistent                                  ? SKF__NOT_IN_STATE
+                                                                      : SKF__NOT_LEARNED;
     else if (sources && s->count > 0 && !lists_a_parameter(sources, s))
         value->origin = SKF__NOT_LEARNED;
     skf__free(kind);
     skf__free(sources);
+    skf__free(persistent);
 }
 
-bool skf__onnx_find_origins(const skf__onnx_graph *graph)
+static void note_loss(skf__onnx_folding *folding, const char *name)
 {
-    const Onnx__GraphProto *proto = graph->model->graph;
+    if (folding->lost++ == 0)
+        snprintf(folding->example, sizeof folding->example, "%.200s", name);
+}
+
+/* A parameter that is unused or tied to another is missing from any file. Only the optimizer makes initializers with
+ * no note of their kind, or has two norms share one that is equal in both. */
+static void compare_with_signature(const skf__onnx_graph *graph, const signature *s, skf__onnx_folding *folding)
+{
+    folding->parameters = s->count;
+    for (size_t i = 0; i < s->count; i++) {
+        const skf__onnx_value *value = skf__onnx_find(graph, s->names[i]);
+        if (!value || value->origin != SKF__LEARNED)
+            note_loss(folding, s->names[i]);
+    }
+    for (size_t i = 0; i < graph->value_count && folding->lost > 0; i++) {
+        const skf__onnx_value *value = &graph->values[i];
+        if (value->initializer)
+            folding->is_folded |=
+                value->origin == SKF__UNTOLD || value->origin == SKF__NOT_LEARNED ||
+                (value->reader_count > 1 && ends_with(graph->steps[value->last_reader].op->name, "Normalization"));
+    }
+}
+
+/* The older exporter names what it has computed from parameters after its reader, as in "onnx::Conv_497". */
+static void look_for_made_up_names(const skf__onnx_graph *graph, skf__onnx_folding *folding)
+{
+    for (size_t i = 0; i < graph->value_count; i++) {
+        const skf__onnx_value *value = &graph->values[i];
+        if (!value->initializer || value->role != SKF__PARAMETER || value->initializer->n_dims == 0 ||
+            !skf__is_float(skf__onnx_dtype(value->initializer->data_type)) || strncmp(value->name, "onnx::", 6) != 0)
+            continue;
+        note_loss(folding, value->name);
+        folding->is_folded = true;
+        folding->lost_batch_norms |= strncmp(value->name, "onnx::Conv", 10) == 0;
+    }
+}
+
+bool skf__onnx_find_origins(const skf__onnx_graph *graph, skf__onnx_folding *folding)
+{
+    const Onnx__GraphProto *proto = graph->proto;
     signature s = {0};
-    read_signature(proto, &s);
+    read_signature(graph, &s, folding);
     for (size_t i = 0; i < proto->n_input + proto->n_value_info && skf_error() == SKF_OK; i++)
         read_notes(graph, i < proto->n_input ? proto->input[i] : proto->value_info[i - proto->n_input], &s);
+    if (s.count > 0)
+        compare_with_signature(graph, &s, folding);
+    else
+        look_for_made_up_names(graph, folding);
     skf__free(s.names);
     skf__free(s.text);
     return skf_error() == SKF_OK;
@@ -128,7 +191,7 @@ static bool is_sinusoidal(const skf__tensor *t)
 
 bool skf__onnx_is_learned(const skf__onnx_value *value, const skf__tensor *t)
 {
-    const bool disowned = value->origin == SKF__NOT_LEARNED ||
+    const bool disowned = value->origin >= SKF__NOT_LEARNED ||
                           strcmp(skf__text(value->initializer->doc_string), SKF__ONNX_NOT_LEARNED) == 0;
     return skf__is_float(t->dtype) && value->role == SKF__PARAMETER && !disowned &&
            (value->origin == SKF__LEARNED || (t->shape.rank > 0 && !is_sinusoidal(t))) && !is_mask(t);

@@ -1,6 +1,7 @@
 /* Runs an imported graph with skiff's ops, so that it is recorded, cast and fused like any other forward. */
 #include "core/blame.h"
 #include "core/memory.h"
+#include "core/thread.h"
 #include "nn/module.h"
 #include "onnx/import/graph.h"
 #include "ops/elementwise/convert.h"
@@ -30,91 +31,170 @@ static void bring_together(const skf__onnx_step *step, skf_tensor *inputs)
     }
 }
 
-/* `operands` has room for the step's inputs, its constant and its outputs. */
-static void run_step(const skf__onnx_graph *graph, bool training, size_t index, skf_tensor *tensors,
-                     skf_tensor *operands)
+/* One run of a graph or of a branch. */
+typedef struct {
+    const skf__onnx_graph *graph;
+    bool training;
+    skf_tensor *tensors; /* of each value, and then room for the operands of a step or an idiom */
+} evaluation;
+
+static skf_tensor *tensor_of(const evaluation *e, const skf__onnx_value *value)
 {
-    SKF_SCOPED;
-    const skf__onnx_step *step = &graph->steps[index];
-    const Onnx__NodeProto *proto = step->proto;
-    skf__onnx_node node = {step->op, proto, graph->opset, training, 0, operands, operands + proto->n_input + 1};
-    for (size_t i = 0; i < proto->n_input; i++) {
-        const skf__onnx_value *value = skf__onnx_find(graph, proto->input[i]);
-        operands[i] = value ? tensors[value - graph->values] : SKF_NONE;
-        node.stored |= i < 32 && value && value->initializer ? 1U << i : 0;
+    return &e->tensors[value - e->graph->values];
+}
+
+static const skf__onnx_step *step_at(const evaluation *e, size_t place)
+{
+    return &e->graph->steps[e->graph->order[place]];
+}
+
+/* Puts the initializers in place. `tensors` is to be freed, and NULL after an error. */
+static evaluation start(const skf__onnx_graph *graph, bool training)
+{
+    const evaluation e = {graph, training, skf__calloc(graph->value_count + graph->widest, sizeof(skf_tensor))};
+    for (size_t i = 0; e.tensors && i < graph->value_count; i++)
+        e.tensors[i] = graph->values[i].tensor;
+    return e;
+}
+
+static evaluation start_on(const skf__onnx_graph *graph, bool training, const skf_tensor *inputs)
+{
+    const evaluation e = start(graph, training);
+    for (size_t i = 0; e.tensors && i < graph->input_count; i++)
+        *tensor_of(&e, skf__onnx_find(graph, graph->inputs[i]->name)) = inputs[i];
+    return e;
+}
+
+/* `operands` has room for the step's inputs and outputs. */
+static skf__onnx_node prepare(const evaluation *e, const skf__onnx_step *step, skf_tensor *operands)
+{
+    skf__onnx_node node = {step->op,    step->proto, step,     e->graph->opset,
+                           e->training, 0,           operands, operands + step->input_count};
+    for (size_t i = 0; i < step->input_count; i++) {
+        const skf__onnx_value *value = step->inputs[i];
+        operands[i] = value ? *tensor_of(e, value) : SKF_NONE;
+        node.stored |= i < 32 && value && value->is_stored ? 1U << i : 0;
     }
-    operands[proto->n_input] = step->constant;
-    memset(node.outputs, 0, proto->n_output * sizeof *node.outputs);
+    memset(node.outputs, 0, step->proto->n_output * sizeof *node.outputs);
     bring_together(step, operands);
-    node.outputs[0] = step->op->run(&node);
-    for (size_t i = 0; i < proto->n_output; i++) {
-        const skf__onnx_value *value = skf__onnx_find(graph, proto->output[i]);
-        if (value && skf_is_none(node.outputs[i]))
-            skf__onnx_refuse(&node, SKF_EFORMAT, "it has no output %zu, or lacks an input", i);
-        else if (value)
-            tensors[value - graph->values] = skf_escape(node.outputs[i]);
-    }
-    /* Dropping what is dead saves memory, and lets a product take the next activation as its epilogue. */
-    for (size_t i = 0; i < proto->n_input; i++) {
-        const skf__onnx_value *value = skf__onnx_find(graph, proto->input[i]);
-        if (value && value->last_reader == index && value->producer != SKF__NO_STEP && !value->is_output) {
-            skf_drop(tensors[value - graph->values]);
-            tensors[value - graph->values] = SKF_NONE;
+    return node;
+}
+
+/* Dropping what is dead saves memory, and lets a product take the next activation as its epilogue. */
+static void drop_dead_inputs(const evaluation *e, const skf__onnx_step *step)
+{
+    for (size_t i = 0; i < step->input_count; i++) {
+        const skf__onnx_value *value = step->inputs[i];
+        if (value && &e->graph->steps[value->last_reader] == step && value->producer != SKF__NO_STEP &&
+            !value->is_output) {
+            skf_drop(*tensor_of(e, value));
+            *tensor_of(e, value) = SKF_NONE;
         }
     }
 }
 
-/* Room for every value and for one step's operands, with the initializers and inputs in place. To be freed. */
-static skf_tensor *start_run(const skf__onnx_graph *graph, const skf_tensor *inputs)
+static void run_step(const evaluation *e, const skf__onnx_step *step)
 {
-    skf_tensor *tensors = skf__calloc(graph->value_count + graph->widest + 1, sizeof *tensors);
-    for (size_t i = 0; tensors && i < graph->value_count; i++)
-        tensors[i] = graph->values[i].tensor;
-    for (size_t i = 0; tensors && i < graph->input_count; i++)
-        tensors[skf__onnx_find(graph, graph->inputs[i]->name) - graph->values] = inputs[i];
-    return tensors;
+    SKF_SCOPED;
+    const skf__onnx_node node = prepare(e, step, e->tensors + e->graph->value_count);
+    node.outputs[0] = step->op->run(&node);
+    for (size_t i = 0; i < step->proto->n_output; i++) {
+        if (step->outputs[i] && skf_is_none(node.outputs[i]))
+            skf__onnx_refuse(&node, SKF_EFORMAT, "it has no output %zu, or lacks an input", i);
+        else if (step->outputs[i])
+            *tensor_of(e, step->outputs[i]) = skf_escape(node.outputs[i]);
+    }
+    drop_dead_inputs(e, step);
 }
 
-static void note_shape(const skf__onnx_graph *graph, const char *name, const skf_tensor *tensors, skf_dims *shapes)
+/* False if the idiom that starts at this place does not take these operands. */
+static bool run_idiom(const evaluation *e, size_t place)
 {
-    const skf__onnx_value *value = skf__onnx_find(graph, name);
+    SKF_SCOPED;
+    const size_t length = step_at(e, place)->idiom_length;
+    skf__onnx_node nodes[SKF__LONGEST_IDIOM];
+    skf_tensor *operands = e->tensors + e->graph->value_count;
+    for (size_t i = 0; i < length; i++) {
+        nodes[i] = prepare(e, step_at(e, place + i), operands);
+        operands = nodes[i].outputs + nodes[i].proto->n_output;
+    }
+    const skf_tensor result = step_at(e, place)->idiom(nodes, length);
+    if (skf_is_none(result))
+        return false;
+    *tensor_of(e, step_at(e, place + length - 1)->outputs[0]) = skf_escape(result);
+    for (size_t i = 0; i < length; i++)
+        drop_dead_inputs(e, step_at(e, place + i));
+    return true;
+}
+
+static void run_steps(const evaluation *e, skf_tensor *outputs)
+{
+    const skf__onnx_graph *graph = e->graph;
+    for (size_t place = 0; place < graph->step_count && skf_error() == SKF_OK; place++) {
+        const skf__onnx_step *step = step_at(e, place);
+        if (step->idiom && run_idiom(e, place))
+            place += step->idiom_length - 1;
+        else
+            run_step(e, step);
+    }
+    /* A copy, so that writing an output changes no input, constant or other output. */
+    for (size_t i = 0; i < graph->proto->n_output && skf_error() == SKF_OK; i++)
+        outputs[i] = skf_clone(*tensor_of(e, skf__onnx_find(graph, graph->proto->output[i]->name)));
+}
+
+static skf_tensor run_branch(const skf__onnx_node *node)
+{
+    const bool otherwise = skf_item(X) == 0;
+    skf__onnx_graph *const *branches = node->step->branches;
+    const skf_tensor *captured = node->inputs + node->proto->n_input + (otherwise ? branches[0]->capture_count : 0);
+    const evaluation e = start(branches[otherwise], node->training);
+    for (size_t i = 0; e.tensors && i < e.graph->capture_count; i++)
+        *tensor_of(&e, e.graph->captures[i]) = captured[i];
+    if (e.tensors)
+        run_steps(&e, node->outputs);
+    skf__free(e.tensors);
+    return skf_error() == SKF_OK ? node->outputs[0] : SKF__POISON;
+}
+
+const skf__onnx_operator skf__onnx_control[] = {{"If", run_branch, .settings = 1}, {.name = NULL}};
+
+static void note_shape(const evaluation *e, const skf__onnx_value *value, skf_dims *shapes)
+{
     if (value && skf_error() == SKF_OK)
-        shapes[value - graph->values] = skf_shape(tensors[value - graph->values]);
+        shapes[value - e->graph->values] = skf_shape(*tensor_of(e, value));
 }
 
 bool skf__onnx_find_shapes(const skf__onnx_graph *graph, const skf_tensor *inputs, skf_dims *shapes)
 {
     SKF_SCOPED;
-    skf_tensor *tensors = start_run(graph, inputs);
-    for (size_t i = 0; tensors && i < graph->input_count; i++)
-        note_shape(graph, graph->inputs[i]->name, tensors, shapes);
-    for (size_t i = 0; tensors && i < graph->step_count && skf_error() == SKF_OK; i++) {
-        const Onnx__NodeProto *node = graph->steps[graph->order[i]].proto;
-        run_step(graph, false, graph->order[i], tensors, tensors + graph->value_count);
-        for (size_t j = 0; j < node->n_output; j++)
-            note_shape(graph, node->output[j], tensors, shapes);
+    const skf__random random = *skf__stream();
+    const evaluation e = start_on(graph, false, inputs);
+    for (size_t i = 0; e.tensors && i < graph->input_count; i++)
+        note_shape(&e, skf__onnx_find(graph, graph->inputs[i]->name), shapes);
+    for (size_t place = 0; e.tensors && place < graph->step_count && skf_error() == SKF_OK; place++) {
+        const skf__onnx_step *step = step_at(&e, place);
+        run_step(&e, step);
+        for (size_t i = 0; i < step->proto->n_output; i++)
+            note_shape(&e, step->outputs[i], shapes);
     }
-    skf__free(tensors);
+    skf__self()->random = random;
+    skf__free(e.tensors);
     return skf_error() == SKF_OK;
 }
 
 void skf__onnx_forward(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
 {
     skf__onnx_graph *graph = m->state;
-    const Onnx__GraphProto *proto = graph->model->graph;
     for (size_t i = 0; i < graph->input_count; i++)
         if (skf_is_none(inputs[i]))
             skf__raise(SKF_EINVAL, WHO, "input \"%s\" is missing; the graph has %zu inputs and %zu outputs",
-                       graph->inputs[i]->name, graph->input_count, proto->n_output);
-    skf_tensor *tensors = skf__onnx_check_inputs(graph, inputs) ? start_run(graph, inputs) : NULL;
-    if (!tensors)
+                       graph->inputs[i]->name, graph->input_count, graph->proto->n_output);
+    if (!skf__onnx_check_inputs(graph, inputs))
         return;
-    for (size_t i = 0; i < graph->step_count && skf_error() == SKF_OK; i++)
-        run_step(graph, m->training, graph->order[i], tensors, tensors + graph->value_count);
-    /* A copy, so that writing an output changes no input, constant or other output. */
-    for (size_t i = 0; i < proto->n_output && skf_error() == SKF_OK; i++)
-        outputs[i] = skf_clone(tensors[skf__onnx_find(graph, proto->output[i]->name) - graph->values]);
-    skf__free(tensors);
+    const evaluation e = start_on(graph, m->training, inputs);
+    if (e.tensors)
+        run_steps(&e, outputs);
+    skf__free(e.tensors);
 }
 
 skf_status skf_onnx_run(skf_module *m, const skf_tensor *inputs, size_t input_count, skf_tensor *outputs,
@@ -141,5 +221,5 @@ const char *skf_onnx_input_name(skf_module *m, size_t index)
 const char *skf_onnx_output_name(skf_module *m, size_t index)
 {
     const skf__onnx_graph *graph = graph_of(m, "onnx_output_name");
-    return graph && index < graph->model->graph->n_output ? graph->model->graph->output[index]->name : NULL;
+    return graph && index < graph->proto->n_output ? graph->proto->output[index]->name : NULL;
 }

@@ -1,6 +1,6 @@
 /* ONNX's operators that make, describe and rearrange tensors. Shapes and ranges are made on the host. */
 #include "core/memory.h"
-#include "onnx/import/node.h"
+#include "onnx/import/graph.h"
 #include "ops/dispatch/dispatch.h"
 #include "ops/shape/view.h"
 
@@ -28,10 +28,10 @@ static skf_tensor size(const skf__onnx_node *node)
     return skf_from(&(int64_t){skf_numel(X)}, (skf_dims){.rank = 0}, .dtype = SKF_I64, .device = "cpu");
 }
 
-/* The import has read the attribute of these two, and passes it as a last input. */
+/* The import has read the attribute of these two. */
 static skf_tensor constant(const skf__onnx_node *node)
 {
-    return node->inputs[node->proto->n_input];
+    return node->step->constant;
 }
 
 static skf_tensor constant_of_shape(const skf__onnx_node *node)
@@ -49,6 +49,17 @@ static skf_tensor range(const skf__onnx_node *node)
     const skf_tensor steps =
         skf_arange(0, fmax(count, 0), 1, .dtype = skf__is_float(dtype) ? SKF_F64 : SKF_I64, .device = "cpu");
     return skf_to(skf_add(skf_mul(steps, skf__number(step)), skf__number(start)), .dtype = dtype);
+}
+
+static skf_tensor eye_like(const skf__onnx_node *node)
+{
+    const skf_dims dims = skf_shape(X);
+    if (dims.rank != 2)
+        return skf__onnx_refuse(node, SKF_ESHAPE, "input %s is not a matrix", SKF__DIMS_TEXT(&dims));
+    const skf_tensor rows = skf_unsqueeze(skf__onnx_count(dims.dim[0], SKF_I64, X), 1);
+    const skf_tensor diagonals = skf_sub(skf__onnx_count(dims.dim[1], SKF_I64, X), rows);
+    return skf_to(skf_eq(diagonals, skf_scalar(skf__onnx_int(node, "k", 0))),
+                  .dtype = skf__onnx_result_dtype(node, skf_dtype_of(X)));
 }
 
 static skf_tensor reshape(const skf__onnx_node *node)
@@ -182,6 +193,7 @@ const skf__onnx_operator skf__onnx_shapes[] = {
     {"ConstantOfShape", constant_of_shape, .settings = 1},
     {"DepthToSpace", .run = move_blocks},
     {"Expand", expand, .settings = 2},
+    {"EyeLike", eye_like, .settings = 1},
     {"Flatten", .run = flatten},
     {"Range", range, .settings = 7},
     {"Reshape", reshape, .settings = 2},

@@ -125,6 +125,40 @@ TEST(pytorchs_notes_decide_what_is_trained)
     skf_module_free(net);
 }
 
+static void norm_model(model *m)
+{
+    model_init(m, "x; BatchNormalization x bn.weight bn.bias bn.running_mean bn.running_var > y; y");
+    for (int i = 0; i < 4; i++)
+        model_weight(m, m->nodes[0].input[1 + i], (const float *[]){numbers, numbers + 1}[i == 1], (int64_t[]){1}, 1);
+}
+
+/* Left alone; switched by the option; switched by the exporter's note that the model was in training. */
+TEST_LOOP(a_batch_norm_for_evaluation_can_be_switched_to_training, 3)
+{
+    model m;
+    norm_model(&m);
+    if (index == 2)
+        annotate(&m.graph.base, 16, "pkg.torch.export.ExportedProgram.graph_signature",
+                 "getitem: BUFFER_MUTATION target='bn.running_mean'\n");
+    skf_module *net = skf_onnx_import(model_write(&m, temp_path("model.onnx")), .train_batch_norm = index == 1);
+    const skf_tensor x = skf_from(SKF_FLOATS(1, 5), SKF_DIMS(2, 1));
+    ASSERT_NEAR(skf_forward(net, x), 1e-4, index ? 1 : 2, index ? 3 : 6);
+    const double mean = index ? 0.9 + 0.1 * 3 : 1, variance = index ? 0.9 + 0.1 * 8 : 1;
+    skf_module_train(net, false);
+    ASSERT_NEAR(skf_forward(net, x), 1e-4, (1 - mean) / sqrt(variance) + 2, (5 - mean) / sqrt(variance) + 2);
+    ASSERT_NEAR(skf_module_tensor(net, "bn.running_var"), 1e-6, variance);
+    skf_module_free(net);
+}
+
+TEST(batch_norms_that_were_folded_away_cannot_be_trained)
+{
+    model m;
+    model_init(&m, "x; Conv x onnx::Conv_7 > y; y");
+    model_weight(&m, "onnx::Conv_7", numbers, (int64_t[]){1, 1, 4}, 3);
+    ck_assert_ptr_null(skf_onnx_import(model_write(&m, temp_path("model.onnx")), .train_batch_norm = true));
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "folded them away; export it with dynamo=True and optimize=False");
+}
+
 TEST(unsorted_nodes_with_several_inputs_and_outputs_run)
 {
     skf_module *net = import_text("a b; Neg s > n; Sub a b > s; n s a");

@@ -139,6 +139,45 @@ TEST(norms_take_their_parameters_per_group_or_per_channel)
     ASSERT_NEAR(RUN("LayerNormalization a b", x, F(3)), 1e-5, -3, 3, -3, 3);
 }
 
+TEST(unit_norms_one_hots_and_diagonals)
+{
+    ASSERT_NEAR(RUN("LpNormalization a", SHAPED(F(3e30F, -4e30F, 0, 0), 2, 2)), 1e-6, 0.6, -0.8, 0, 0);
+    ASSERT_VALUES(RUN("LpNormalization p=1 a", F(1, -3)), 0.25, -0.75);
+    ASSERT_VALUES(RUN("OneHot axis=0 a b c", I(-1, 0, 2), I(2), F(5, 7)), 5, 7, 5, 7, 5, 5);
+    ASSERT_VALUES(RUN("EyeLike k=1 a", matrix()), 0, 1, 0, 0, 0, 1);
+}
+
+TEST(random_operators_have_their_distributions_and_follow_the_seed)
+{
+    const skf_tensor like = skf_zeros(SKF_DIMS(4000), .dtype = SKF_F64);
+    skf_seed(1);
+    const skf_tensor uniform = RUN("RandomUniformLike a", like), normal = RUN("RandomNormalLike dtype=1 a", like);
+    ck_assert(skf_dtype_of(uniform) == SKF_F64 && skf_dtype_of(normal) == SKF_F32);
+    ASSERT_NEAR(skf_mean(uniform), 0.03, 0.5);
+    ASSERT_NEAR(skf_std(normal), 0.05, 1);
+    ASSERT_NEAR(skf_mean(RUN("Bernoulli a", skf_full_like(like, 0.3))), 0.03, 0.3);
+    const skf_tensor classes = RUN("Multinomial sample_size=4000 a", SHAPED(F(0, logf(3), -INFINITY), 1, 3));
+    ck_assert(skf_dtype_of(classes) == SKF_I32);
+    ASSERT_NEAR(skf_mean(skf_to(classes, .dtype = SKF_F32)), 0.03, 0.75);
+    skf_seed(1);
+    ASSERT_CLOSE(RUN("RandomUniformLike a", like), uniform, 0);
+    RUN("RandomNormal a", like);
+    ASSERT_ERROR(SKF_EFORMAT, "it has no shape");
+}
+
+TEST(attention_shares_key_heads_and_hides_what_a_short_mask_omits)
+{
+    const skf_tensor q = skf_zeros(SKF_DIMS(1, 4, 1, 2)), k = skf_ones(SKF_DIMS(1, 2, 3, 2)),
+                     v = SHAPED(matrix(), 1, 2, 3, 1);
+    ASSERT_NEAR(RUN("Attention a b c", q, k, v), 1e-6, 2, 2, 5, 5);
+    ASSERT_NEAR(RUN("Attention is_causal=1 a b c", q, k, v), 1e-6, 1, 1, 4, 4);
+    ASSERT_NEAR(RUN("Attention right_window_size=1 a b c", q, k, v), 1e-6, 1.5, 1.5, 4.5, 4.5);
+    ASSERT_NEAR(RUN("Attention a b c d", q, k, v, F(-INFINITY, 0)), 1e-6, 2, 2, 5, 5);
+    ASSERT_VALUES(RUN("Attention a b c d", q, k, v, F(-INFINITY)), 0, 0, 0, 0);
+    RUN("Attention a b c", skf_narrow(q, 1, 0, 3), k, v);
+    ASSERT_ERROR(SKF_ESHAPE, "do not divide those of Q");
+}
+
 /* With all weights 1, one unit, and the inputs 1 and 0. */
 static skf_tensor run_two_steps(const char *node, int64_t gates)
 {
