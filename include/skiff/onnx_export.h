@@ -34,7 +34,7 @@ typedef struct {
     bool dynamic_batch;       /**< axis 0 of the inputs may have any length; this traces two more batch sizes */
     const char *input_names;  /**< "input", or "input_0" and so on for several */
     const char *output_names; /**< "output", or "output_0" and so on */
-    const char *fixed_inputs; /**< those of the inputs that have no batch axis; none */
+    const char *fixed_inputs; /**< those of the inputs that have no dynamic axis; none */
     const skf_onnx_lowering *lowerings; /**< for custom ops, or in place of built-in ones */
     size_t lowering_count;              /**< of `lowerings` */
     int32_t opset;                      /**< the target's; SKF_ONNX_STANDARD takes 17 to 24 */
@@ -43,6 +43,10 @@ typedef struct {
     /** Values that the forward function reads on the host, as with skf_item(), are the same for every input. Without
      * this, reading one that is computed from an input is SKF_EUNSUPPORTED. */
     bool fixed_reads;
+    /** Names for the leading axes of each input, which may then have any length: "batch length", or
+     * "batch _ height width", where `_` is a fixed axis. Axes of one name have one length. A single list serves all
+     * inputs but the fixed ones. This traces up to five more lengths for each name. */
+    const char *dynamic_axes;
 } skf_onnx_options;
 /** Runs m on `example` in evaluation mode, and writes the ops that it called. If the target cannot express some, the
  * error is SKF_EUNSUPPORTED and names them all. On any failure an existing file stays as it was. */

@@ -5,9 +5,6 @@
 #include "nn/evaluation.h"
 #include "onnx/export/table.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 enum { MOST_PORTS = 1024 };
 
 static bool check_options(skf_onnx_options *options)
@@ -87,75 +84,23 @@ static bool name_ports(skf_onnx_graph *g, skf__export *job)
     return true;
 }
 
-/* Checks the examples, and finds their batch size if that matters. */
-static bool read_examples(skf__export *job, const skf_tensor *examples, int64_t *batch)
+static bool check_examples(skf__export *job, const skf_tensor *examples)
 {
     for (size_t i = 0; i < job->input_count; i++) {
         const skf__tensor *t = skf__resolve(examples[i], SKF__EXPORT);
         if (!t)
             return false;
         job->keeps_f16 |= t->dtype == SKF_F16;
-        if (!job->options.dynamic_batch || job->fixed[i])
-            continue;
-        if (t->shape.dim[0] < 1 || (*batch && t->shape.dim[0] != *batch))
-            return skf__fail(SKF_ESHAPE, SKF__EXPORT,
-                             "a dynamic batch needs one length of at least 1 on axis 0 of all inputs but the "
-                             ".fixed_inputs, and \"%s\" is %s",
-                             job->names[i], SKF__DIMS_TEXT(&t->shape));
-        *batch = t->shape.dim[0];
     }
-    return !job->options.dynamic_batch || *batch ||
-           skf__fail(SKF_EINVAL, SKF__EXPORT, "a dynamic batch needs an input that is not fixed");
+    return true;
 }
 
-/* Traces the examples' rows, repeated to fill another batch size. A failure says at which size it came. */
-static bool trace_at(skf_onnx_graph *g, skf__export *job, const skf_tensor *examples, int64_t given, int64_t batch)
+static bool run_stages(skf_onnx_graph *graphs, skf__export *job, const skf_tensor *examples, const char *path)
 {
-    skf_tensor *inputs =
-        skf__graph_begin(g, job) ? skf__graph_allocate(g, examples, job->input_count, sizeof *inputs) : NULL;
-    SKF_SCOPED;
-    if (!inputs || skf_error() != SKF_OK)
-        return false;
-    skf__set_mode(SKF__MODE_GRAD | SKF__MODE_AUTOCAST, false);
-    for (size_t i = 0; i < job->input_count; i++) {
-        if (!job->fixed[i]) {
-            const skf_tensor rows = skf_remainder(skf__positions(SKF_DIMS(batch), inputs[i]), skf_scalar(given));
-            inputs[i] = skf_index_select(inputs[i], 0, rows);
-        }
-    }
-    if (skf_error() != SKF_OK)
-        return false;
-    skf__thread *self = skf__self();
-    const bool quiet = self->quiet;
-    self->quiet = true;
-    const bool ok = skf__trace(g, inputs);
-    self->quiet = quiet;
-    if (ok)
-        return true;
-    char cause[SKF__MESSAGE_BYTES];
-    const skf_status status = skf_error() == SKF_ENOMEM ? SKF_ENOMEM : SKF_EUNSUPPORTED;
-    snprintf(cause, sizeof cause, "%s", skf_error_message());
-    skf_error_clear();
-    return skf__fail(status, SKF__EXPORT, "the batch cannot be dynamic: at batch size %" PRId64 ", %s", batch, cause);
-}
-
-static bool run_stages(skf_onnx_graph graphs[SKF__BATCH_TRACES], skf__export *job, const skf_tensor *examples,
-                       const char *path)
-{
-    int64_t batch = 0;
-    if (!skf__graph_begin(graphs, job) || !name_ports(graphs, job) || !read_examples(job, examples, &batch) ||
-        !skf__trace(graphs, examples))
-        return false;
-    if (job->options.dynamic_batch) {
-        /* Unevenly spaced, and odd as well as even, so that a rounded quotient does not pass for a straight line. */
-        const int64_t batches[] = {batch, batch + 1, 2 * batch + 7};
-        for (int i = 1; i < SKF__BATCH_TRACES; i++)
-            if (!trace_at(&graphs[i], job, examples, batch, batches[i]))
-                return false;
-        if (!skf__generalize_batch(graphs, batches))
-            return false;
-    }
-    return (!job->options.fold_batch_norm || skf__fold_batch_norms(graphs)) && skf__write_model(graphs, path);
+    skf_onnx_graph *g = &graphs[1];
+    return skf__graph_begin(graphs, job) && name_ports(graphs, job) && check_examples(job, examples) &&
+           skf__read_dynamic_axes(graphs, examples) && skf__trace_dynamically(graphs, examples) &&
+           (!job->options.fold_batch_norm || skf__fold_batch_norms(g)) && skf__write_model(g, path);
 }
 
 static skf_status export_module(const char *path, skf_module *m, skf_onnx_forward forward, const skf_tensor *examples,
@@ -171,14 +116,14 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
         !skf__given(examples, SKF__EXPORT, "examples") || !SKF__COPY_OPTIONS(&job.options, options, SKF__EXPORT) ||
         !check_options(&job.options) || !skf__list_tensors(m, SKF__EXPORT, &job.parameters))
         return skf_error();
-    skf_onnx_graph graphs[SKF__BATCH_TRACES] = {0};
+    skf_onnx_graph graphs[1 + SKF__MOST_TRACES] = {0};
     const skf__random random = *skf__stream();
     skf__evaluation evaluation;
     if (skf__begin_evaluation(m, &evaluation))
         run_stages(graphs, &job, examples, path);
     skf__end_evaluation(&evaluation);
     skf__self()->random = random;
-    for (int i = 0; i < SKF__BATCH_TRACES; i++)
+    for (size_t i = 0; i < SKF__COUNT(graphs); i++)
         skf__graph_free(&graphs[i]);
     skf__tensor_list_free(&job.parameters);
     return skf_error();

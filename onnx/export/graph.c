@@ -34,6 +34,7 @@ void skf__graph_free(skf_onnx_graph *g)
     skf__free(g->values);
     skf__free(g->nodes);
     skf__free(g->captured);
+    *g = (skf_onnx_graph){0};
 }
 
 void *skf__graph_allocate(skf_onnx_graph *g, const void *data, size_t count, size_t size)

@@ -33,6 +33,8 @@ typedef struct {
     uint32_t uses;             /* from skf__prune() */
     const char *name;          /* of an input, an output or a parameter */
     skf__graph_node *producer; /* NULL for inputs and constants */
+    bool has_shape;            /* it is an input or the result of an op */
+    skf_dims shape;            /* in this trace */
     skf__tensor *constant;     /* which nothing writes; it may be narrower than `dtype` */
 } skf__graph_value;
 
@@ -40,8 +42,19 @@ typedef struct {
 typedef struct {
     skf_onnx_value value;
     skf_dims shape;
-    uint32_t batched, varying; /* the axes that are as long as the batch, and all that change with it */
+    uint32_t varying;                /* the axes whose length differs between the traces */
+    const char *names[SKF_MAX_RANK]; /* of those that are as long as a dynamic axis */
 } skf__graph_port;
+
+enum { SKF__MOST_DYNAMIC_AXES = 6, SKF__MOST_TRACES = 2 + 5 * SKF__MOST_DYNAMIC_AXES };
+
+/* A length that the inputs may choose, and the first place where it shows. */
+typedef struct {
+    const char *name;
+    int64_t example;
+    size_t input;
+    int32_t axis;
+} skf__dynamic_axis;
 
 /* What the traces of one export share. */
 typedef struct {
@@ -51,8 +64,13 @@ typedef struct {
     skf__tensor_list parameters;
     size_t input_count, output_count;
     const char **names; /* the inputs', then the outputs' */
-    bool *fixed;        /* the inputs that have no batch axis */
+    bool *fixed;        /* the inputs that have no dynamic axis */
     bool keeps_f16;
+    skf__dynamic_axis axes[SKF__MOST_DYNAMIC_AXES];
+    size_t axis_count;
+    const skf__dynamic_axis **axis_of; /* SKF_MAX_RANK for each input; NULL where the length is fixed */
+    bool varies_sizes;                 /* more than the batch is dynamic, so no attribute may follow from a length */
+    bool traces_constants;             /* ops on constants alone become nodes too */
 } skf__export;
 
 struct skf_onnx_graph {
@@ -64,12 +82,13 @@ struct skf_onnx_graph {
     size_t node_count, node_capacity;
     skf_onnx_value *captured; /* the constants that are the model's tensors */
     size_t captured_count, captured_capacity;
-    skf__graph_port *ports;  /* the inputs, then the outputs */
-    void *blocks;            /* all that skf__graph_allocate() has given out */
-    uint32_t serial;         /* of the trace */
-    const skf__call *call;   /* the op that is being lowered */
-    skf_onnx_value *results; /* its outputs */
-    const char *row_type;    /* the node type in its row of the table */
+    skf__graph_port *ports;                  /* the inputs, then the outputs */
+    void *blocks;                            /* all that skf__graph_allocate() has given out */
+    int64_t lengths[SKF__MOST_DYNAMIC_AXES]; /* of the dynamic axes in this trace */
+    uint32_t serial;                         /* of the trace */
+    const skf__call *call;                   /* the op that is being lowered */
+    skf_onnx_value *results;                 /* its outputs */
+    const char *row_type;                    /* the node type in its row of the table */
 };
 
 /* Sets up a zeroed graph. Free it even after a failure. */
@@ -104,10 +123,11 @@ const skf_onnx_attribute *skf__find_attribute(const skf__graph_node *node, const
 void skf__prune(skf_onnx_graph *g);
 
 /* The stages of an export, in order. */
+bool skf__read_dynamic_axes(skf_onnx_graph *g, const skf_tensor *examples);
 bool skf__trace(skf_onnx_graph *g, const skf_tensor *inputs);
-enum { SKF__BATCH_TRACES = 3 };
-/* Makes graphs[0] serve every batch size, from pruned traces at these sizes. */
-bool skf__generalize_batch(skf_onnx_graph graphs[SKF__BATCH_TRACES], const int64_t batches[SKF__BATCH_TRACES]);
+/* Traces the examples into graphs[1], and at other lengths into those after it, and makes that one serve them all.
+ * graphs[0] holds the job's names. There are 1 + SKF__MOST_TRACES, which the caller frees. */
+bool skf__trace_dynamically(skf_onnx_graph *graphs, const skf_tensor *examples);
 bool skf__fold_batch_norms(skf_onnx_graph *g);
 bool skf__write_model(skf_onnx_graph *g, const char *path);
 

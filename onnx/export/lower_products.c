@@ -18,7 +18,8 @@ static skf_onnx_value conv(skf_onnx_graph *g)
 {
     const skf__conv_attrs *attrs = g->call->attrs;
     const skf_onnx_value y = NODE("Conv", operand(g, 0), operand(g, 1), operand(g, 2));
-    return WITH_INT(skf__emit_window(g, y, &attrs->window), "group", attrs->groups);
+    const bool auto_pad = attrs->same && skf__pads_itself(g, &attrs->window);
+    return WITH_INT(skf__emit_window(g, y, &attrs->window, auto_pad), "group", attrs->groups);
 }
 
 /* Puts a dilation into the weight, as zeros between its taps. */
@@ -57,7 +58,8 @@ static skf_onnx_value conv_transpose(skf_onnx_graph *g)
             weight = spread_taps(g, weight, shape->rank, 2 + i, axis);
     }
     const skf_onnx_value bias = operand(g, 2);
-    skf_onnx_value y = skf__emit_window(g, NODE("ConvTranspose", operand(g, 0), weight, appends ? 0 : bias), &window);
+    skf_onnx_value y =
+        skf__emit_window(g, NODE("ConvTranspose", operand(g, 0), weight, appends ? 0 : bias), &window, false);
     y = WITH_INT(WITH_INTS(y, "output_padding", output_padding, window.rank), "group", attrs->groups);
     y = skf__emit_pad(g, y, &(skf_dims){.rank = shape->rank}, &appended, "constant", 0);
     return appends && bias ? NODE("Add", y, skf__emit_reshape(g, bias, skf__along(shape->dim[1], 1, shape->rank))) : y;

@@ -89,16 +89,14 @@ static skf_onnx_value topk(skf_onnx_graph *g)
 }
 
 /* Everything keeps the class axis, with length 1, until the end. */
-static skf_onnx_value cross_entropy(skf_onnx_graph *g)
+skf_onnx_value skf__emit_cross_entropy(skf_onnx_graph *g, skf_onnx_value logits, const skf_dims *shape,
+                                       skf_onnx_value labels, skf_onnx_value table, const skf__loss_attrs *attrs)
 {
-    const skf__loss_attrs *attrs = g->call->attrs;
-    const skf_dims *shape = skf__operand_shape(g, 0);
     const int32_t axis = attrs->class_axis;
-    const skf_dtype dtype = skf__dtype_of_result(g);
-    const skf_onnx_value logs = skf__emit_softmax(g, "LogSoftmax", skf__operand_as(g, 0, dtype), shape->rank, axis);
-    const skf_onnx_value labels = skf__emit_axis(g, "Unsqueeze", skf__operand_as(g, 1, SKF_I64), axis);
+    const skf_onnx_value logs = skf__emit_softmax(g, "LogSoftmax", logits, shape->rank, axis);
+    labels = skf__emit_axis(g, "Unsqueeze", labels, axis);
     const skf_onnx_value ignored = TEST_NUMBER("Equal", labels, SKF_IGNORE);
-    const skf_onnx_value classes = skf__emit_masked(g, labels, ignored, 0), table = skf__operand_as(g, 2, dtype);
+    const skf_onnx_value classes = skf__emit_masked(g, labels, ignored, 0);
     const skf_onnx_value weights = table ? skf__emit_gather(g, table, 0, classes) : skf__emit_number(g, logs, 1);
     skf_onnx_value terms = NODE("Mul", WITH_INT(NODE("GatherElements", logs, classes), "axis", axis), weights);
     if (attrs->smoothing > 0) {
@@ -118,6 +116,14 @@ static skf_onnx_value cross_entropy(skf_onnx_graph *g)
     const skf_onnx_value mass =
         skf__emit_reduce(g, "ReduceSum", skf__emit_masked(g, weights, ignored, 0), everywhere, false);
     return NODE("Div", total, skf__emit_masked(g, mass, TEST_NUMBER("Equal", mass, 0), 1));
+}
+
+static skf_onnx_value cross_entropy(skf_onnx_graph *g)
+{
+    const skf_dtype dtype = skf__dtype_of_result(g);
+    const skf_onnx_value logits = skf__operand_as(g, 0, dtype), labels = skf__operand_as(g, 1, SKF_I64);
+    return skf__emit_cross_entropy(g, logits, skf__operand_shape(g, 0), labels, skf__operand_as(g, 2, dtype),
+                                   g->call->attrs);
 }
 
 /* clang-format off */

@@ -71,6 +71,16 @@ static skf_onnx_value winners(skf_onnx_graph *g, skf_onnx_value x)
     return skf__emit_reshape(g, skf__emit_gather(g, list, 0, best), *skf__result_shape(g));
 }
 
+/* The cells after the input that the last window reads. If sizes vary, it is as many as ceil_mode can need at any size,
+ * provided that no window then starts among them. */
+static int64_t cells_after(const skf_onnx_graph *g, const skf__window_axis *axis)
+{
+    const int64_t most = axis->after + axis->stride - 1;
+    const bool rounds_up = ((const skf__pool_attrs *)g->call->attrs)->options.ceil_mode;
+    return g->job->varies_sizes && rounds_up && most < axis->kernel ? most
+                                                                    : skf__max(axis->after, skf__window_overhang(axis));
+}
+
 /* Runtimes and opsets disagree about ceil_mode, so a last, partial window becomes padding that counts for nothing. */
 static skf_onnx_value pool(skf_onnx_graph *g)
 {
@@ -84,18 +94,21 @@ static skf_onnx_value pool(skf_onnx_graph *g)
         return NODE(pooling->max ? "GlobalMaxPool" : "GlobalAveragePool", x);
 
     bool counts = !pooling->max && !pooling->exclude_padding, overhangs = false, fits = true;
+    if (((const skf__pool_attrs *)g->call->attrs)->options.pad_mode == SKF_PAD_SAME && !counts &&
+        skf__pads_itself(g, &window))
+        return skf__emit_window(g, NODE(pooling->max ? "MaxPool" : "AveragePool", x), &window, true);
     for (int32_t i = 0; i < window.rank; i++) {
         skf__window_axis *axis = skf__spatial_axis(&window, i);
         axis->stride = pooling->adaptive ? axis->kernel : axis->stride;
         fits &= !pooling->adaptive || axis->input % axis->output == 0;
         fits &= axis->dilation == 1 || (target->dilated_pools && (pooling->max || g->opset >= 19));
-        overhangs |= skf__window_overhang(axis) > axis->after;
+        overhangs |= cells_after(g, axis) > axis->after;
     }
     const bool pads_first = counts && (overhangs || !target->counts_padding);
     skf_dims before = {.rank = window.rank + 2}, after = before;
     for (int32_t i = 0; i < window.rank; i++) {
         skf__window_axis *axis = skf__spatial_axis(&window, i);
-        const int64_t reach = skf__max(axis->after, skf__window_overhang(axis));
+        const int64_t reach = cells_after(g, axis);
         before.dim[2 + i] = pads_first ? axis->before : 0;
         after.dim[2 + i] = pads_first ? axis->after : 0;
         axis->before -= before.dim[2 + i];
@@ -105,7 +118,8 @@ static skf_onnx_value pool(skf_onnx_graph *g)
     if (!fits)
         return gathered_pool(g, x);
     const skf_onnx_value padded = skf__emit_pad(g, x, &before, &after, "constant", 0);
-    const skf_onnx_value y = skf__emit_window(g, NODE(pooling->max ? "MaxPool" : "AveragePool", padded), &window);
+    const skf_onnx_value y =
+        skf__emit_window(g, NODE(pooling->max ? "MaxPool" : "AveragePool", padded), &window, false);
     return counts && !pads_first ? WITH_INT(y, "count_include_pad", 1) : y;
 }
 
@@ -140,6 +154,26 @@ static bool is_plain(const skf__upsample_attrs *attrs, const skf__resample_axis 
     return whole;
 }
 
+/* The op's own arithmetic, in the graph, since Resize may round an edge the other way. */
+static skf_onnx_value nearest_at_any_size(skf_onnx_graph *g, skf_onnx_value x, int32_t place,
+                                          const skf__resample_axis *axis)
+{
+    const skf__upsample_attrs *attrs = g->call->attrs;
+    const skf_onnx_value input = skf__emit_full(g, SKF__NO_AXES, SKF_I64, (double)axis->input);
+    const skf_onnx_value wide = skf__emit_cast(g, input, SKF_F64), narrow = skf__emit_cast(g, input, SKF_F32);
+    const bool sized = attrs->size.rank > 0;
+    const skf_onnx_value output = sized
+                                      ? skf__emit_full(g, SKF__NO_AXES, SKF_I64, (double)axis->output)
+                                      : skf__emit_cast(g, WITH_NUMBER("Mul", wide, attrs->scales[place - 2]), SKF_I64);
+    const skf_onnx_value step =
+        sized ? NODE("Div", narrow, skf__emit_cast(g, output, SKF_F32)) : skf__emit_number(g, narrow, axis->step);
+    skf_onnx_value cells = skf__emit_cast(
+        g, NODE("Range", skf__emit_number(g, output, 0), output, skf__emit_number(g, output, 1)), SKF_F32);
+    cells = attrs->mode == SKF_UPSAMPLE_NEAREST ? cells : WITH_NUMBER("Add", cells, 0.5);
+    cells = NODE("Min", NODE("Mul", cells, step), WITH_NUMBER("Sub", narrow, 1));
+    return skf__emit_gather(g, x, place, skf__emit_cast(g, cells, SKF_I64));
+}
+
 static skf_onnx_value upsample(skf_onnx_graph *g)
 {
     const skf__upsample_attrs *attrs = g->call->attrs;
@@ -147,14 +181,22 @@ static skf_onnx_value upsample(skf_onnx_graph *g)
     const skf__resample_axis *axes = attrs->axes + (5 - shape->rank);
     const bool linear = attrs->mode == SKF_UPSAMPLE_LINEAR;
     bool plain = skf__is_float(skf__dtype_of_result(g)), whole = true;
+    float factors[3];
+    /* If sizes vary, the form may depend on the options alone. */
+    const bool general = g->job->varies_sizes, sized = attrs->size.rank > 0;
     for (int32_t i = 0; i < shape->rank - 2; i++) {
-        plain &= is_plain(attrs, &axes[i]);
-        whole &= axes[i].output % axes[i].input == 0;
+        const double scale = attrs->scales[i];
+        const bool is_exact =
+            !sized && (linear ? (float)scale : (double)(1 << ilogb(fmin(fmax(scale, 1), 1024)))) == scale;
+        plain &= general ? is_exact || (linear && sized) : is_plain(attrs, &axes[i]);
+        whole &= general ? !sized : axes[i].output % axes[i].input == 0;
+        factors[i] = general ? (float)scale : (float)axes[i].output / (float)axes[i].input;
     }
     skf_onnx_value x = skf__operand(g, 0);
     if (!plain) {
         for (int32_t i = 0; i < shape->rank - 2; i++)
-            x = gathered_resize(g, x, 2 + i, &axes[i], linear);
+            x = general && !linear ? nearest_at_any_size(g, x, 2 + i, &axes[i])
+                                   : gathered_resize(g, x, 2 + i, &axes[i], linear);
         return x;
     }
     /* Opset 11 wants the inputs that it does not use as empty tensors. */
@@ -163,7 +205,7 @@ static skf_onnx_value upsample(skf_onnx_graph *g)
         void *data;
         const skf_onnx_value scales = skf__emit_array(g, SKF_DIMS(shape->rank), SKF_F32, &data);
         for (int32_t i = 0; data && i < shape->rank; i++)
-            ((float *)data)[i] = i < 2 ? 1 : (float)axes[i - 2].output / (float)axes[i - 2].input;
+            ((float *)data)[i] = i < 2 ? 1 : factors[i - 2];
         x = NODE("Resize", x, unused, scales);
     } else {
         x = NODE("Resize", x, unused, unused, skf__emit_integers(g, shape->dim, shape->rank));

@@ -3,6 +3,7 @@
 #define SKF_ONNX_EXPORT_TABLE_H
 
 #include "onnx/export/emit.h"
+#include "ops/nn/loss.h"
 
 /* Lowers g->call, and returns output 0, which the tracer casts to the op's dtype. Further outputs go in g->results.
  * For a composite, zero keeps the nodes of its parts. */
@@ -16,9 +17,13 @@ typedef struct {
 
 /* Each file of lowerings has a list that ends with an empty row. */
 extern const skf__lowering skf__lower_elementwise[], skf__lower_shapes[], skf__lower_reductions[],
-    skf__lower_products[], skf__lower_resampling[], skf__lower_norms[];
+    skf__lower_products[], skf__lower_resampling[], skf__lower_norms[], skf__lower_weights[];
 /* What the targets put in their place. */
 skf__lower skf__lower_group_norm_for_ipu, skf__lower_layer_norm_for_ipu;
+
+/* Of logits in this shape, with the classes' weights in `table` unless that is zero. */
+skf_onnx_value skf__emit_cross_entropy(skf_onnx_graph *g, skf_onnx_value logits, const skf_dims *shape,
+                                       skf_onnx_value labels, skf_onnx_value table, const skf__loss_attrs *attrs);
 
 typedef struct {
     const char *name;

@@ -1,5 +1,5 @@
-/* Runs one forward pass, and lowers each op as the dispatcher reports it. Ops on constants alone leave no node: their
- * results are constants too. */
+/* Runs one forward pass, and lowers each op as the dispatcher reports it. Ops on constants alone usually leave no node:
+ * their results are constants too. */
 #include "core/memory.h"
 #include "core/thread.h"
 #include "onnx/export/table.h"
@@ -15,6 +15,8 @@ typedef struct {
 
 static void mark(const skf_onnx_graph *g, skf__tensor *t, skf_onnx_value value)
 {
+    g->values[value].has_shape = value != 0;
+    g->values[value].shape = t->shape;
     t->trace = g->serial << SKF__VALUE_BITS | value;
 }
 
@@ -89,8 +91,8 @@ static void lower(tracer *self, const skf__call *call)
     skf_onnx_graph *g = self->g;
     const skf_onnx_lowering *users = find_users_lowering(&g->job->options, call->op->name);
     const skf__lowering *row = call->op->is_custom ? NULL : skf__find_lowering(g->job->options.target, call->op->name);
-    if (!users &&
-        ((is_constant_call(g, call) && !is_random(call, row)) || (call->op->is_custom && is_transparent(self, call))))
+    const bool keeps_node = is_random(call, row) || (g->job->traces_constants && row && row->lower);
+    if (!users && ((is_constant_call(g, call) && !keeps_node) || (call->op->is_custom && is_transparent(self, call))))
         return;
     g->results = skf__graph_allocate(g, NULL, (size_t)call->output_count, sizeof *g->results);
     if (!g->results)

@@ -10,8 +10,21 @@ static inline skf__window_axis *skf__spatial_axis(skf__window *window, int32_t i
     return &window->axis[SKF__WINDOW_AXES - window->rank + i];
 }
 
-/* Gives a node its kernel_shape, strides, pads and, if it has any, dilations. */
-static inline skf_onnx_value skf__emit_window(skf_onnx_graph *g, skf_onnx_value y, const skf__window *window)
+/* Whether the padding of SKF_PAD_SAME changes with a dynamic size, in a way that runtimes can work out themselves. */
+static inline bool skf__pads_itself(const skf_onnx_graph *g, const skf__window *window)
+{
+    bool strided = false, plain = true;
+    for (int32_t i = 0; i < window->rank; i++) {
+        const skf__window_axis *axis = skf__window_at(window, i);
+        strided |= axis->stride > 1 && axis->kernel > 1;
+        plain &= axis->dilation == 1 && axis->stride <= axis->kernel;
+    }
+    return g->job->varies_sizes && strided && plain;
+}
+
+/* Gives a node its kernel_shape, strides, pads or else auto_pad and, if it has any, dilations. */
+static inline skf_onnx_value skf__emit_window(skf_onnx_graph *g, skf_onnx_value y, const skf__window *window,
+                                              bool auto_pad)
 {
     int64_t kernel[SKF__WINDOW_AXES], strides[SKF__WINDOW_AXES], dilations[SKF__WINDOW_AXES];
     int64_t pads[2 * SKF__WINDOW_AXES];
@@ -26,8 +39,8 @@ static inline skf_onnx_value skf__emit_window(skf_onnx_graph *g, skf_onnx_value 
         pads[rank + i] = axis->after;
         dilated |= axis->dilation > 1;
     }
-    y = WITH_INTS(WITH_INTS(WITH_INTS(y, "kernel_shape", kernel, rank), "strides", strides, rank), "pads", pads,
-                  2 * rank);
+    y = WITH_INTS(WITH_INTS(y, "kernel_shape", kernel, rank), "strides", strides, rank);
+    y = auto_pad ? WITH_STRING(y, "auto_pad", "SAME_UPPER") : WITH_INTS(y, "pads", pads, 2 * rank);
     return dilated ? WITH_INTS(y, "dilations", dilations, rank) : y;
 }
 

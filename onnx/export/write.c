@@ -100,8 +100,7 @@ static Onnx__ValueInfoProto *port_message(skf_onnx_graph *g, const skf__graph_po
         if (skf__has_axis(port->varying, axis)) {
             dim->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
             dim->dim_param =
-                (char *)(skf__has_axis(port->batched, axis) ? "batch"
-                                                            : skf__graph_text(g, "%s_axis_%d", m->name, axis));
+                (char *)(port->names[axis] ? port->names[axis] : skf__graph_text(g, "%s_axis_%d", m->name, axis));
         } else {
             dim->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
             dim->dim_value = port->shape.dim[axis];

@@ -221,6 +221,7 @@ static skf_tensor convolve(const skf__op *op, int32_t rank, skf_tensor x, skf_te
                                         .output_padding = {options->output_padding, options->output_paddings}};
     /* A kernel that nobody trains is a stencil, a blur or a count of neighbours, whose exact zeros matter. */
     skf__conv_attrs attrs = {.groups = options->groups ? options->groups : 1,
+                             .same = options->pad_mode == SKF_PAD_SAME,
                              .direct = !w->requires_grad && !w->storage->parameter};
     if (!input || !check_channels(&given->shape, input->shape.dim[1], &w->shape, attrs.groups, transposed, who) ||
         !skf__resolve_window(&window, &input->shape, &w->shape.dim[2], who, &attrs.window))

@@ -10,6 +10,7 @@
 typedef struct {
     skf__window window; /* SAME and VALID are resolved to explicit padding */
     int64_t groups;
+    bool same;   /* the padding is what SKF_PAD_SAME gives for this input */
     bool direct; /* see skf__conv_args */
 } skf__conv_attrs;
 

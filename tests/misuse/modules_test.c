@@ -250,7 +250,10 @@ MISUSE_COSTLY(int8_set_mode, 2)
     TRY(int8_set_mode, module_of(QUANTIZED), choice(3));
 }
 
+#undef skf_onnx_import /* the function of that name is exported too */
 MISUSE_CALL(onnx_import, (module_of(CONVOLUTIONAL), input_path(ONNX)))
+MISUSE_CALL(onnx_import_with, (module_of(CONVOLUTIONAL), input_path(ONNX)),
+            SKF__OPTIONS(skf_onnx_import_options, .train_batch_norm = flag(), .allow_folded = flag()))
 MISUSE_CALL(onnx_input_name, module_of(IMPORTED), (size_t)number(0))
 MISUSE_CALL(onnx_output_name, module_of(IMPORTED), (size_t)number(0))
 
@@ -278,9 +281,10 @@ static const skf_onnx_options *export_options(void)
     static skf_onnx_options options;
     lowering = (skf_onnx_lowering){text("relu"), OR_NULL(lower)};
     options = *SKF__OPTIONS(skf_onnx_options, .target = choice(3), .dynamic_batch = flag(),
-                            .input_names = text(MAYBE("x")), .output_names = text(MAYBE("y")),
-                            .fixed_inputs = text(NULL), .lowerings = OR_NULL(&lowering), .lowering_count = flag(),
-                            .opset = STRAY, .fold_batch_norm = flag(), .external_data = flag(), .fixed_reads = flag());
+                            .dynamic_axes = flag() ? NULL : text("batch"), .input_names = text(MAYBE("x")),
+                            .output_names = text(MAYBE("y")), .fixed_inputs = text(NULL),
+                            .lowerings = OR_NULL(&lowering), .lowering_count = flag(), .opset = STRAY,
+                            .fold_batch_norm = flag(), .external_data = flag(), .fixed_reads = flag());
     return spoil_options(&options);
 }
 
