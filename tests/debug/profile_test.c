@@ -215,3 +215,25 @@ TEST(the_environment_turns_on_the_profile_and_the_log)
     ASSERT_CONTAINS(text_of(output), "skiff: exp(f32[2]) -> f32[2]; kernels: map\n");
     ASSERT_CONTAINS(text_of(output), "  1  op           exp\n");
 }
+
+/* The reader's own time is what is left of its span after the product's, so no timing decides this. */
+TEST(the_table_charges_deferred_work_to_its_op_and_splits_by_shape)
+{
+    const skf_tensor a = skf_ones(SKF_DIMS(64, 64)), b = skf_ones(SKF_DIMS(32, 64));
+    skf_profile_begin(.by_shape = true);
+    skf_argmax(skf_linear(b, a, SKF_NONE), 1);
+    skf_argmax(skf_linear(a, a, SKF_NONE), 1);
+    ck_assert_double_eq_tol(skf_item(skf_sum(skf_exp(skf_neg(a)))), 4096 * exp(-1), 1e-3);
+    json_t *trace = end_profile();
+    const char *table = text_of(temp_path("table"));
+    ASSERT_CONTAINS(table, "  1  op           linear(f32[32, 64], f32[64, 64])\n");
+    ASSERT_CONTAINS(table, "  1  program      neg exp sum(f32[64, 64], 1 in, 1 out)\n");
+    const char *row = strstr(table, "  1  op           argmax(f32[64, 64])\n");
+    ck_assert_ptr_nonnull(row);
+    while (row[-1] != '\n')
+        row--;
+    assert_inside(trace, "linear", "argmax");
+    const double own = number(event_named(trace, "argmax"), "dur") - number(event_named(trace, "linear"), "dur");
+    ck_assert_double_eq_tol(strtod(row, NULL), own / 1000, 2e-3);
+    json_decref(trace);
+}
