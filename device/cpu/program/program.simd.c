@@ -1,4 +1,4 @@
-/* The program kernel: each worker takes its tiles through all of the instructions, and the workers' sums are joined. */
+/* The program kernel: each worker takes its tiles through all of the instructions, and their sums are joined. */
 #include "device/allocator.h"
 #include "device/cpu/product/block.h"
 #include "device/cpu/program/schedule.h"
@@ -233,44 +233,58 @@ static void run_jobs(worker *w, int64_t first, int64_t end)
     }
 }
 
+/* Threads take parts of the jobs as they become free. Each part has totals of its own, so no sum depends on who ran it.
+ */
 typedef struct {
     const skf__tile_schedule *schedule;
-    int64_t workers;
+    int64_t parts, *next_part;
     char *workspace;
+    double *totals; /* [parts][total_count] */
 } team;
+
+static void hand_over_totals(const worker *w, double *totals)
+{
+    const skf__tile_schedule *s = w->schedule;
+    for (const skf__instruction *instruction = s->code; instruction < s->code + s->count; instruction++) {
+        if (instruction->opcode != SKF__DO_ACCUMULATE)
+            continue;
+        const int64_t count = s->totals[instruction->step->code].count;
+        memcpy(totals, w->room + instruction->home, (size_t)count * sizeof *totals);
+        memset(w->room + instruction->home, 0, (size_t)count * sizeof *totals);
+        totals += count;
+    }
+}
 
 static void run_workers(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
     const team *all = context;
     const skf__tile_schedule *s = all->schedule;
-    for (int64_t index = begin; index < end; index++) {
-        const void *values[1 + SKF__MOST_INSTRUCTIONS];
-        values[0] = NULL;
-        worker w; /* too large to zero */
-        w.schedule = s;
-        w.room = all->workspace + index * s->workspace_bytes;
-        w.values = values + 1;
-        describe_operands(&w);
-        prepare_rooms(&w);
-        run_jobs(&w, skf__part_start(s->jobs, 1, all->workers, index),
-                 skf__part_start(s->jobs, 1, all->workers, index + 1));
+    const void *values[1 + SKF__MOST_INSTRUCTIONS];
+    values[0] = NULL;
+    worker w; /* too large to zero */
+    w.schedule = s;
+    w.room = all->workspace + begin * s->workspace_bytes;
+    w.values = values + 1;
+    describe_operands(&w);
+    prepare_rooms(&w);
+    /* With one part each, a thread keeps the share that may be in its cache. */
+    for (int64_t part = all->next_part ? skf__take_job(all->next_part) : begin;
+         part < (all->next_part ? all->parts : end); part = all->next_part ? skf__take_job(all->next_part) : part + 1) {
+        run_jobs(&w, skf__part_start(s->jobs, 1, all->parts, part), skf__part_start(s->jobs, 1, all->parts, part + 1));
+        hand_over_totals(&w, all->totals + part * s->total_count);
     }
 }
 
-/* Adds up the workers' totals, in their order, and stores them. */
-static bool store_totals(skf__device *device, const team *all, const skf__instruction *instruction)
+/* Adds up the parts' totals, in their order, and stores them. `sums` is the first part's. */
+static bool store_totals(skf__device *device, const team *all, const skf__step *step, double *sums)
 {
     const skf__tile_schedule *s = all->schedule;
-    const skf__step *step = instruction->step;
     const skf__totals *totals = &s->totals[step->code];
     const skf__program_operand *operand = &s->args->operands[step->code];
-    double *sums = (double *)(all->workspace + instruction->home);
-    for (int64_t index = 1; index < all->workers; index++) {
-        const double *others = (const double *)(all->workspace + index * s->workspace_bytes + instruction->home);
+    for (int64_t part = 1; part < all->parts; part++)
         for (int64_t i = 0; i < totals->count; i++)
-            sums[i] += others[i];
-    }
+            sums[i] += sums[part * s->total_count + i];
     for (int64_t i = 0; (step->p != 1 || step->q != 0) && i < totals->count; i++)
         sums[i] = skf__reduced(sums[i], step->p, step->q);
     skf__map_args copy = {.compute = SKF_F64, .out = {operand->data, operand->dtype}, .in = {{sums, SKF_F64}}};
@@ -286,7 +300,7 @@ static bool store_totals(skf__device *device, const team *all, const skf__instru
 
 bool SKF__SIMD(program)(skf__device *device, const skf__program_args *args)
 {
-    enum { STEPS_PER_THREAD = 1 << 17, ELEMENTS_PER_TOTAL = 4 };
+    enum { STEPS_PER_THREAD = 1 << 17, ELEMENTS_PER_TOTAL = 4, PART_ELEMENTS = 1 << 16, PARTS_PER_WORKER = 24 };
     skf__tile_schedule schedule;
     skf__schedule_tiles(args, &schedule);
     int64_t elements = 1;
@@ -296,13 +310,25 @@ bool SKF__SIMD(program)(skf__device *device, const skf__program_args *args)
     if (schedule.total_count > 0) /* each worker has its own */
         workers = skf__min(workers, elements / (ELEMENTS_PER_TOTAL * schedule.total_count));
     workers = workers > 1 ? skf__min(workers, skf__cpu_threads()) : 1;
-    SKF__WORKSPACE skf__memory memory = skf__allocate(device, (size_t)(workers * schedule.workspace_bytes));
+    const int64_t part_elements = skf__max(PART_ELEMENTS, 64 * schedule.total_count);
+    const int64_t most_parts = skf__min(skf__min(elements / part_elements, schedule.jobs), PARTS_PER_WORKER * workers);
+    const int64_t parts = workers > 1 && most_parts >= 4 * workers ? most_parts : workers;
+    const size_t room_bytes = (size_t)(workers * schedule.workspace_bytes);
+    SKF__WORKSPACE skf__memory memory =
+        skf__allocate(device, room_bytes + (size_t)(parts * schedule.total_count) * sizeof(double));
     if (!memory.data)
         return false;
-    const team all = {&schedule, workers, memory.data};
+    int64_t next_part = 0;
+    double *sums = (double *)((char *)memory.data + room_bytes);
+    const team all = {&schedule, parts, parts > workers ? &next_part : NULL, memory.data, sums};
     skf__parallel_for(workers, SKF__WHOLE_THREAD, run_workers, &all);
-    for (int32_t i = 0; i < schedule.count; i++)
-        if (schedule.code[i].opcode == SKF__DO_ACCUMULATE && !store_totals(device, &all, &schedule.code[i]))
+    for (const skf__instruction *instruction = schedule.code; instruction < schedule.code + schedule.count;
+         instruction++) {
+        if (instruction->opcode != SKF__DO_ACCUMULATE)
+            continue;
+        if (!store_totals(device, &all, instruction->step, sums))
             return false;
+        sums += schedule.totals[instruction->step->code].count;
+    }
     return true;
 }

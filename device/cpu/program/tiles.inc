@@ -37,7 +37,9 @@ static void TYPED(spread)(T *out, const T *values, int64_t rows, int64_t count)
 {
     for (int64_t row = 0; row < rows; row++, out += count) {
         const VECTOR repeated = values[row] - (VECTOR){0};
-        for (int64_t i = 0; i < count; i += WIDTH)
+        /* A store that crosses a cache line counts twice, so only the first may. */
+        *(VECTOR *)out = repeated;
+        for (int64_t i = WIDTH - (int64_t)((uintptr_t)out % sizeof(VECTOR) / sizeof(T)); i < count; i += WIDTH)
             AT(out) = repeated;
     }
 }
