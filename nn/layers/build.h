@@ -43,6 +43,8 @@ skf_tensor skf__initial_normal(skf_dims shape, double std);
 /* A row-major parameter that is uniform in -bound..bound. */
 static inline skf_tensor skf__add_uniform(skf_module *m, const char *name, skf_dims shape, double bound)
 {
+    if (m && m->incomplete) /* the bias of a weight that was too large would take gigabytes */
+        return SKF__POISON;
     return skf__add_initialized(m, name, skf__initial_uniform(shape, bound), skf__row_major());
 }
 
