@@ -49,8 +49,25 @@ struct skf__attention_args {
     /* Drops the weights that the dropout kernel would drop, with this draw, from [batch, heads, queries, keys]. */
     double dropout; /* 0..1 */
     skf__random draw;
-    void *statistics; /* row-major [SKF__ATTENTION_STATISTICS, batch, heads, queries] of skf__compute_dtype(dtype) */
+    void *statistics;  /* row-major [SKF__ATTENTION_STATISTICS, batch, heads, queries] of skf__compute_dtype(dtype) */
+    bool forward_only; /* no backward pass will compute the scores again, so they may be summed in another order */
+    /* Only the host is given others than 1, 0 and 0. */
+    int64_t group;  /* the heads of q in a row that share a head of k and v; their gradients still have one each */
+    int64_t offset; /* of a causal query's place among the keys */
+    int64_t window; /* the most keys that a causal query sees, or 0 for all */
 };
+
+/* The keys that a query can see start here, and end before the next. The start may lie past the end. */
+SKF__SHARED int64_t skf__first_key(const skf__attention_args *args, int64_t query)
+{
+    const int64_t first = query + args->offset + 1 - args->window;
+    return args->window > 0 && first > 0 ? first : 0;
+}
+
+SKF__SHARED int64_t skf__end_of_keys(const skf__attention_args *args, int64_t query)
+{
+    return args->causal && query + args->offset < args->keys ? query + args->offset + 1 : args->keys;
+}
 
 /* The index in `statistics`. `head` is counted over the batch. */
 SKF__SHARED int64_t skf__statistic_index(const skf__attention_args *args, skf__attention_statistic which, int64_t head,

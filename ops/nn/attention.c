@@ -48,18 +48,36 @@ static bool check_mask(const skf__tensor *mask, const skf_dims *scores, skf_dtyp
                      SKF__DIMS_TEXT(&mask->shape), SKF__DIMS_TEXT(scores));
 }
 
-static bool infer(skf__call *call)
+int64_t skf__head_group(const skf_dims *q, const skf_dims *k, const skf_dims *v)
 {
-    const skf__tensor *q = call->inputs[Q], *k = call->inputs[K], *v = call->inputs[V], *mask = call->inputs[MASK];
-    if (!skf__check_float(call, Q, "q") || !skf__check_same_dtype(call, (const char *const[]){"q", "k", "v"}, 3))
-        return false;
+    if (q->rank < 4 || k->rank < 4 || v->rank < 4)
+        return 1;
+    const int64_t heads = q->dim[q->rank - 3], key_heads = k->dim[k->rank - 3];
+    const bool divides = key_heads > 1 && heads > key_heads && heads % key_heads == 0;
+    return divides && v->dim[v->rank - 3] == key_heads ? heads / key_heads : 1;
+}
+
+static int64_t group_of(const skf__tensor *const *inputs)
+{
+    return skf__head_group(&inputs[Q]->shape, &inputs[K]->shape, &inputs[V]->shape);
+}
+
+static bool find_output_shape(const skf__tensor *const *inputs, skf_dims *out)
+{
+    const skf__tensor *q = inputs[Q], *k = inputs[K], *v = inputs[V];
+    const int64_t group = group_of(inputs);
     const char *problem = NULL;
     skf_dims shape = {{1, 1}, 2};
     for (int32_t i = Q; i <= V && !problem; i++) {
-        const skf_dims *own = &call->inputs[i]->shape;
-        const skf_dims leading = own->rank < 2 ? *own : with_matrix(*own, 1, 1);
+        const skf_dims *own = &inputs[i]->shape;
+        skf_dims leading = own->rank < 2 ? *own : with_matrix(*own, 1, 1);
+        if (i != Q && group > 1)
+            leading.dim[leading.rank - 3] = 1;
         if (own->rank < 2 || !skf__broadcast(&shape, &leading))
-            problem = own->rank < 2 ? "each must be [..., length, width]" : "their leading axes do not broadcast";
+            problem = own->rank < 2 ? "each must be [..., length, width]"
+                      : own->rank < 4
+                          ? "their leading axes do not broadcast"
+                          : "their leading axes do not broadcast, and the heads of k and v do not divide q's";
     }
     if (!problem && (from_end(q, 1) != from_end(k, 1) || from_end(k, 2) != from_end(v, 2)))
         problem = from_end(q, 1) != from_end(k, 1) ? "q and k must have one width" : "k and v must have one length";
@@ -69,8 +87,21 @@ static bool infer(skf__call *call)
         return skf__fail(SKF_ESHAPE, "attention", "q is %s, k is %s and v is %s, but %s", SKF__DIMS_TEXT(&q->shape),
                          SKF__DIMS_TEXT(&k->shape), SKF__DIMS_TEXT(&v->shape), problem);
     const skf_dims scores = with_matrix(shape, from_end(q, 2), from_end(k, 2));
-    const skf_dims out = with_matrix(shape, from_end(q, 2), from_end(v, 1));
-    if ((mask && !check_mask(mask, &scores, q->dtype)) || !set_heads_output(call, 0, &out))
+    *out = with_matrix(shape, from_end(q, 2), from_end(v, 1));
+    return !inputs[MASK] || check_mask(inputs[MASK], &scores, q->dtype);
+}
+
+bool skf__check_attention(const skf__tensor *const inputs[4])
+{
+    return find_output_shape(inputs, &(skf_dims){0});
+}
+
+static bool infer(skf__call *call)
+{
+    const skf__tensor *q = call->inputs[Q];
+    skf_dims out;
+    if (!skf__check_float(call, Q, "q") || !skf__check_same_dtype(call, (const char *const[]){"q", "k", "v"}, 3) ||
+        !find_output_shape((const skf__tensor *const *)call->inputs, &out) || !set_heads_output(call, 0, &out))
         return false;
     const skf_dims statistics = SKF_DIMS(SKF__ATTENTION_STATISTICS, skf__product(&out, 0, out.rank - 1));
     return skf__set_output(call, 1, &statistics, skf__compute_dtype(q->dtype)) &&
@@ -117,7 +148,9 @@ static void *readable(const skf__tensor *t, const skf_dims *shape, bool dense_ro
 
 static bool describe_heads(const skf__tensor *t, const skf__tensor *out, skf__heads *heads, skf__tensor **copy)
 {
-    const skf_dims shape = with_matrix(out->shape, from_end(t, 2), from_end(t, 1));
+    skf_dims shape = with_matrix(out->shape, from_end(t, 2), from_end(t, 1));
+    if (t->shape.rank > 2 && from_end(t, 3) > 1) /* fewer, if they are grouped */
+        shape.dim[shape.rank - 3] = from_end(t, 3);
     int64_t strides[4];
     void *data = readable(t, &shape, true, strides, copy);
     *heads = (skf__heads){data, strides[0], strides[1], from_end(t, 2) == 1 ? from_end(t, 1) : strides[2]};
@@ -141,7 +174,11 @@ static bool describe(const skf__call *call, const skf__tensor *out, const skf__t
                                   .causal = attrs->causal,
                                   .dropout = attrs->dropout,
                                   .draw = attrs->draw,
-                                  .statistics = skf__access(statistics)};
+                                  .statistics = skf__access(statistics),
+                                  .forward_only = !call->recorded,
+                                  .group = group_of((const skf__tensor *const *)call->inputs),
+                                  .offset = attrs->offset,
+                                  .window = attrs->window};
     if (mask) {
         const skf_dims scores = with_matrix(out->shape, args->queries, args->keys);
         args->mask = readable(mask, &scores, false, args->mask_strides, &c->of[MASK]);
@@ -255,6 +292,44 @@ static skf_tensor statistic(const skf__backward *pass, skf__attention_statistic 
     return skf_reshape(skf_select(skf__saved_output(pass, 1), 0, which), shape);
 }
 
+skf_tensor skf__causal_mask(skf_tensor q, skf_tensor k, const skf__attention_attrs *attrs)
+{
+    const skf_dims square = SKF_DIMS(skf_size(q, -2), skf_size(k, -2));
+    const skf_tensor earlier = skf_tril(skf_ones(square, .dtype = SKF_BOOL, .device = skf_device_of(q)), attrs->offset);
+    return attrs->window > 0 ? skf_triu(earlier, attrs->offset + 1 - attrs->window) : earlier;
+}
+
+skf_tensor skf__split_heads(skf_tensor t, int64_t group)
+{
+    skf_dims shape = skf_shape(skf_unsqueeze(t, -3));
+    if (shape.rank < 4)
+        return SKF__POISON;
+    shape.dim[shape.rank - 4] /= group;
+    shape.dim[shape.rank - 3] = group;
+    return skf_reshape(t, shape);
+}
+
+static int64_t saved_group(const skf__backward *pass)
+{
+    const skf_dims q = skf_shape(skf__saved(pass, Q)), k = skf_shape(skf__saved(pass, K));
+    const skf_dims v = skf_shape(skf__saved(pass, V));
+    return skf__head_group(&q, &k, &v);
+}
+
+/* The saved keys or values, with a head for each of q's. */
+static skf_tensor saved_for_each_head(const skf__backward *pass, int32_t input, skf_dtype dtype)
+{
+    const skf_tensor t = skf__cast(skf__saved(pass, input), dtype);
+    if (saved_group(pass) == 1)
+        return t;
+    const skf_tensor apart = skf_unsqueeze(t, -3);
+    skf_dims shape = skf_shape(apart);
+    if (shape.rank < 4)
+        return SKF__POISON;
+    shape.dim[shape.rank - 3] = saved_group(pass);
+    return skf_flatten(skf_expand(apart, shape), -4, -3);
+}
+
 /* The softmax of the masked scores, with zeros for a query that sees no key. */
 static skf_tensor weights_of(const skf__backward *pass, skf_tensor q, skf_tensor k)
 {
@@ -264,11 +339,8 @@ static skf_tensor weights_of(const skf__backward *pass, skf_tensor q, skf_tensor
     if (!skf_is_none(mask))
         scores = skf_dtype_of(mask) == SKF_BOOL ? skf_where(mask, scores, skf_scalar(-INFINITY))
                                                 : skf_add(scores, skf_sub(mask, statistic(pass, SKF__MASK_LEVEL)));
-    if (attrs->causal) {
-        const skf_dims square = SKF_DIMS(skf_size(q, -2), skf_size(k, -2));
-        const skf_tensor all = skf_ones(square, .dtype = SKF_BOOL, .device = skf_device_of(q));
-        scores = skf_where(skf_tril(all, 0), scores, skf_scalar(-INFINITY));
-    }
+    if (attrs->causal)
+        scores = skf_where(skf__causal_mask(q, k, attrs), scores, skf_scalar(-INFINITY));
     return skf_where(blind, skf_scalar(0), skf_softmax(skf_where(blind, skf_scalar(0), scores), -1));
 }
 
@@ -276,8 +348,8 @@ static void composite_backward(const skf__backward *pass, skf_tensor grad, skf_t
 {
     const skf__attention_attrs *attrs = skf__attrs(pass);
     const skf_dtype dtype = skf__compute_dtype(pass->node->ports[0].dtype);
-    const skf_tensor q = skf__cast(skf__saved(pass, Q), dtype), k = skf__cast(skf__saved(pass, K), dtype);
-    const skf_tensor v = skf__cast(skf__saved(pass, V), dtype), weights = weights_of(pass, q, k);
+    const skf_tensor q = skf__cast(skf__saved(pass, Q), dtype), k = saved_for_each_head(pass, K, dtype);
+    const skf_tensor v = saved_for_each_head(pass, V, dtype), weights = weights_of(pass, q, k);
     grad = skf__cast(grad, dtype);
     skf_tensor kept = weights;
     if (attrs->dropout > 0)
@@ -294,12 +366,8 @@ static void composite_backward(const skf__backward *pass, skf_tensor grad, skf_t
         input_grads[K] = skf_mul(skf_matmul(skf_transpose(slopes, -1, -2), q), skf_scalar(attrs->scale));
 }
 
-static void backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+static void fused_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
-    if (pass->create_graph || skf__wants(pass, MASK)) {
-        composite_backward(pass, grad, input_grads);
-        return;
-    }
     skf__attention_attrs attrs = *(const skf__attention_attrs *)skf__attrs(pass);
     const skf_tensor inputs[OPERANDS] = {skf__saved(pass, Q),
                                          skf__saved(pass, K),
@@ -313,6 +381,15 @@ static void backward(const skf__backward *pass, skf_tensor grad, skf_tensor *inp
     for (int32_t i = Q; i <= V; i++)
         if (skf__wants(pass, i))
             input_grads[i] = grads[i];
+}
+
+static void backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
+{
+    (pass->create_graph || skf__wants(pass, MASK) ? composite_backward : fused_backward)(pass, grad, input_grads);
+    const int64_t group = saved_group(pass);
+    for (int32_t i = K; i <= V && group > 1; i++)
+        if (skf__wants(pass, i))
+            input_grads[i] = skf_sum(skf__split_heads(input_grads[i], group), .axes = SKF_DIMS(-3));
 }
 
 #define EVERYTHING (SKF__IN(Q) | SKF__IN(K) | SKF__IN(V) | SKF__IN(MASK) | SKF__OUT(0) | SKF__OUT(1))
@@ -330,28 +407,11 @@ static const skf__op attention_op = {
     .backward = backward,
 };
 
-skf_tensor skf_attention_with(skf_tensor q, skf_tensor k, skf_tensor v, const skf_attention_options *options)
+skf_tensor skf__attend(skf_tensor q, skf_tensor k, skf_tensor v, skf_tensor mask, skf__attention_attrs attrs)
 {
-    SKF__BLAME("attention");
-    options = SKF__READ_OPTIONS(options, "attention");
-    const skf__tensor *queries = options ? skf__resolve(q, "attention") : NULL;
-    if (!queries)
-        return SKF__POISON;
-    if (!(options->dropout >= 0 && options->dropout <= 1) || !isfinite(options->scale)) {
-        skf__raise(SKF_EINVAL, "attention", "dropout is %g and scale is %g, but they must be in 0..1 and finite",
-                   options->dropout, options->scale);
-        return SKF__POISON;
-    }
-    const double width = queries->shape.rank > 0 ? (double)from_end(queries, 1) : 1;
-    skf__attention_attrs attrs = {.scale = skf__or_default(options->scale, 1 / sqrt(width)),
-                                  .dropout = skf__or_default(options->dropout, 0),
-                                  .causal = options->causal};
-    if (attrs.dropout > 0)
-        attrs.draw = skf__next_draw();
-    const skf_scope scope = skf_scope_begin();
     skf_tensor outputs[2];
-    skf__dispatch(&attention_op, (const skf_tensor[]){q, k, v, options->mask}, MASK + 1, &attrs, outputs, 2);
-    return skf__scope_return(scope, outputs[0]);
+    skf__dispatch(&attention_op, (const skf_tensor[]){q, k, v, mask}, MASK + 1, &attrs, outputs, 2);
+    return outputs[0];
 }
 
-const skf__op *const skf__ops_attention[] = {&attention_op, &backward_op, NULL};
+const skf__op *const skf__ops_attention[] = {&attention_op, &backward_op, &skf__rotary_op, NULL};

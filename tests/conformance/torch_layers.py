@@ -60,6 +60,37 @@ def attention(d: Draw, name: str) -> Case:
     )
 
 
+@table.add("attention", 30)
+def grouped_attention(d: Draw, name: str) -> Case:
+    batch, key_heads, group, width = d.randint(1, 2), d.randint(1, 3), d.randint(2, 4), d.choice([5, 16, 32])
+    queries, offset, window = d.choice([1, 1, 3, 70]), d.randint(0, 200), d.choice([0, 0, 1, 50])
+    keys = queries + offset
+    allowed = torch.ones(queries, keys, dtype=torch.bool).tril(offset).triu(offset + 1 - window if window else -keys)
+
+    def theirs(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        with sdpa_kernel(SDPBackend.MATH):
+            return F.scaled_dot_product_attention(q, k, v, allowed, enable_gqa=True)
+
+    shapes = [[batch, key_heads * group, queries, width], *[[batch, key_heads, keys, width]] * 2]
+    return Case(
+        [d.real(shape, -1, 1) for shape in shapes],
+        lambda q, k, v: sk.attention(q, k, v, causal=True, offset=offset, window=window),
+        theirs,
+        (offset, window),
+    )
+
+
+@table.add("rotary", 10)
+def rotary(d: Draw, name: str) -> Case:
+    length, pairs = d.randint(1, 40), d.randint(1, 20)
+
+    def theirs(x: torch.Tensor, cosines: torch.Tensor, sines: torch.Tensor) -> torch.Tensor:
+        return x * cosines.repeat(1, 2) + torch.cat([-x[..., pairs:], x[..., :pairs]], -1) * sines.repeat(1, 2)
+
+    shapes = [[2, 3, length, 2 * pairs], [length, pairs], [length, pairs]]
+    return Case([d.real(shape, -1, 1) for shape in shapes], sk.rotary, theirs)
+
+
 def draw_normed(d: Draw, shape: list[int]) -> Input:
     offset = d.choice([0, 0, 5]) if d.dtype == d.wide else 0
     return d.real(shape, offset - 2, offset + 2)

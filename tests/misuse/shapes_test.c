@@ -141,7 +141,17 @@ MISUSE(attention_with)
     const skf_dims queries = reshape_round(2 + below(4));
     const int64_t keys = rarely(8) ? 0 : 3;
     const skf_dims scores = SKF_DIMS(length(-2), keys), k = with_length(queries, queries.rank - 2, keys);
+    const bool causal = flag();
     TRY(attention_with, tensor(), shaped(k), shaped(with_length(k, k.rank - 1, below(4))),
         OPTIONS(skf_attention_options, .mask = flag() ? optional(scores) : like(scores, SKF_BOOL),
-                .dropout = real(MAYBE(0.5)), .scale = real(0), .causal = flag()));
+                .dropout = real(MAYBE(0.5)), .scale = real(0), .causal = causal,
+                .offset = number(causal ? below(3) : 0), .window = number(causal ? below(3) : 0),
+                .cache = wild() ? tensor() : SKF_NONE));
+}
+
+MISUSE(rotary)
+{
+    reshape_round(1 + below(4));
+    const skf_dims pairs = SKF_DIMS(length(-1) / 2);
+    TRY(rotary, tensor(), shaped(pairs), shaped(pairs));
 }

@@ -9,6 +9,8 @@ typedef struct {
     bool causal, additive;
     double dropout;
     double padding; /* what an added mask has for its first five keys, unless this is zero */
+    int64_t offset, window;
+    int64_t group; /* of q's heads, for each of k and v; 0 for none */
 } problem;
 
 static skf_tensor leaf(skf_dims shape, skf_dtype dtype)
@@ -16,16 +18,27 @@ static skf_tensor leaf(skf_dims shape, skf_dtype dtype)
     return skf_randn(shape, .dtype = dtype, .requires_grad = true);
 }
 
+static skf_tensor for_each_head(skf_tensor t, const problem *p)
+{
+    t = skf_to(t, .dtype = SKF_F64);
+    if (!p->group)
+        return t;
+    const skf_tensor heads = skf_arange(0, (double)(skf_size(t, -3) * p->group), 1);
+    return skf_index_select(t, -3, skf_to(skf_floor(skf_div(heads, skf_scalar(p->group))), .dtype = SKF_I64));
+}
+
 static skf_tensor by_definition(const skf_tensor *inputs, skf_tensor mask, const problem *p)
 {
-    const skf_tensor q = skf_to(inputs[0], .dtype = SKF_F64), k = skf_to(inputs[1], .dtype = SKF_F64);
+    const skf_tensor q = skf_to(inputs[0], .dtype = SKF_F64), k = for_each_head(inputs[1], p);
     skf_tensor scores = skf_div(skf_matmul(q, skf_transpose(k, -1, -2)), skf_scalar(sqrt((double)skf_size(q, -1))));
     if (p->mask.rank)
         scores = p->additive ? skf_add(scores, mask) : skf_masked_fill(scores, skf_logical_not(mask), -INFINITY);
     if (p->causal)
-        scores = skf_add(scores, skf_triu(skf_full_like(skf_detach(scores), -INFINITY), 1));
+        scores = skf_add(scores, skf_triu(skf_full_like(skf_detach(scores), -INFINITY), 1 + p->offset));
+    if (p->window)
+        scores = skf_add(scores, skf_tril(skf_full_like(skf_detach(scores), -INFINITY), p->offset - p->window));
     const skf_tensor weights = skf_softmax(scores, -1);
-    return skf_matmul(p->dropout > 0 ? skf_dropout(weights, p->dropout) : weights, skf_to(inputs[2], .dtype = SKF_F64));
+    return skf_matmul(p->dropout > 0 ? skf_dropout(weights, p->dropout) : weights, for_each_head(inputs[2], p));
 }
 
 static skf_tensor added_mask(const problem *p, skf_dtype dtype)
@@ -47,11 +60,19 @@ static void check(const problem *p, skf_dtype dtype, double tolerance, int32_t o
         inputs[3] = skf_logical_or(skf_gt(skf_rand(p->mask), skf_scalar(0.3)),
                                    skf_eq(skf_arange(0, (double)skf_size(inputs[1], -2), 1), skf_scalar(0)));
     skf_seed(7);
-    const skf_tensor got =
-        skf_attention(inputs[0], inputs[1], inputs[2], .mask = inputs[3], .causal = p->causal, .dropout = p->dropout);
+    const skf_tensor got = skf_attention(inputs[0], inputs[1], inputs[2], .mask = inputs[3], .causal = p->causal,
+                                         .dropout = p->dropout, .offset = p->offset, .window = p->window);
     skf_seed(7);
     const skf_tensor expected = by_definition(inputs, inputs[3], p), grad = skf_randn(skf_shape(got), .dtype = dtype);
     ASSERT_CLOSE(got, expected, tolerance);
+    {
+        SKF_SCOPED;
+        skf_set_grad(false);
+        skf_seed(7);
+        ASSERT_CLOSE(skf_attention(inputs[0], inputs[1], inputs[2], .mask = inputs[3], .causal = p->causal,
+                                   .dropout = p->dropout, .offset = p->offset, .window = p->window),
+                     expected, tolerance);
+    }
     for (int32_t i = 0; i < (p->additive && order == 2 ? 4 : 3); i++) {
         const skf_tensor slope =
             skf_gradient(got, inputs[i], .grad = grad, .retain_graph = true, .create_graph = order == 2);
@@ -73,11 +94,19 @@ static problem problem_at(int32_t index)
         {SKF_DIMS(1, 150, 8), SKF_DIMS(1, 100, 8), SKF_DIMS(1, 100, 8), SKF_DIMS(150, 100), .causal = true},
         {SKF_DIMS(2, 2, 70, 4), SKF_DIMS(2, 1, 99, 4), SKF_DIMS(99, 3), SKF_DIMS(2, 1, 1, 99), .additive = true},
         {SKF_DIMS(2, 3, 2, 1, 4), SKF_DIMS(3, 1, 6, 4), SKF_DIMS(2, 1, 1, 6, 4), SKF_DIMS(3, 1, 1, 6), .dropout = 0.5},
+        {SKF_DIMS(2, 6, 9, 8), SKF_DIMS(2, 2, 14, 8), SKF_DIMS(1, 2, 14, 3), SKF_DIMS(6, 1, 14), .causal = true,
+         .dropout = 0.25, .offset = 5, .group = 3},
+        {SKF_DIMS(1, 4, 200, 4), SKF_DIMS(1, 2, 310, 4), SKF_DIMS(1, 2, 310, 4), SKF_DIMS(200, 310), .causal = true,
+         .additive = true, .offset = 110, .window = 37, .group = 2},
+        {SKF_DIMS(2, 6, 1, 32), SKF_DIMS(2, 2, 301, 32), SKF_DIMS(2, 2, 301, 16), SKF_DIMS(2, 1, 1, 301),
+         .causal = true, .offset = 300, .group = 3},
+        {SKF_DIMS(1, 8, 3, 16), SKF_DIMS(1, 1, 400, 16), SKF_DIMS(1, 1, 400, 80), .causal = true, .offset = 390,
+         .window = 130},
     };
     return problems[index];
 }
 
-TEST_LOOP(values_and_derivatives_follow_the_definition, 6)
+TEST_LOOP(values_and_derivatives_follow_the_definition, 10)
 {
     const problem p = problem_at(index);
     check(&p, SKF_F64, 1e-11, 1);
@@ -92,6 +121,42 @@ TEST(one_head_is_shared_among_threads)
     omp_set_num_threads(4);
     check(&(problem){SKF_DIMS(210, 32), SKF_DIMS(300, 32), SKF_DIMS(300, 24), .causal = true, .dropout = 0.1}, SKF_F32,
           1e-5, 1);
+}
+
+TEST(a_window_is_shared_among_threads)
+{
+    omp_set_num_threads(4);
+    const skf_dims x = SKF_DIMS(400, 32);
+    check(&(problem){x, x, x, .causal = true, .window = 100}, SKF_F32, 1e-5, 1);
+}
+
+TEST_LOOP(a_query_whose_window_is_past_the_keys_gives_zeros, 2)
+{
+    skf_set_grad(index);
+    const skf_tensor q = leaf(SKF_DIMS(2, 16), SKF_F32), k = leaf(SKF_DIMS(200, 16), SKF_F32);
+    const skf_tensor out = skf_attention(q, k, k, .causal = true, .offset = 500, .window = 4);
+    ASSERT_CLOSE(out, skf_zeros(SKF_DIMS(2, 16)), 0);
+    if (index)
+        ASSERT_CLOSE(skf_gradient(skf_sum(out), q), skf_zeros(SKF_DIMS(2, 16)), 0);
+}
+
+TEST(heads_that_do_not_divide_and_offsets_without_causal_are_errors)
+{
+    const skf_tensor q = skf_ones(SKF_DIMS(1, 5, 2, 4)), k = skf_ones(SKF_DIMS(1, 2, 2, 4));
+    skf_attention(q, k, k);
+    ASSERT_ERROR(SKF_ESHAPE, "do not divide");
+    skf_attention(q, q, q, .offset = 1);
+    ASSERT_ERROR(SKF_EINVAL, "need .causal");
+}
+
+TEST(rotary_turns_pairs_that_lie_half_a_width_apart)
+{
+    const skf_tensor x = skf_from(SKF_FLOATS(1, 2, 3, 4, 5), SKF_DIMS(5));
+    const skf_tensor cosines = skf_from(SKF_FLOATS(0, 0.6F), SKF_DIMS(2)),
+                     sines = skf_from(SKF_FLOATS(1, 0.8F), SKF_DIMS(2));
+    ASSERT_NEAR(skf_rotary(x, cosines, sines), 1e-6, -3, 2 * 0.6 - 4 * 0.8, 1, 4 * 0.6 + 2 * 0.8, 5);
+    skf_rotary(skf_narrow(x, 0, 0, 3), cosines, sines);
+    ASSERT_ERROR(SKF_ESHAPE, "at most half as wide");
 }
 
 /* The first queries see only padding. f64's own rounding of the definition, near 1e9, is 1e-7. */

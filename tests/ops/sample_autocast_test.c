@@ -10,7 +10,8 @@ static const char BLOCKED[] =
     " exp expm1 log log1p log2 log10 pow square rsqrt sum mean prod cumsum var std vector_norm logsumexp "
     "softmax log_softmax cross_entropy soft_cross_entropy nll_loss mse_loss l1_loss "
     "huber_loss bce_with_logits kl_div linear_cross_entropy ";
-static const char FIRST_INPUT_ALONE[] = " batch_norm instance_norm group_norm layer_norm rms_norm prelu fake_quantize ";
+static const char FIRST_INPUT_ALONE[] =
+    " batch_norm instance_norm group_norm layer_norm rms_norm prelu rotary fake_quantize ";
 static const char NEVER_CAST[] =
     " to copy clone contiguous reorder reshape view flatten permute transpose squeeze unsqueeze "
     "expand narrow slice select split unbind ";

@@ -58,3 +58,11 @@ SAMPLE(attention, skf_attention(x[0], x[1], x[2], .mask = x[3], .scale = 0.5), H
        RANGE(-1, 1, 7, 4), REAL(3, 9, 7));
 SAMPLE_WITH(SAMPLE_RANDOM, attention, skf_attention(x[0], x[1], x[2], .dropout = 0.25), HEADS(9, 8), HEADS(13, 8),
             HEADS(13, 8));
+SAMPLE(attention, skf_attention(x[0], x[1], x[2], .mask = x[3], .causal = true, .offset = 4), RANGE(-1, 1, 2, 4, 5, 8),
+       RANGE(-1, 1, 2, 2, 9, 8), RANGE(-1, 1, 2, 2, 9, 8), MASK(2, 4, 1, 9));
+SAMPLE(attention, skf_attention(x[0], x[1], x[2], .causal = true, .offset = 2, .window = 3), HEADS(7, 8), HEADS(9, 8),
+       HEADS(9, 8));
+SAMPLE(attention, skf_attention(x[0], x[1], x[2], .causal = true, .offset = 7), RANGE(-1, 1, 2, 6, 4, 16),
+       RANGE(-1, 1, 2, 2, 11, 16), RANGE(-1, 1, 2, 2, 11, 16));
+SAMPLE(rotary, skf_rotary(x[0], x[1], x[2]), REAL(2, 3, 17, 16), SHIFT(17, 8), SHIFT(17, 8));
+SAMPLE(rotary, skf_rotary(x[0], x[1], x[2]), REAL(2, 3, 5, 7), SHIFT(2, 1, 5, 2), SHIFT(2, 1, 5, 2));

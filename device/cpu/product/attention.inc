@@ -15,7 +15,8 @@ static void TYPED(load_rows)(SPACE, T *rows, const skf__heads *heads, int64_t he
 {
     const skf__attention_args *args = s->tiling->args;
     for (int64_t i = 0; i < count; i++, rows += s->tiling->widest) {
-        const T *row = SKF__SIMD(load)(rows, COMPUTE, row_of(args, heads, head, first + i), args->dtype, 1, width);
+        const T *row =
+            SKF__SIMD(load)(rows, COMPUTE, skf__head_row(args, heads, head, first + i), args->dtype, 1, width);
         for (int64_t j = 0; j < width; j++)
             rows[j] = row[j] * factor;
         for (int64_t j = width; j % SKF__LANES; j++)
@@ -28,7 +29,7 @@ static void TYPED(store_rows)(SPACE, const T *rows, const skf__heads *heads, int
 {
     const skf__attention_args *args = s->tiling->args;
     for (int64_t i = 0; i < count; i++, rows += s->tiling->widest)
-        SKF__SIMD(store)(row_of(args, heads, head, first + i), args->dtype, 1, rows, COMPUTE, width);
+        SKF__SIMD(store)(skf__head_row(args, heads, head, first + i), args->dtype, 1, rows, COMPUTE, width);
 }
 
 /* The region's keys or values, in place if they have the compute type. */
@@ -38,9 +39,10 @@ static const T *TYPED(key_rows)(SPACE, T *rows, const skf__heads *heads, const r
     const skf__attention_args *args = s->tiling->args;
     const bool in_place = args->dtype == COMPUTE && heads->row_stride > 0;
     *stride = in_place ? heads->row_stride : s->tiling->widest;
+    const int64_t head = skf__key_head(args, r->head);
     if (in_place)
-        return row_of(args, heads, r->head, r->key);
-    TYPED(load_rows)(s, rows, heads, r->head, r->key, r->keys, width, 1);
+        return skf__head_row(args, heads, head, r->key);
+    TYPED(load_rows)(s, rows, heads, head, r->key, r->keys, width, 1);
     return rows;
 }
 
@@ -71,11 +73,11 @@ static T *TYPED(statistic)(SPACE, skf__attention_statistic which, const region *
 /* The largest value of the mask among the keys that a query can see. */
 static T TYPED(mask_peak)(const skf__attention_args *args, int64_t head, int64_t query)
 {
-    const int64_t end = args->causal ? skf__min(args->keys, query + 1) : args->keys;
+    const int64_t end = skf__end_of_keys(args, query);
     T peak = (T)-INFINITY, scratch[KEYS];
-    for (int64_t key = 0; key < end; key += KEYS) {
+    for (int64_t key = skf__first_key(args, query); key < end; key += KEYS) {
         const int64_t count = skf__min(KEYS, end - key);
-        const void *first = skf__element(args->mask, args->mask_dtype, mask_offset(args, head, query, key));
+        const void *first = skf__element(args->mask, args->mask_dtype, skf__mask_offset(args, head, query, key));
         const T *mask = SKF__SIMD(load)(scratch, COMPUTE, first, args->mask_dtype, args->mask_strides[3], count);
 #pragma omp simd reduction(max : peak)
         for (int64_t j = 0; j < count; j++)
@@ -98,7 +100,7 @@ static void TYPED(find_mask_levels)(SPACE, const region *r)
 static void TYPED(apply_mask)(SPACE, const region *r)
 {
     const skf__attention_args *args = s->tiling->args;
-    const int64_t *strides = args->mask_strides, corner = mask_offset(args, r->head, r->query, r->key);
+    const int64_t *strides = args->mask_strides, corner = skf__mask_offset(args, r->head, r->query, r->key);
     const T *restrict levels = TYPED(statistic)(s, SKF__MASK_LEVEL, r);
     for (int64_t j = 0; j < r->keys; j++) {
         T scratch[QUERIES], *scores = s->scores + j * QUERIES;
@@ -121,9 +123,13 @@ static void TYPED(score)(SPACE, const region *r, const T *k, int64_t k_stride)
                s->scores, QUERIES, false});
     if (args->mask)
         TYPED(apply_mask)(s, r);
-    for (int64_t j = 0; args->causal && j < r->keys; j++)
-        for (int64_t i = 0; i < skf__min(r->key + j - r->query, r->queries); i++)
+    for (int64_t j = 0; args->causal && j < r->keys; j++) {
+        const int64_t own = r->key + j - args->offset - r->query; /* the query at this key's place */
+        for (int64_t i = 0; i < skf__min(own, r->queries); i++)
             s->scores[j * QUERIES + i] = (T)-INFINITY;
+        for (int64_t i = skf__max(own + args->window, 0); args->window > 0 && i < r->queries; i++)
+            s->scores[j * QUERIES + i] = (T)-INFINITY;
+    }
 }
 
 /* Fills `kept` with dropout's factors. */
@@ -159,15 +165,16 @@ static void TYPED(carry)(T *restrict sums, double *restrict earlier, int64_t cou
     }
 }
 
-static void TYPED(carry_columns)(SPACE, const region *r, int64_t width, int64_t end)
+static void TYPED(carry_columns)(SPACE, const region *r, int64_t width, int64_t start, int64_t end)
 {
+    const bool first = r->key - start < RUN, last = r->key + r->keys == end;
     for (int64_t j = 0; j < width; j++)
         TYPED(carry)
-    (s->result_columns + j * QUERIES, s->long_columns + j * QUERIES, r->queries, r->key < RUN, r->key + r->keys == end);
+    (s->result_columns + j * QUERIES, s->long_columns + j * QUERIES, r->queries, first, last);
 }
 
 /* Turns scores into weights relative to the largest score so far, and rescales what was summed before. */
-static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restrict total)
+static void TYPED(weigh)(SPACE, const region *r, bool has_sums, T *restrict largest, T *restrict total)
 {
     const int64_t lanes = skf__round_up(r->queries, SKF__LANES);
     T before[QUERIES], base[QUERIES], added[QUERIES] = {0}, *restrict scores = s->scores;
@@ -186,7 +193,7 @@ static void TYPED(weigh)(SPACE, const region *r, T *restrict largest, T *restric
         }
     for (int64_t i = 0; i < QUERIES; i++)
         total[i] = total[i] * before[i] + added[i];
-    for (int64_t j = 0; r->key > 0 && j < s->tiling->args->value_width; j++)
+    for (int64_t j = 0; has_sums && j < s->tiling->args->value_width; j++)
         for (int64_t i = 0; i < lanes; i++)
             s->result_columns[j * QUERIES + i] *= before[i];
 }
@@ -213,28 +220,28 @@ static void TYPED(attend)(SPACE, region r)
         largest[i] = largest_carried[i] = (T)-INFINITY;
     TYPED(find_mask_levels)(s, &r);
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
-    const int64_t end = visible_end(args, &r, args->keys);
-    for (r.key = 0; r.key < end; r.key += KEYS) {
+    const int64_t start = visible_start(args, &r), end = visible_end(args, &r);
+    for (r.key = start; r.key < end; r.key += KEYS) {
         r.keys = skf__min(KEYS, end - r.key);
         int64_t k_stride, v_stride;
         const T *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
         const T *v = TYPED(key_rows)(s, s->v_rows, &args->v, &r, args->value_width, &v_stride);
         TYPED(score)(s, &r, k, k_stride);
-        TYPED(weigh)(s, &r, largest, total);
+        TYPED(weigh)(s, &r, r.key > start, largest, total);
         if (args->dropout > 0) {
             TYPED(choose_kept)(s, &r);
             TYPED(drop)(s, &r, s->scores);
         }
         TYPED(multiply)
         ((product){args->value_width, skf__round_up(r.queries, SKF__LANES), r.keys, v, 1, v_stride, s->scores, QUERIES,
-                   s->result_columns, QUERIES, r.key > 0});
-        if (!ends_run(r.key + r.keys, end))
+                   s->result_columns, QUERIES, r.key > start});
+        if (!ends_run(r.key + r.keys - start, end - start))
             continue;
-        if (r.key >= RUN)
+        if (r.key - start >= RUN)
             TYPED(fade_runs)(s, &r, largest_carried, largest, long_total);
         memcpy(largest_carried, largest, sizeof largest);
-        TYPED(carry)(total, long_total, r.queries, r.key < RUN, r.key + r.keys == end);
-        TYPED(carry_columns)(s, &r, args->value_width, end);
+        TYPED(carry)(total, long_total, r.queries, r.key - start < RUN, r.key + r.keys == end);
+        TYPED(carry_columns)(s, &r, args->value_width, start, end);
     }
     T *log_sum_exp = TYPED(statistic)(s, SKF__LOG_SUM_EXP, &r), *remainder = TYPED(statistic)(s, SKF__REMAINDER, &r);
     for (int64_t i = 0; i < r.queries; i++) {
@@ -275,8 +282,9 @@ static void TYPED(differentiate_block)(SPACE, const region *r, const T *restrict
 static void TYPED(differentiate_queries)(SPACE, const region *all, region r, bool for_queries, bool for_keys)
 {
     const skf__attention_args *args = s->tiling->args;
-    const int64_t widest = s->tiling->widest, end = visible_end(args, &r, all->key + all->keys);
-    if (end <= all->key)
+    const int64_t widest = s->tiling->widest, start = skf__max(visible_start(args, &r), all->key);
+    const int64_t end = skf__min(visible_end(args, &r), all->key + all->keys);
+    if (end <= start)
         return;
     T log_sum_exp[QUERIES] = {0}, remainder[QUERIES] = {0}, mean[QUERIES] = {0};
     TYPED(load_queries)(s, s->grad_rows, s->grad_columns, &s->tiling->backward->grad_out, &r, args->value_width, 1);
@@ -287,7 +295,7 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
     TYPED(load_queries)(s, s->q_rows, s->q_columns, &args->q, &r, args->width, (T)args->scale);
     memcpy(log_sum_exp, TYPED(statistic)(s, SKF__LOG_SUM_EXP, &r), (size_t)r.queries * sizeof(T));
     memcpy(remainder, TYPED(statistic)(s, SKF__REMAINDER, &r), (size_t)r.queries * sizeof(T));
-    for (r.key = all->key; r.key < end; r.key += KEYS) {
+    for (r.key = start; r.key < end; r.key += KEYS) {
         r.keys = skf__min(KEYS, end - r.key);
         int64_t k_stride;
         const T *k = TYPED(key_rows)(s, s->k_rows, &args->k, &r, args->width, &k_stride);
@@ -296,9 +304,9 @@ static void TYPED(differentiate_queries)(SPACE, const region *all, region r, boo
         if (for_queries) {
             TYPED(multiply)
             ((product){args->width, skf__round_up(r.queries, SKF__LANES), r.keys, k, 1, k_stride, s->slopes, QUERIES,
-                       s->result_columns, QUERIES, r.key > 0});
-            if (ends_run(r.key + r.keys, end))
-                TYPED(carry_columns)(s, &r, args->width, end);
+                       s->result_columns, QUERIES, r.key > start});
+            if (ends_run(r.key + r.keys - start, end - start))
+                TYPED(carry_columns)(s, &r, args->width, start, end);
         }
         if (!for_keys)
             continue;

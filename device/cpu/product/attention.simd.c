@@ -1,5 +1,5 @@
 /* Attention, a block of queries by a block of keys at a time, with a running softmax. */
-#include "device/kernels/attention.h"
+#include "device/cpu/product/attention.h"
 #include "core/philox.h"
 #include "device/allocator.h"
 #include "device/cpu/product/block.h"
@@ -27,22 +27,16 @@ typedef struct {
     int64_t query, queries, key, keys;
 } region;
 
-static void *row_of(const skf__attention_args *args, const skf__heads *heads, int64_t head, int64_t row)
+/* The block that has the first key that the region's queries can see. It is the last block if they see none. */
+static int64_t visible_start(const skf__attention_args *args, const region *r)
 {
-    const int64_t offset = head / args->heads * heads->batch_stride + head % args->heads * heads->head_stride;
-    return skf__element(heads->data, args->dtype, offset + row * heads->row_stride);
+    return skf__min(skf__first_key(args, r->query), args->keys - 1) / KEYS * KEYS;
 }
 
 /* The keys that the region's queries can see end here. */
-static int64_t visible_end(const skf__attention_args *args, const region *r, int64_t end)
+static int64_t visible_end(const skf__attention_args *args, const region *r)
 {
-    return args->causal ? skf__min(end, r->query + r->queries) : end;
-}
-
-static int64_t mask_offset(const skf__attention_args *args, int64_t head, int64_t query, int64_t key)
-{
-    const int64_t *strides = args->mask_strides;
-    return head / args->heads * strides[0] + head % args->heads * strides[1] + query * strides[2] + key * strides[3];
+    return skf__end_of_keys(args, r->query + r->queries - 1);
 }
 
 /* Whether a sum of `length` terms, of which `done` have been added, is to be carried over into f64 now. */
@@ -130,7 +124,7 @@ static bool run(skf__device *device, const skf__attention_args *args, const skf_
 
 bool SKF__SIMD(attention)(skf__device *device, const skf__attention_args *args)
 {
-    return run(device, args, NULL);
+    return skf__is_decoding(args) ? SKF__SIMD(decode_attention)(device, args) : run(device, args, NULL);
 }
 
 bool SKF__SIMD(attention_backward)(skf__device *device, const skf__attention_backward_args *args)
