@@ -31,7 +31,7 @@ SANITIZED_ISAS ?= $(HOST_ISA)
 $(foreach isa,$(filter-out $(SANITIZED_ISAS),$(ISAS)),$(eval ISA_FLAGS_$(isa) += -O0 -fno-sanitize=all))
 endif
 
-LAYERS := core device autograd amp layout fusion ops formats nn data train quantize onnx dist
+LAYERS := core device autograd amp layout fusion ops formats nn data train quantize pretrained onnx dist
 FOLDERS := $(filter-out device/cuda% dist/plugin,$(sort $(shell find $(LAYERS) -type d)))
 SIMD_SOURCES := $(wildcard $(FOLDERS:%=%/*.simd.c))
 SOURCES := $(filter-out $(SIMD_SOURCES),$(wildcard $(FOLDERS:%=%/*.c)))

@@ -38,8 +38,8 @@ typedef struct {
     int32_t heads;      /**< 12 */
     double dropout;     /**< of embeddings, attention weights and residual branches; 0 */
 } skf_nn_gpt2_options;
-/** GPT-2 with the names and [in, out] weight shapes of its published weights: token ids [N, T] to logits
- * [N, T, vocabulary]. The head is "wte.weight" itself. */
+/** GPT-2 with the names and [in, out] weight shapes of its published weights: token ids [N, T], and a mask as in
+ * skf_nn_pretrained(), to logits [N, T, vocabulary]. The head is "wte.weight" itself. */
 skf_module *skf_nn_gpt2_with(const skf_nn_gpt2_options *options);
 #define skf_nn_gpt2(...) SKF__CALL0(skf_nn_gpt2_with, skf_nn_gpt2_options, __VA_ARGS__)
 

@@ -81,7 +81,7 @@ static skf_module *conv_layer(const variant *v, int64_t in, int64_t out, const s
     conv *layer = m->state;
     const double bound = 1 / sqrt((double)skf__product(&shape, 1, shape.rank));
     layer->weight =
-        skf__add_initialized(m, "weight", skf_uniform(shape, -bound, bound), skf__channels_last(shape.rank));
+        skf__add_initialized(m, "weight", skf__initial_uniform(shape, bound), skf__channels_last(shape.rank));
     if (!options->no_bias)
         layer->options.bias = skf__add_uniform(m, "bias", SKF_DIMS(out), bound);
     return skf__finish(m);
