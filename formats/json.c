@@ -49,7 +49,7 @@ char skf__json_peek(skf__json_reader *reader)
     return '\0';
 }
 
-static json_t *read_value(skf__json_reader *reader, size_t longest, size_t flags)
+static json_t *read_value(skf__json_reader *reader, size_t longest, size_t flags, bool rounds)
 {
     flags |= JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES;
     skf__json_peek(reader);
@@ -64,6 +64,8 @@ static json_t *read_value(skf__json_reader *reader, size_t longest, size_t flags
         SKF__JSON json_t *value = json_load_callback(supply, &in, flags, &error);
         if (in.starved || errno == ENOMEM || (!value && !error.text[0]))
             continue;
+        if (!value && rounds && json_error_code(&error) == json_error_numeric_overflow)
+            return read_value(reader, longest, flags | JSON_DECODE_INT_AS_REAL, false);
         reader->at += (size_t)error.position;
         if (is_cut && in.exhausted)
             refuse(reader, SKF_ELIMIT, "a value is longer than its limit");
@@ -81,14 +83,19 @@ static json_t *read_value(skf__json_reader *reader, size_t longest, size_t flags
 
 json_t *skf__json_value(skf__json_reader *reader, size_t longest)
 {
-    return read_value(reader, longest, 0);
+    return read_value(reader, longest, 0, false);
+}
+
+json_t *skf__json_rounded_value(skf__json_reader *reader)
+{
+    return read_value(reader, SIZE_MAX, 0, true);
 }
 
 static const char *read_string(skf__json_reader *reader, size_t *size, size_t flags)
 {
     const bool is_string = skf__json_peek(reader) == '"' || refuse(reader, SKF_EFORMAT, "a string is expected");
     char *place = reader->text + reader->at;
-    SKF__JSON json_t *value = is_string ? read_value(reader, SIZE_MAX, flags) : NULL;
+    SKF__JSON json_t *value = is_string ? read_value(reader, SIZE_MAX, flags, false) : NULL;
     *size = json_string_length(value);
     return value ? memcpy(place, json_string_value(value), *size + 1) : NULL;
 }
@@ -164,7 +171,7 @@ bool skf__json_end(skf__json_reader *reader)
 json_t *skf__json_parse(const char *text, size_t size, const char *name, const char *who)
 {
     skf__json_reader reader = {(char *)text, size, 0, name, "invalid JSON", who}; /* which only strings write to */
-    SKF__JSON json_t *value = skf__json_value(&reader, SIZE_MAX);
+    SKF__JSON json_t *value = skf__json_rounded_value(&reader);
     return value && skf__json_end(&reader) ? json_incref(value) : NULL;
 }
 

@@ -6,7 +6,8 @@
 
 #include <jansson.h>
 
-/* A text of one value, in which no object has a key twice. Messages call it `name`. NULL after an error. */
+/* A text of one value, in which no object has a key twice, as skf__json_rounded_value() reads it. Messages call it
+ * `name`. NULL after an error. */
 json_t *skf__json_parse(const char *text, size_t size, const char *name, const char *who);
 /* The same for a file, which may start with a byte-order mark. */
 json_t *skf__json_load(const char *path, const char *who);
@@ -29,6 +30,8 @@ typedef struct {
 char skf__json_peek(skf__json_reader *reader);
 /* The next value, whose text may take `longest` bytes. NULL after an error. */
 json_t *skf__json_value(skf__json_reader *reader, size_t longest);
+/* The same, but if one of its integers is past 64 bits, they all become reals. transformers writes 1e30 as one. */
+json_t *skf__json_rounded_value(skf__json_reader *reader);
 /* The next string, which is decoded over its own text. NULL after an error. */
 const char *skf__json_string(skf__json_reader *reader);
 /* Calls `read` for each member of the next object, to take its value and to refuse a repeated key. */

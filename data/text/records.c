@@ -119,7 +119,7 @@ static bool read_object(reading *r)
     snprintf(fault, sizeof fault, "invalid JSON in the record of line %zu", r->line);
     skf__json_reader json = r->json;
     json.fault = fault;
-    SKF__JSON json_t *object = skf__json_value(&json, SIZE_MAX);
+    SKF__JSON json_t *object = skf__json_rounded_value(&json);
     r->json.at = json.at;
     return object && take_object(r, object);
 }

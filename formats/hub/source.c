@@ -161,7 +161,7 @@ static bool find(const char *source, const char *file, bool is_optional, char *p
     if (stat(source, &status) != 0)
         return parse_name(source, &s.model)
                    ? search_hub(&s)
-                   : skf__fail(SKF_EIO, who, "%s is not a file, a folder, or a name such as timm/resnet18.a1_in1k",
+                   : skf__fail(SKF_EIO, who, "%s is not a file, a folder, or a name on the hub such as owner/model",
                                source);
     if (!S_ISDIR(status.st_mode))
         return skf__fail(SKF_EIO, who, "%s is a file, and not the folder with %s", source, file);

@@ -47,7 +47,7 @@ static void assert_warned(const char *text)
 
 TEST(each_token_predicts_the_next_and_padding_predicts_nothing)
 {
-    const skf_batch batch = whole(JSON("{'text': 'xyz', 'id': 7}\n{'text': 'q<eos>'}\n"));
+    const skf_batch batch = whole(JSON("{'text': 'xyz', 'id': 18446744073709551616}\n{'text': 'q<eos>'}\n"));
     ASSERT_SHAPE(batch.x, 2, 3);
     ASSERT_VALUES(batch.x, 'x', 'y', 'z', 'q', P, P);
     ASSERT_VALUES(batch.y, 'y', 'z', E, E, I, I);

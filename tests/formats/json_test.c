@@ -63,3 +63,11 @@ TEST_LOOP(a_failed_allocation_gives_an_error_or_the_right_value, 2)
     ck_assert_int_gt(place, 10);
     ck_assert_int_eq(errors, index ? place - 1 : 0);
 }
+
+TEST(an_integer_past_64_bits_is_rounded)
+{
+    SKF__JSON json_t *value = parse("[7, 1000000000000000019884624838656]");
+    ck_assert(json_number_value(json_array_get(value, 0)) == 7 && json_number_value(json_array_get(value, 1)) == 1e30);
+    ck_assert(!parse("1e999"));
+    ASSERT_ERROR(SKF_EFORMAT, "overflow");
+}
