@@ -245,20 +245,44 @@ static skf_tensor attention(const skf__onnx_node *node)
     skf_tensor mask = given_mask(node, w.keys);
     if (skf__onnx_wants(node, SCORES_OUTPUT) || skf__onnx_float(node, "softcap", 0) > 0)
         return in_rank_of_input(node, attend_in_stages(node, qkv, with_window(node, mask, &w), scale));
-    for (size_t i = K; i <= V; i++)
-        qkv[i] = for_each_head(qkv[i], skf_size(qkv[Q], 1));
     /* An added mask takes the window in, so that its rows show what each query sees. */
-    const bool causal = w.right == 0 && w.left < 0 && w.earlier == 0 && skf_is_none(INPUT(LENGTHS)) &&
+    const bool causal = w.right == 0 && w.left < INT32_MAX && skf_is_none(INPUT(LENGTHS)) &&
                         (skf_is_none(mask) || skf_dtype_of(mask) == SKF_BOOL);
     mask = causal ? mask : with_window(node, mask, &w);
-    const skf_tensor y =
-        skf_attention(without_drowned_rows(qkv[Q], mask), qkv[K],
-                      skf__mode(SKF__MODE_AUTOCAST) ? qkv[V] : skf_to(qkv[V], .dtype = skf_dtype_of(qkv[Q])),
-                      .mask = mask, .scale = scale, .causal = causal);
+    const skf_tensor y = skf_attention(
+        without_drowned_rows(qkv[Q], mask), qkv[K],
+        skf__mode(SKF__MODE_AUTOCAST) ? qkv[V] : skf_to(qkv[V], .dtype = skf_dtype_of(qkv[Q])), .mask = mask,
+        .scale = scale, .causal = causal, .offset = causal ? w.earlier : 0, .window = causal ? w.left + 1 : 0);
     return in_rank_of_input(node, y);
+}
+
+/* The first `count` elements of the last axis, read as a matrix of this many rows, in the order of its columns. */
+static skf_tensor shuffled(skf_tensor x, int64_t count, int64_t rows)
+{
+    const skf_dims s = skf_shape(x);
+    const skf_tensor matrix =
+        skf_reshape(skf_narrow(x, 3, 0, count), SKF_DIMS(s.dim[0], s.dim[1], s.dim[2], rows, count / rows));
+    const skf_tensor parts[] = {skf_flatten(skf_transpose(matrix, 3, 4), 3, 4), skf_slice(x, 3, count, INT64_MAX, 1)};
+    return count < s.dim[3] ? skf_cat(parts, 2, 3) : parts[0];
+}
+
+static skf_tensor rotary_embedding(const skf__onnx_node *node)
+{
+    const skf_tensor x = with_heads(node, 0, "num_heads"), positions = INPUT(3);
+    const int64_t asked = skf__onnx_int(node, "rotary_embedding_dim", 0), width = asked ? asked : skf_size(x, 3);
+    skf_tensor tables[2];
+    for (size_t i = 0; i < 2; i++)
+        tables[i] = skf_unsqueeze(skf_is_none(positions) ? INPUT(1 + i) : skf_embedding(positions, INPUT(1 + i)), -3);
+    const int64_t pairs = skf_size(tables[0], -1);
+    if (pairs < 1 || width != 2 * pairs)
+        return skf__onnx_refuse(node, SKF_ESHAPE, "%" PRId64 " angles cannot turn %" PRId64 " elements", pairs, width);
+    if (!skf__onnx_int(node, "interleaved", 0))
+        return in_rank_of_input(node, skf_rotary(x, tables[0], tables[1]));
+    return in_rank_of_input(node, shuffled(skf_rotary(shuffled(x, width, pairs), tables[0], tables[1]), width, 2));
 }
 
 const skf__onnx_operator skf__onnx_attentions[] = {
     {"Attention", .run = attention},
+    {"RotaryEmbedding", rotary_embedding, .statistics = 6},
     {.name = NULL},
 };

@@ -122,6 +122,48 @@ static skf_tensor linear(const skf__onnx_node *nodes, size_t count)
     return fits ? skf_linear(x, skf_transpose(weight, 0, 1), bias) : SKF_NONE;
 }
 
+/* Before opset 17: (x - mean) / sqrt(mean((x - mean)^2) + eps) * weight + bias. */
+enum { MEAN, CENTRED, SQUARES, VARIANCE, PADDED, DEVIATION, NORMALIZED, WEIGHTED, SHIFTED };
+
+static bool match_layer_norm(match *m, const skf__onnx_step *last)
+{
+    static const char *const names[] = {"ReduceMean", "Sub", "Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"};
+    const skf__onnx_step *steps[SHIFTED + 1], *step = last;
+    for (int i = SHIFTED; i >= MEAN; i--) {
+        if (!IS(step, names[i]) || (i != MEAN && i != VARIANCE && !has_operands(step, i == DEVIATION ? 1 : 2)))
+            return false;
+        steps[i] = take(m, step);
+        step = source(m, step, i == NORMALIZED || i == CENTRED, i == SQUARES ? 2 : 1);
+    }
+    return input_of(steps[NORMALIZED], 0) == input_of(steps[SQUARES], 0) &&
+           input_of(steps[CENTRED], 0) == input_of(steps[MEAN], 0) && number_of(m, steps[SQUARES], 1) == 2 &&
+           number_of(m, steps[PADDED], 1) > 0 && steps[PADDED]->inputs[1]->is_constant;
+}
+
+static bool takes_last_axis(const skf__onnx_node *mean, int32_t rank)
+{
+    const skf_dims axes = skf__onnx_axes(mean, "axes", 1, rank);
+    return axes.rank == 1 && axes.dim[0] == rank - 1 && skf__onnx_int(mean, "keepdims", 1);
+}
+
+static skf_tensor layer_norm(const skf__onnx_node *nodes, size_t count)
+{
+    (void)count;
+    const skf_tensor x = nodes[MEAN].inputs[0], weight = nodes[WEIGHTED].inputs[1], bias = nodes[SHIFTED].inputs[1];
+    const int32_t rank = skf_shape(x).rank;
+    bool fits = !skf__mode(SKF__MODE_TRACE) && rank > 0 && skf__is_float(skf_dtype_of(x)) &&
+                takes_last_axis(&nodes[MEAN], rank) && takes_last_axis(&nodes[VARIANCE], rank) &&
+                skf_shape(nodes[SQUARES].inputs[1]).rank == 0 && skf_shape(nodes[PADDED].inputs[1]).rank == 0 &&
+                skf__onnx_is_constant(&nodes[SQUARES], 1);
+    for (int i = WEIGHTED; i <= SHIFTED; i++) {
+        const skf_tensor t = nodes[i].inputs[1];
+        fits = fits && skf_shape(t).rank == 1 && skf_numel(t) == skf_size(x, -1) &&
+               skf_dtype_of(t) == skf_dtype_of(x) && skf_device_of(t) == skf_device_of(x);
+    }
+    return fits ? skf_layer_norm(x, -1, .weight = weight, .bias = bias, .eps = skf_item(nodes[PADDED].inputs[1]))
+                : SKF_NONE;
+}
+
 /* Stochastic depth and dropout of whole channels: ones with probability p and zeros otherwise, divided by p. */
 static bool match_noise(match *m, const skf__onnx_step *last)
 {
@@ -150,7 +192,10 @@ static skf_tensor mean_of_noise(const skf__onnx_node *nodes, size_t count)
 static const struct {
     bool (*ends_at)(match *m, const skf__onnx_step *last);
     skf__onnx_idiom run;
-} idioms[] = {{match_attention, skf__onnx_spelled_attention}, {match_linear, linear}, {match_noise, mean_of_noise}};
+} idioms[] = {{match_attention, skf__onnx_spelled_attention},
+              {match_linear, linear},
+              {match_layer_norm, layer_norm},
+              {match_noise, mean_of_noise}};
 
 /* `before` links each step of an idiom to the one that comes before it. */
 static void adopt(skf__onnx_graph *graph, const match *m, skf__onnx_idiom run, size_t *ends, size_t *before)

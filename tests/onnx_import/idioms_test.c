@@ -94,6 +94,32 @@ TEST(a_product_and_a_stored_bias_are_a_linear_layer)
     skf_module_free(net);
 }
 
+/* Over the last axis; over another; with the mean of something else. */
+TEST_LOOP(a_layer_norm_is_recognized_only_where_it_is_one, 3)
+{
+    model m;
+    char text[256];
+    snprintf(
+        text, sizeof text,
+        "x w b axes z; Constant value_int=2 > two; Constant value_int=1 > eps; ReduceMean %s axes > m; Sub x m > d; "
+        "Pow d two > s; ReduceMean s axes > v; Add v eps > p; Sqrt p > r; Div d r > n; Mul n w > t; Add t b > y; y",
+        index == 2 ? "z" : "x");
+    model_init(&m, text);
+    m.opset.version = 18;
+    skf_module *net = skf_onnx_import(model_write(&m, temp_path("model.onnx")));
+    const int axis = index != 1;
+    const skf_tensor x[] = {skf_randn(SKF_DIMS(3, 3), .requires_grad = true), skf_randn(SKF_DIMS(3)),
+                            skf_randn(SKF_DIMS(3)), skf_full(SKF_DIMS(1), axis, .dtype = SKF_I64),
+                            skf_randn(SKF_DIMS(3, 3))};
+    skf_tensor y;
+    skf_onnx_run(net, x, 5, &y, 1);
+    const skf_tensor centred = skf_sub(x[0], skf_mean(x[index == 2 ? 4 : 0], .axes = SKF_DIMS(axis), .keepdim = true));
+    const skf_tensor variance = skf_mean(skf_square(centred), .axes = SKF_DIMS(axis), .keepdim = true);
+    ASSERT_CLOSE(y, skf_add(skf_mul(skf_mul(centred, skf_rsqrt(skf_add(variance, skf_scalar(1)))), x[1]), x[2]), 1e-5);
+    ck_assert(tape_has(y, "layer_norm") == (index == 0));
+    skf_module_free(net);
+}
+
 TEST_LOOP(stochastic_depth_follows_the_modules_mode, 2)
 {
     skf_module *net = import_with(index ? "x; Shape x > s; Expand p s > e; Bernoulli e > b; Div b p > y; y"

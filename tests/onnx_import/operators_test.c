@@ -178,6 +178,14 @@ TEST(attention_shares_key_heads_and_hides_what_a_short_mask_omits)
     ASSERT_ERROR(SKF_ESHAPE, "do not divide those of Q");
 }
 
+TEST(rotary_embedding_turns_halves_or_neighbours)
+{
+    const skf_tensor x = SHAPED(F(1, 2, 3, 4), 1, 1, 1, 4), cosines = SHAPED(F(0, 1), 1, 1, 2),
+                     sines = SHAPED(F(1, 0), 1, 1, 2);
+    ASSERT_VALUES(RUN("RotaryEmbedding a b c", x, cosines, sines), -3, 2, 1, 4);
+    ASSERT_VALUES(RUN("RotaryEmbedding interleaved=1 a b c", x, cosines, sines), -2, 1, 3, 4);
+}
+
 /* With all weights 1, one unit, and the inputs 1 and 0. */
 static skf_tensor run_two_steps(const char *node, int64_t gates)
 {
