@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 
 from onnx_targets import Array, assert_close, load, runtime
-from skiff import Skiff, Tensor
+from skiff import Skiff, SkiffError, Tensor
 from tally import Tally
 
 sk = Skiff()
@@ -25,7 +26,12 @@ def sequential(*layers: Module) -> Module:
 
 
 def function(forward: Callable[[Tensor], Tensor], **children: Module) -> Module:
-    module = sk.module_new(lambda _, x: forward(x), 0)
+    def call(_: Module, x: Tensor) -> Tensor:
+        """With no result it fails, as it must at the sizes that it cannot take."""
+        with suppress(SkiffError):
+            return forward(x)
+
+    module = sk.module_new(call, 0)
     for name, child in children.items():
         sk.module_add(module, name, child)
     return module
@@ -166,6 +172,23 @@ def check_model(name: str, module: Module, make_input: Callable[[int], Array], p
             assert name != "channels last" or node_types(path).count("Transpose") == 2
 
 
+def check_other_sizes(name: str, module: Module, make_input: Callable[[int], Array], path: Path) -> None:
+    """At lengths and image sizes that no trace had."""
+    if name == "GPT":
+        axes, cases = "batch length", [random.integers(0, 50, shape) for shape in ((3, 1), (5, 16))]
+    else:
+        sizes = ((20, 44), (4, 8)) if name == "U-Net" else ((45, 70), (19, 18))
+        axes, cases = "batch _ height width", [images(make_input(1).shape[1], *size)(3) for size in sizes]
+    if name == "channels last":
+        axes, cases = "batch height width", [x.transpose(0, 2, 3, 1)[..., :3] for x in cases]
+    for target in TARGETS[: 2 if name == "MobileNetV2" else 3]:
+        with tally.case(f"{name} {target} with the axes {axes}"):
+            export(path, module, make_input(1), target, dynamic_axes=axes)
+            run = load(path, target)
+            for x in cases:
+                assert_close(run([x])[0], sk.numpy(sk.forward(module, x)), 1e-4)
+
+
 def check_low_precision(path: Path) -> None:
     for dtype, example_dtype in itertools.product((sk.BF16, sk.F16), (np.float32, np.float16)):
         with tally.case(f"weights of dtype {dtype}, input of {example_dtype.__name__}"):
@@ -239,6 +262,8 @@ with tempfile.TemporaryDirectory() as folder:
             model = make_module()
             settle(model, inputs)
             check_model(model_name, model, inputs, file)
+            if model_name in ("MobileNetV2", "U-Net", "GPT", "channels last"):
+                check_other_sizes(model_name, model, inputs, file)
             if model_name != "batch arithmetic":
                 check_int8(model_name, model, inputs, file)
             sk.module_free(model)
