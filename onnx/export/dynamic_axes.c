@@ -67,8 +67,10 @@ bool skf__read_dynamic_axes(skf_onnx_graph *g, const skf_tensor *examples)
             return false;
         list += lists > 1 && i + 1 < lists ? strcspn(list, ",") + 1 : 0;
     }
-    return job->axis_of && (job->axis_count > 0 || !job->options.dynamic_batch ||
-                            skf__fail(SKF_EINVAL, SKF__EXPORT, "a dynamic batch needs an input that is not fixed"));
+    const bool is_asked = job->options.dynamic_batch || *list;
+    return job->axis_of && (job->axis_count > 0 || !is_asked ||
+                            skf__fail(SKF_EINVAL, SKF__EXPORT, "a dynamic %s needs an input that is not fixed",
+                                      job->options.dynamic_batch ? "batch" : "axis"));
 }
 
 const char *skf__lengths_text(skf_onnx_graph *g)

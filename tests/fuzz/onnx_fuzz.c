@@ -5,6 +5,12 @@
 
 enum { MOST_OPERANDS = 8, MOST_BYTES_IN_A_RUN = 4 << 20 };
 
+static skf_tensor attend(skf_module *self, skf_tensor x)
+{
+    (void)self;
+    return skf_attention(x, x, skf_add(x, skf_randn(skf_shape(x))), .causal = true);
+}
+
 bool fuzz_seed(int index, const char *path)
 {
     skf_module *net = NULL;
@@ -19,6 +25,8 @@ bool fuzz_seed(int index, const char *path)
         net = skf_nn_sequential(skf_nn_upsample(.scale = 2, .mode = SKF_UPSAMPLE_LINEAR),
                                 skf_nn_pad(SKF_DIMS(1), SKF_DIMS(2), .border = SKF_BORDER_REFLECT),
                                 skf_nn_layer_norm(SKF_DIMS(9)));
+    else if (index == 4)
+        net = skf_module_new(attend, 0);
     const bool ok = net && skf_onnx_export(path, net, skf_ones(SKF_DIMS(1, 2, 3, 3))) == SKF_OK;
     skf_module_free(net);
     return ok;
@@ -43,7 +51,7 @@ static void run(skf_module *m)
 
 void fuzz_read(const char *path)
 {
-    skf_module *m = skf_onnx_import(path);
+    skf_module *m = skf_onnx_import(path, .allow_folded = true);
     if (!m)
         return;
     /* A valid graph may ask for any amount of memory, so a run gets little, and may run out. */

@@ -56,6 +56,6 @@ bool skf__takes_name(const skf__checkpoint *checkpoint, const char *name)
 bool skf__takes_tensor(const skf__checkpoint *checkpoint, const skf__named_tensor *item)
 {
     const bool is_frozen = item->is_buffer ? skf__is_packed(item) : !item->tensor->requires_grad;
-    return !item->is_unsaved && !(checkpoint->options.skip_frozen && is_frozen) &&
-           skf__takes_name(checkpoint, item->name);
+    const bool is_constant = item->is_unsaved && !item->tensor->requires_grad;
+    return !is_constant && !(checkpoint->options.skip_frozen && is_frozen) && skf__takes_name(checkpoint, item->name);
 }
