@@ -26,6 +26,12 @@
     X(matmul)                 \
     X(weight_product)         \
     X(pack_weight)            \
+    X(factor)                 \
+    X(substitute)             \
+    X(grid_sample)            \
+    X(roi_align)              \
+    X(nms)                    \
+    X(ctc)                    \
     X(conv)                   \
     X(attention)              \
     X(attention_backward)     \

@@ -1,5 +1,5 @@
 /* The kernel behind upsampling and the borders that repeat cells: along each of three axes, an output cell is a blend
- * of at most two input cells. */
+ * of at most two input cells, or of more under a filter. */
 #ifndef SKF_DEVICE_KERNELS_RESAMPLE_H
 #define SKF_DEVICE_KERNELS_RESAMPLE_H
 
@@ -13,6 +13,11 @@ typedef enum {
     SKF__SAMPLE_NEAREST_EXACT,
     SKF__SAMPLE_LINEAR,
     SKF__SAMPLE_LINEAR_CORNERS,
+    /* The filters, which have taps in place of a skf__blend. A backend may decline them. */
+    SKF__SAMPLE_CUBIC,
+    SKF__SAMPLE_CUBIC_CORNERS,
+    SKF__SAMPLE_LINEAR_ANTIALIASED,
+    SKF__SAMPLE_CUBIC_ANTIALIASED,
 } skf__sampling;
 
 typedef struct {
@@ -24,7 +29,7 @@ typedef struct {
 
 /* Maps dense [outer, input 0, input 1, input 2, inner] to [outer, output 0, output 1, output 2, inner]. `transposed`
  * runs the transpose of that map, which is its gradient: x has the output's shape, and y the input's. The dtype is
- * floating-point if it is transposed or linear. */
+ * floating-point if it is transposed or blends. */
 struct skf__resample_args {
     int64_t outer, inner;
     skf__resample_axis axes[3];
@@ -34,13 +39,25 @@ struct skf__resample_args {
     void *y;
 };
 
-/* The dtype to add in: f64 if the transposed map gathers too many cells for f32. */
+static inline bool skf__is_filter(const skf__resample_axis *axis)
+{
+    return axis->sampling >= SKF__SAMPLE_CUBIC;
+}
+
+/* The most input cells that an output cell reads. */
+int64_t skf__most_taps(const skf__resample_axis *axis);
+/* Lists the input cells that an output cell reads under a filter, in rising order, and returns how many there are. */
+int64_t skf__filter_taps(const skf__resample_axis *axis, int64_t cell, int64_t *sources, double *weights);
+
+/* The dtype to add in: f64 if the map gathers too many cells for f32. */
 static inline skf_dtype skf__resample_sum_dtype(const skf__resample_args *args)
 {
     double readers = 1;
-    for (int i = 0; args->transposed && i < 3; i++) {
+    for (int i = 0; i < 3; i++) {
         const skf__resample_axis *axis = &args->axes[i];
-        if (axis->output > axis->input && axis->sampling == SKF__SAMPLE_REPLICATE)
+        if (!args->transposed)
+            readers *= axis->sampling >= SKF__SAMPLE_LINEAR_ANTIALIASED && axis->step > 1 ? axis->step : 1;
+        else if (axis->output > axis->input && axis->sampling == SKF__SAMPLE_REPLICATE)
             readers *= (double)(axis->output - axis->input + 1);
         else if (axis->output > axis->input)
             readers *= (double)axis->output / (double)axis->input;

@@ -18,14 +18,31 @@ typedef struct {
     skf_reduction reduction; /**< the mean; over labels, it divides by the sum of their weights, and is 0 if that is */
     skf_tensor weight;       /**< [C], one for each class */
     double label_smoothing;  /**< in 0..1: the share of the target that is spread over all classes */
+    int64_t ignore_index;    /**< a label that counts for nothing, as SKF_IGNORE always does */
+    bool has_ignore_index;   /**< implied unless that label is a 0 in a struct of your own */
 } skf_loss_options;
 /** The cross-entropy of `logits` [C], [N, C] or [N, C, ...]. `target` holds integer labels, in that shape without C, or
- * probabilities, in that shape. A label other than SKF_IGNORE that is no class is SKF_EINVAL. */
+ * probabilities, in that shape. A label that is neither a class nor ignored is SKF_EINVAL. */
 skf_tensor skf_cross_entropy_with(skf_tensor logits, skf_tensor target, const skf_loss_options *options);
 /** skf_cross_entropy() from log-probabilities and integer labels, without smoothing. */
 skf_tensor skf_nll_loss_with(skf_tensor log_probabilities, skf_tensor labels, const skf_loss_options *options);
 #define skf_cross_entropy(...) SKF__CALL2(skf_cross_entropy_with, skf_loss_options, __VA_ARGS__, )
 #define skf_nll_loss(...) SKF__CALL2(skf_nll_loss_with, skf_loss_options, __VA_ARGS__, )
+
+/** Options of skf_ctc_loss(). */
+typedef struct {
+    SKF__HEADER;
+    skf_reduction reduction;   /**< the mean over the sequences of each loss divided by its target's length */
+    skf_tensor input_lengths;  /**< integers [N]: the steps of each sequence that count; all */
+    skf_tensor target_lengths; /**< integers [N]; the labels before each row's padding of SKF_IGNORE */
+    int64_t blank;             /**< the class that stands for no label; 0 */
+    bool zero_infinity;        /**< a target that its steps cannot spell has no loss, and not an infinite one */
+} skf_ctc_options;
+/** Connectionist temporal classification: minus the log-probability that `log_probabilities` [T, N, C], or [T, C],
+ * spell each target, once repeats are merged and blanks dropped. `targets` holds integer labels, as padded rows [N, S]
+ * or, with `target_lengths`, end to end in a vector. A label that is no class or is the blank is SKF_EINVAL. */
+skf_tensor skf_ctc_loss_with(skf_tensor log_probabilities, skf_tensor targets, const skf_ctc_options *options);
+#define skf_ctc_loss(...) SKF__CALL2(skf_ctc_loss_with, skf_ctc_options, __VA_ARGS__, )
 
 /** Options of skf_mse_loss() and skf_l1_loss(). */
 typedef struct {

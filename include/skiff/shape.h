@@ -46,9 +46,10 @@ skf_tensor skf_pad_with(skf_tensor x, skf_dims before, skf_dims after, const skf
 
 /** How skf_upsample() reads between cells. */
 typedef enum {
-    SKF_UPSAMPLE_NEAREST,      /**< the cell under the output cell's start */
-    SKF_UPSAMPLE_LINEAR,       /**< linear, bilinear or trilinear, without antialiasing */
-    SKF_UPSAMPLE_NEAREST_EXACT /**< the cell under the output cell's centre */
+    SKF_UPSAMPLE_NEAREST,       /**< the cell under the output cell's start */
+    SKF_UPSAMPLE_LINEAR,        /**< linear, bilinear or trilinear */
+    SKF_UPSAMPLE_NEAREST_EXACT, /**< the cell under the output cell's centre */
+    SKF_UPSAMPLE_CUBIC          /**< Keys's cubic along each axis, with a = -0.75, or -0.5 if antialiased */
 } skf_upsample_mode;
 /** Options of skf_upsample(). Exactly one of `size`, `scale` and `scales` is required. */
 typedef struct {
@@ -56,8 +57,9 @@ typedef struct {
     skf_dims size;               /**< the output's length along each spatial axis */
     double scale, scales[3];     /**< for every spatial axis, or for each; lengths round down */
     skf_upsample_mode mode;      /**< SKF_UPSAMPLE_NEAREST */
-    bool align_corners;          /**< SKF_UPSAMPLE_LINEAR: the centres of the corner cells coincide */
+    bool align_corners;          /**< linear and cubic: the centres of the corner cells coincide */
     skf_data_format data_format; /**< SKF_NCHW */
+    bool antialias;              /**< linear and cubic: widen the filter as much as an axis shrinks, as Pillow does */
 } skf_upsample_options;
 /** Resizes the one to three spatial axes of [N, C, ...], up or down: PyTorch's `interpolate`. */
 skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options);

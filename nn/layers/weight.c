@@ -4,6 +4,7 @@
 #include "core/thread.h"
 #include "nn/layers/build.h"
 #include "ops/nn/head_loss.h"
+#include "ops/nn/loss.h"
 
 static skf_tensor member_or_none(skf_module *m, const char *name)
 {
@@ -136,6 +137,7 @@ skf_tensor skf_nn_head_loss_with(skf_module *head, skf_tensor x, skf_tensor labe
     if (skf__is_linear(head) && (head->wrapper || head->hook_count > 0))
         return skf__scope_return(scope, loss_of_all_logits(head, x, labels, options));
     const skf__layer_weight weight = skf__weight_of(head);
+    labels = skf__counted_labels(labels, options, who);
     const skf_linear_cross_entropy_options settings = {
         .reduction = options->reduction, .label_smoothing = options->label_smoothing, .bias = weight.bias};
     return skf__scope_return(scope, skf__head_loss(x, weight.values, weight.scales, labels, &settings));

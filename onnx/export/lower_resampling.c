@@ -143,6 +143,39 @@ static skf_onnx_value gathered_resize(skf_onnx_graph *g, skf_onnx_value x, int32
     return NODE("Add", first, NODE("Mul", NODE("Sub", skf__emit_gather(g, x, place, high), first), share));
 }
 
+/* Gathers [..., outputs, taps, ...], and sums the weighted taps. Spare ones have no weight. */
+static skf_onnx_value gathered_filter(skf_onnx_graph *g, skf_onnx_value x, int32_t place,
+                                      const skf__resample_axis *axis)
+{
+    const int64_t most = skf__most_taps(axis);
+    skf_dims along = skf__along(axis->output, place, skf__result_shape(g)->rank + 1);
+    along.dim[place + 1] = most;
+    void *cells, *shares;
+    const skf_onnx_value windows = skf__emit_array(g, SKF_DIMS(axis->output, most), SKF_I64, &cells);
+    const skf_onnx_value share = skf__emit_array(g, along, skf__dtype_of_result(g), &shares);
+    double *weights = skf__graph_allocate(g, NULL, (size_t)most, sizeof *weights);
+    for (int64_t cell = 0; cells && shares && weights && cell < axis->output; cell++) {
+        int64_t *sources = (int64_t *)cells + cell * most;
+        const int64_t count = skf__filter_taps(axis, cell, sources, weights);
+        for (int64_t tap = 0; tap < most; tap++) {
+            sources[tap] = tap < count ? sources[tap] : count > 0 ? sources[0] : 0;
+            skf__store_double(shares, g->values[share].dtype, cell * most + tap, tap < count ? weights[tap] : 0);
+        }
+    }
+    return skf__emit_reduce(g, "ReduceSum", NODE("Mul", skf__emit_gather(g, x, place, windows), share), 2U << place,
+                            false);
+}
+
+static skf_onnx_value filtered(skf_onnx_graph *g, const skf__resample_axis *axes)
+{
+    if (g->job->varies_sizes)
+        return skf__refuse(g, "cubic or antialiased, with sizes that vary");
+    skf_onnx_value x = skf__operand(g, 0);
+    for (int32_t place = 2; place < skf__result_shape(g)->rank; place++)
+        x = gathered_filter(g, x, place, &axes[place - 2]);
+    return x;
+}
+
 /* Whether Resize puts its samples where the op does, whatever its arithmetic rounds. */
 static bool is_plain(const skf__upsample_attrs *attrs, const skf__resample_axis *axis)
 {
@@ -179,6 +212,8 @@ static skf_onnx_value upsample(skf_onnx_graph *g)
     const skf__upsample_attrs *attrs = g->call->attrs;
     const skf_dims *shape = skf__result_shape(g);
     const skf__resample_axis *axes = attrs->axes + (5 - shape->rank);
+    if (skf__is_filter(axes))
+        return filtered(g, axes);
     const bool linear = attrs->mode == SKF_UPSAMPLE_LINEAR;
     bool plain = skf__is_float(skf__dtype_of_result(g)), whole = true;
     float factors[3];

@@ -15,9 +15,12 @@
     X(compressed)           \
     X(conv)                 \
     X(convert)              \
+    X(ctc_loss)             \
     X(cumsum)               \
     X(dropout)              \
+    X(einsum)               \
     X(generate)             \
+    X(grid_sample)          \
     X(head_loss)            \
     X(in_place)             \
     X(index)                \
@@ -26,14 +29,18 @@
     X(loss)                 \
     X(maths)                \
     X(matmul)               \
+    X(nms)                  \
     X(pad)                  \
+    X(pixel_shuffle)        \
     X(rearrange)            \
     X(pool)                 \
     X(quantize)             \
     X(random)               \
     X(reduce)               \
     X(reshape)              \
+    X(roi_align)            \
     X(softmax)              \
+    X(solve)                \
     X(statistics)           \
     X(topk)                 \
     X(upsample)             \

@@ -216,6 +216,19 @@ static const skf__op op_soft_cross_entropy = {
     .compose = compose_soft_cross_entropy,
 };
 
+skf_tensor skf__counted_labels(skf_tensor labels, const skf_loss_options *options, const char *who)
+{
+    skf__tensor *given = skf__resolve(labels, who);
+    if (!given || (!options->has_ignore_index && options->ignore_index == 0))
+        return skf__handle(given ? skf__retain(given) : NULL);
+    if (!skf__check_integers(given, who, "with ignore_index, the target"))
+        return SKF__POISON;
+    const skf_scope scope = skf_scope_begin();
+    const skf_tensor wide = skf__cast(labels, SKF_I64);
+    const skf_tensor ignored = skf_eq(wide, skf_scalar(skf__integer_or_default(options->ignore_index, 0)));
+    return skf__scope_return(scope, skf_masked_fill(wide, ignored, SKF_IGNORE));
+}
+
 skf_tensor skf_cross_entropy_with(skf_tensor logits, skf_tensor target, const skf_loss_options *options)
 {
     const char *who = op_cross_entropy.name;
@@ -224,12 +237,13 @@ skf_tensor skf_cross_entropy_with(skf_tensor logits, skf_tensor target, const sk
     if (!resolved || !(options = SKF__READ_OPTIONS(options, who)))
         return SKF__POISON;
     skf__loss_attrs attrs = {.reduction = options->reduction, .smoothing = options->label_smoothing};
-    const skf_tensor inputs[] = {logits, target, options->weight};
-    if (skf__is_float(resolved->dtype))
-        return skf__apply(&op_soft_cross_entropy, inputs, 3, &attrs);
+    const skf_tensor inputs[] = {logits, skf__counted_labels(target, options, who), options->weight};
     skf_tensor outputs[2];
-    if (skf__dispatch(&op_cross_entropy, inputs, 3, &attrs, outputs, 2))
+    if (skf__is_float(resolved->dtype))
+        outputs[0] = skf__apply(&op_soft_cross_entropy, inputs, 3, &attrs);
+    else if (skf__dispatch(&op_cross_entropy, inputs, 3, &attrs, outputs, 2))
         skf_drop(outputs[1]);
+    skf_drop(inputs[TARGET]);
     return outputs[0];
 }
 
@@ -275,7 +289,11 @@ skf_tensor skf_nll_loss_with(skf_tensor log_probabilities, skf_tensor labels, co
         return SKF__POISON;
     }
     skf__loss_attrs attrs = {.reduction = options->reduction};
-    return SKF__APPLY(&op_nll_loss, &attrs, log_probabilities, labels, options->weight);
+    SKF__BLAME(op_nll_loss.name);
+    const skf_tensor counted = skf__counted_labels(labels, options, op_nll_loss.name);
+    const skf_tensor loss = SKF__APPLY(&op_nll_loss, &attrs, log_probabilities, counted, options->weight);
+    skf_drop(counted);
+    return loss;
 }
 
 const skf__op *const skf__ops_class_loss[] = {&op_cross_entropy, &op_cross_entropy_backward, &op_soft_cross_entropy,

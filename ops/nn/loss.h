@@ -16,6 +16,8 @@ typedef struct {
 } skf__loss_attrs;
 
 bool skf__check_reduction(const skf__loss_attrs *attrs, const char *who);
+/* A new handle to the labels, with SKF_IGNORE in place of the one that the options ignore. */
+skf_tensor skf__counted_labels(skf_tensor labels, const skf_loss_options *options, const char *who);
 /* Combines the losses of single positions, and rounds the result to `dtype`. */
 skf_tensor skf__reduce_losses(skf_tensor losses, skf_reduction reduction, skf_dtype dtype);
 

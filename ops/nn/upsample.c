@@ -1,4 +1,4 @@
-/* Resizing the spatial axes of [N, C, ...] by nearest or linear interpolation. */
+/* Resizing the spatial axes of [N, C, ...] by nearest, linear or cubic interpolation. */
 #include "ops/dispatch/table.h"
 #include "ops/shape/shape.h"
 
@@ -6,8 +6,17 @@
 
 static const skf__op op_upsample, op_upsample_backward;
 
+static bool blends(skf_upsample_mode mode)
+{
+    return mode == SKF_UPSAMPLE_LINEAR || mode == SKF_UPSAMPLE_CUBIC;
+}
+
 static skf__sampling sampling_of(const skf__upsample_attrs *attrs)
 {
+    if (attrs->antialias)
+        return attrs->mode == SKF_UPSAMPLE_LINEAR ? SKF__SAMPLE_LINEAR_ANTIALIASED : SKF__SAMPLE_CUBIC_ANTIALIASED;
+    if (attrs->mode == SKF_UPSAMPLE_CUBIC)
+        return attrs->align_corners ? SKF__SAMPLE_CUBIC_CORNERS : SKF__SAMPLE_CUBIC;
     if (attrs->mode == SKF_UPSAMPLE_LINEAR)
         return attrs->align_corners ? SKF__SAMPLE_LINEAR_CORNERS : SKF__SAMPLE_LINEAR;
     return attrs->mode == SKF_UPSAMPLE_NEAREST ? SKF__SAMPLE_NEAREST : SKF__SAMPLE_NEAREST_EXACT;
@@ -27,7 +36,7 @@ static bool describe_axis(const skf__upsample_attrs *attrs, const skf_dims *shap
         return skf__fail(SKF_ESHAPE, op_upsample.name, "cannot resize spatial axis %d from %lld cells to %lld", spatial,
                          (long long)input, (long long)output);
     *axis = (skf__resample_axis){.sampling = sampling_of(attrs), .input = input, .output = output};
-    if (input == output && attrs->mode == SKF_UPSAMPLE_LINEAR)
+    if (input == output && (attrs->mode == SKF_UPSAMPLE_LINEAR || attrs->antialias))
         axis->step = 1;
     else if (attrs->align_corners)
         axis->step = output > 1 ? (double)(input - 1) / (double)(output - 1) : 0;
@@ -58,7 +67,7 @@ static bool infer_upsample(skf__call *call)
                          SKF__DIMS_TEXT(shape));
     if ((attrs->size.rank > 0 && attrs->size.rank != count) || (count < 3 && attrs->scales[count] != 0))
         return skf__fail(SKF_ESHAPE, who, "size or scales needs one entry for each of the %d spatial axes", count);
-    if (attrs->mode == SKF_UPSAMPLE_LINEAR && !skf__check_float(call, 0, "the input"))
+    if (blends(attrs->mode) && !skf__check_float(call, 0, "the input"))
         return false;
     for (int32_t i = 0; i < 3; i++) {
         attrs->axes[i] = (skf__resample_axis){.input = 1, .output = 1};
@@ -115,10 +124,11 @@ bool skf__check_upsample_options(const skf_upsample_options *options, const char
         return false;
     if ((options->size.rank > 0) + (options->scale != 0) + has_scales != 1)
         return skf__fail(SKF_EINVAL, who, "needs exactly one of size, scale and scales");
-    if ((uint32_t)options->mode > SKF_UPSAMPLE_NEAREST_EXACT)
+    if ((uint32_t)options->mode > SKF_UPSAMPLE_CUBIC)
         return skf__fail(SKF_EINVAL, who, "%d is not a skf_upsample_mode", (int)options->mode);
-    return !options->align_corners || options->mode == SKF_UPSAMPLE_LINEAR ||
-           skf__fail(SKF_EINVAL, who, "align_corners needs the mode SKF_UPSAMPLE_LINEAR");
+    return !(options->align_corners || options->antialias) || blends(options->mode) ||
+           skf__fail(SKF_EINVAL, who, "%s needs the mode SKF_UPSAMPLE_LINEAR or SKF_UPSAMPLE_CUBIC",
+                     options->align_corners ? "align_corners" : "antialias");
 }
 
 skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options)
@@ -128,7 +138,10 @@ skf_tensor skf_upsample_with(skf_tensor x, const skf_upsample_options *options)
     const skf__tensor *input = skf__resolve(x, who);
     if (!input || !(options = SKF__READ_OPTIONS(options, who)) || !skf__check_upsample_options(options, who))
         return SKF__POISON;
-    skf__upsample_attrs attrs = {.size = options->size, .mode = options->mode, .align_corners = options->align_corners};
+    skf__upsample_attrs attrs = {.size = options->size,
+                                 .mode = options->mode,
+                                 .align_corners = options->align_corners,
+                                 .antialias = options->antialias};
     for (int32_t i = 0; i < 3; i++)
         attrs.scales[i] = options->scale != 0 && i < input->shape.rank - 2 ? options->scale : options->scales[i];
     const skf_scope scope = skf_scope_begin();

@@ -43,7 +43,7 @@ typedef struct {
     skf_dims size;    /* the caller's, or of rank 0 */
     double scales[3]; /* the caller's, or zeros */
     skf_upsample_mode mode;
-    bool align_corners;
+    bool align_corners, antialias;
     skf__resample_axis axes[3]; /* from `infer`; the spatial axes are the last ones */
 } skf__upsample_attrs;
 

@@ -19,7 +19,8 @@ Handle = sk.headers.types["skf_tensor"]
 library = ctypes.CDLL(str(Path(sk.library._name).with_name("libsamples.so")))
 RANDOM = 1
 VARIANTS = [("STANDARD", 0), ("STANDARD", 21), ("TENSORRT", 0), ("POPART", 0)]
-NEVER = {"compressed_linear", "linear_cross_entropy"}
+NEVER = {"compressed_linear", "linear_cross_entropy", "ctc_loss", "grid_sample", "nms", "roi_align"}
+NEVER |= {"solve", "solve_triangular", "inverse", "slogdet", "cholesky"}
 REFUSED = {
     "STANDARD": {"randint", "randperm", "multinomial"},
     "TENSORRT": {"randint", "randperm", "multinomial", "dropout"},

@@ -4,17 +4,18 @@
 #include <stdio.h>
 
 /* The lists are spelled out here, and not read from the descriptors, so that a wrong descriptor shows. */
-static const char ALLOWED[] = " conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul linear "
-                              "attention compressed_linear ";
+static const char ALLOWED[] =
+    " conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul einsum linear "
+    "attention compressed_linear ";
 static const char BLOCKED[] =
     " exp expm1 log log1p log2 log10 pow square rsqrt sum mean prod cumsum var std vector_norm logsumexp "
     "softmax log_softmax cross_entropy soft_cross_entropy nll_loss mse_loss l1_loss "
-    "huber_loss bce_with_logits kl_div linear_cross_entropy ";
+    "huber_loss bce_with_logits kl_div ctc_loss solve solve_triangular inverse slogdet cholesky linear_cross_entropy ";
 static const char FIRST_INPUT_ALONE[] =
-    " batch_norm instance_norm group_norm layer_norm rms_norm prelu rotary fake_quantize ";
+    " batch_norm instance_norm group_norm layer_norm rms_norm prelu rotary fake_quantize grid_sample roi_align ";
 static const char NEVER_CAST[] =
     " to copy clone contiguous reorder reshape view flatten permute transpose squeeze unsqueeze "
-    "expand narrow slice select split unbind ";
+    "expand narrow slice select split unbind pixel_shuffle pixel_unshuffle ";
 
 static const skf_amp_level levels[] = {SKF_AMP_O0, SKF_AMP_OD, SKF_AMP_O1, SKF_AMP_O2};
 static const char *const level_names[] = {"O0", "OD", "O1", "O2"};

@@ -50,7 +50,7 @@ static void trace_sample(const sample *row, int variant)
 static bool is_internal(const char *name)
 {
     return strstr(name, "_backward") || strstr(name, "_gradient") || strncmp(name, "sum_", 4) == 0 ||
-           strcmp(name, "from_peak") == 0 || strcmp(name, "weigh") == 0;
+           strcmp(name, "from_peak") == 0 || strcmp(name, "weigh") == 0 || strcmp(name, "lu_factor") == 0;
 }
 
 TEST(every_op_has_a_sample_that_dispatches_it)

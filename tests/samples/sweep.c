@@ -36,7 +36,13 @@ static const struct {
     uint32_t sweeps;
 } exemptions[] = {
     /* The terms of the sum, which are products of two inputs, are themselves out of range. */
-    {"conv matmul linear compressed_linear attention", IN(HUGE) | IN(TOP)},
+    {"conv matmul einsum linear compressed_linear attention", IN(HUGE) | IN(TOP)},
+    /* Likewise for the slope by a grid, whose terms are differences of cells times the image's size. */
+    {"grid_sample", IN(TOP)},
+    /* The slope is the square of the result, which f16 cannot hold on the way back through the sample's scaling. */
+    {"inverse", IN(TINY)},
+    /* Such a matrix is not positive definite, which is an error. */
+    {"cholesky", IN(MINUS_LIMIT)},
     /* These divide infinity by infinity: a mean by a spread, or scores by their total. */
     {NORMS " attention linear_cross_entropy", LIMITS},
     /* Scores are rounded by more than they differ, and their exponentials magnify that. */

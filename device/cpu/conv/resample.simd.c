@@ -29,8 +29,39 @@ static inline int64_t x_row_start(const resample_job *job, int64_t outer, int64_
 #define SKF__TEMPLATE "device/cpu/conv/resample.inc"
 #include "device/cpu/arch/instantiate.h"
 
+/* Counts the readers of each input cell, and then files each tap under its cell. The table has room for the taps of one
+ * more output cell, at its end. */
+static void fill_transposed_filter(const skf__resample_axis *axis, const tap_table *table)
+{
+    const int64_t spare = axis->output * skf__most_taps(axis);
+    int64_t *starts = table->starts, *sources = table->sources + spare;
+    double *weights = table->weights + spare;
+    memset(starts, 0, (size_t)(axis->input + 1) * sizeof *starts);
+    for (int64_t cell = 0; cell < axis->output; cell++)
+        for (int64_t tap = skf__filter_taps(axis, cell, sources, weights) - 1; tap >= 0; tap--)
+            starts[sources[tap]]++;
+    for (int64_t source = 0; source < axis->input; source++)
+        starts[source + 1] += starts[source];
+    for (int64_t cell = axis->output - 1; cell >= 0; cell--) {
+        for (int64_t tap = skf__filter_taps(axis, cell, sources, weights) - 1; tap >= 0; tap--) {
+            const int64_t place = --starts[sources[tap]];
+            table->sources[place] = cell;
+            table->weights[place] = weights[tap];
+        }
+    }
+}
+
+static int64_t room_for_taps(const skf__resample_axis *axis)
+{
+    return (axis->output + 1) * skf__most_taps(axis);
+}
+
 static void fill_table(const skf__resample_axis *axis, bool transposed, const tap_table *table)
 {
+    if (transposed && skf__is_filter(axis)) {
+        fill_transposed_filter(axis, table);
+        return;
+    }
     int64_t count = 0;
     for (int64_t result = 0; result < table->y_length; result++) {
         table->starts[result] = count;
@@ -40,6 +71,10 @@ static void fill_table(const skf__resample_axis *axis, bool transposed, const ta
                 table->sources[count] = cell;
                 table->weights[count++] = skf__share_of(axis, result, cell);
             }
+            continue;
+        }
+        if (skf__is_filter(axis)) {
+            count += skf__filter_taps(axis, result, table->sources + count, table->weights + count);
             continue;
         }
         const skf__blend blend = skf__blend_of(axis, result);
@@ -76,9 +111,9 @@ bool SKF__SIMD(resample)(skf__device *device, const skf__resample_args *args)
         const skf__resample_axis *axis = &args->axes[i];
         job.taps[i].x_length = args->transposed ? axis->output : axis->input;
         job.taps[i].y_length = args->transposed ? axis->input : axis->output;
-        blends |= axis->sampling == SKF__SAMPLE_LINEAR || axis->sampling == SKF__SAMPLE_LINEAR_CORNERS;
+        blends |= axis->sampling >= SKF__SAMPLE_LINEAR;
         cells += job.taps[i].y_length + 1;
-        most_taps += 2 * axis->output;
+        most_taps += room_for_taps(axis);
     }
     job.x_row = job.taps[2].x_length * args->inner;
     job.y_row = job.taps[2].y_length * args->inner;
@@ -98,7 +133,7 @@ bool SKF__SIMD(resample)(skf__device *device, const skf__resample_args *args)
         job.taps[i].weights = weights + tap;
         fill_table(&args->axes[i], args->transposed, &job.taps[i]);
         cell += job.taps[i].y_length + 1;
-        tap += 2 * args->axes[i].output;
+        tap += room_for_taps(&args->axes[i]);
     }
     skf__parallel_for(rows, 2 * (job.x_row + job.y_row), blends ? PICK(blend_rows, compute) : copy_rows, &job);
     return true;

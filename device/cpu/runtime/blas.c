@@ -1,5 +1,5 @@
-/* Products by OpenBLAS, which is loaded on first use. As it loads, it maps a buffer for each thread, and tries for ever
- * if it cannot: linking it would hang any program under a tight limit on address space before main(). */
+/* The calls of OpenBLAS, which is loaded on first use. As it loads, it maps a buffer for each thread, and tries for
+ * ever if it cannot: linking it would hang any program under a tight limit on address space before main(). */
 #include "device/cpu/runtime/blas.h"
 
 #include "core/dtype.h"
@@ -9,6 +9,7 @@
 #include "device/cpu/runtime/cpu.h"
 
 #include <cblas.h>
+#include <f77blas.h>
 #include <limits.h>
 #include <omp.h>
 #include <stdlib.h>
@@ -16,7 +17,11 @@
 #include <sys/mman.h>
 
 #define LIBRARY "libopenblas.so.0"
-#define BLAS_FUNCTIONS(X) X(cblas_sgemm) X(cblas_dgemm) X(cblas_sgemv) X(cblas_dgemv) X(openblas_get_corename)
+#define BLAS_FUNCTIONS(X)                                                                                           \
+    X(cblas_sgemm)                                                                                                  \
+    X(cblas_dgemm)                                                                                                  \
+    X(cblas_sgemv) X(cblas_dgemv) X(cblas_strsm) X(cblas_dtrsm) X(cblas_strsv) X(cblas_dtrsv) X(sgetrf_) X(dgetrf_) \
+        X(spotrf_) X(dpotrf_) X(openblas_get_corename)
 
 static struct {
     BLAS_FUNCTIONS(SKF__POINTER_TO)
@@ -54,6 +59,18 @@ static skf_status load(void)
         return SKF_ENOMEM;
     skf__once(&once, find_functions);
     return __atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE) ? SKF_OK : SKF_EUNSUPPORTED;
+}
+
+static bool require(const char *who)
+{
+    skf__cpu_threads();
+    const skf_status status = load();
+    return status == SKF_OK ||
+           skf__fail(status, who, "%s",
+                     status == SKF_ENOMEM
+                         ? "OpenBLAS needs 128 MiB of address space for each thread; raise `ulimit -v`, "
+                           "or lower OMP_NUM_THREADS"
+                         : blas.why.text);
 }
 
 bool skf__blas_is_tuned(void)
@@ -110,14 +127,8 @@ bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t d
     const blas_layout out = layout_of(c, rows, columns);
     if (columns > 1 && (rows == 1 || out.transpose == CblasTrans))
         return skf__blas_product(dtype, columns, rows, depth, transposed(b), transposed(a), transposed(c), accumulate);
-    skf__cpu_threads();
-    const skf_status status = load();
-    if (status != SKF_OK)
-        return skf__fail(status, "matmul", "%s",
-                         status == SKF_ENOMEM
-                             ? "OpenBLAS needs 128 MiB of address space for each thread; raise `ulimit -v`, or lower "
-                               "OMP_NUM_THREADS"
-                             : blas.why.text);
+    if (!require("matmul"))
+        return false;
     const int32_t m = (int32_t)rows, n = (int32_t)columns, k = (int32_t)depth;
     const blas_layout left = layout_of(a, rows, depth), right = layout_of(b, depth, columns);
     if (columns == 1)
@@ -129,4 +140,41 @@ bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t d
         blas.cblas_dgemm(CblasRowMajor, left.transpose, right.transpose, m, n, k, 1, a.data, (int32_t)left.leading,
                          b.data, (int32_t)right.leading, accumulate ? 1 : 0, c.data, (int32_t)out.leading);
     return true;
+}
+
+bool skf__blas_prepare(int64_t size, const char *who)
+{
+    return size <= INT_MAX ? require(who) : skf__fail(SKF_ELIMIT, who, "a matrix has a side of over %d", INT_MAX);
+}
+
+void skf__lapack_factor(skf_dtype dtype, int64_t size, void *matrix, int32_t *pivots)
+{
+    blasint n = (blasint)size, stopped = 0;
+    char upper = 'U'; /* LAPACK sees the transpose */
+    if (pivots && dtype == SKF_F32)
+        blas.sgetrf_(&n, &n, matrix, &n, pivots, &stopped);
+    else if (pivots)
+        blas.dgetrf_(&n, &n, matrix, &n, pivots, &stopped);
+    else if (dtype == SKF_F32)
+        blas.spotrf_(&upper, &n, matrix, &n, &stopped);
+    else
+        blas.dpotrf_(&upper, &n, matrix, &n, &stopped);
+    if (stopped > 0)
+        skf__store_double(matrix, dtype, (stopped - 1) * (size + 1), 0);
+}
+
+void skf__blas_substitute(skf_dtype dtype, const skf__triangle *a, void *x, int64_t columns)
+{
+    const enum CBLAS_UPLO half = a->upper ? CblasUpper : CblasLower;
+    const enum CBLAS_TRANSPOSE transpose = a->transposed ? CblasTrans : CblasNoTrans;
+    const enum CBLAS_DIAG diagonal = a->unit ? CblasUnit : CblasNonUnit;
+    const int32_t n = (int32_t)a->size, k = (int32_t)columns;
+    if (columns == 1 && dtype == SKF_F32)
+        blas.cblas_strsv(CblasRowMajor, half, transpose, diagonal, n, a->data, n, x, 1);
+    else if (columns == 1)
+        blas.cblas_dtrsv(CblasRowMajor, half, transpose, diagonal, n, a->data, n, x, 1);
+    else if (dtype == SKF_F32)
+        blas.cblas_strsm(CblasRowMajor, CblasLeft, half, transpose, diagonal, n, k, 1, a->data, n, x, k);
+    else
+        blas.cblas_dtrsm(CblasRowMajor, CblasLeft, half, transpose, diagonal, n, k, 1, a->data, n, x, k);
 }

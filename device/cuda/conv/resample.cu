@@ -111,6 +111,9 @@ template <typename T, int V> static __global__ void blend_kernel(ARGUMENT Resamp
 
 bool skf__cuda_resample(skf__device *device, const skf__resample_args *args)
 {
+    for (const skf__resample_axis &axis : args->axes)
+        if (skf__is_filter(&axis))
+            return skf__cuda_host->decline("resample");
     const bool real = skf__is_float(args->dtype);
     const skf_dtype compute = skf__resample_sum_dtype(args);
     const bool wide = compute == SKF_F32 && args->inner % WIDE == 0 && allows_vectors({args->x, args->y});
