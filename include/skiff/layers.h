@@ -250,6 +250,27 @@ typedef struct {
 /** Runs an LSTM or a cell from `*state`, and overwrites that with new handles to the last state. NULL is zeros. */
 skf_tensor skf_nn_lstm_forward(skf_module *m, skf_tensor x, skf_nn_lstm_state *state);
 
+/** A GRU, with the shapes and the options of an LSTM. */
+skf_module *skf_nn_gru_with(int64_t in, int64_t hidden, const skf_nn_lstm_options *options);
+/** One step of a GRU: [N, in] to [N, hidden], or the same without N. */
+skf_module *skf_nn_gru_cell_with(int64_t in, int64_t hidden, const skf_nn_lstm_cell_options *options);
+#define skf_nn_gru(...) SKF__CALL2(skf_nn_gru_with, skf_nn_lstm_options, __VA_ARGS__, )
+#define skf_nn_gru_cell(...) SKF__CALL2(skf_nn_gru_cell_with, skf_nn_lstm_cell_options, __VA_ARGS__, )
+
+/** Options of skf_nn_recurrent_forward(). */
+typedef struct {
+    SKF__HEADER;
+    skf_nn_lstm_state *state; /**< as in skf_nn_lstm_forward(); a GRU has only `h` */
+    /** Integers [N], from 0 to T: the steps of each sequence that count. Past them the output is zero, the input is not
+     * read, and the state stays. A backward direction starts at each sequence's own end. Keep them on the CPU, whatever
+     * the layer's device, and padding costs no time. */
+    skf_tensor lengths;
+} skf_nn_recurrent_options;
+/** Runs an LSTM, a GRU or a cell of either. As a module, each takes x, its state and, except for a cell, the lengths.
+ */
+skf_tensor skf_nn_recurrent_forward_with(skf_module *m, skf_tensor x, const skf_nn_recurrent_options *options);
+#define skf_nn_recurrent_forward(...) SKF__CALL2(skf_nn_recurrent_forward_with, skf_nn_recurrent_options, __VA_ARGS__, )
+
 SKF__END_DECLS
 
 #endif

@@ -41,13 +41,17 @@ skf__cell_state skf__rnn_step(const skf__cell *cell, skf_tensor driven, skf__cel
 
 skf__cell_state skf__gru_step(const skf__cell *cell, skf_tensor driven, skf__cell_state state)
 {
-    skf_tensor gates[2];
-    skf_split(gate_of(cell, skf_add(some_gates(cell, driven, -1, 0, 2), recall(cell, state.h, 0, 2))), -1, NULL, gates,
-              2);
-    const skf_tensor reset = gates[cell->onnx_order], update = gates[!cell->onnx_order];
-    const skf_tensor recalled =
-        cell->resets_state ? recall(cell, skf_mul(reset, state.h), 2, 1) : skf_mul(reset, recall(cell, state.h, 2, 1));
-    const skf_tensor candidate = candidate_of(cell, skf_add(some_gates(cell, driven, -1, 2, 1), recalled));
+    skf_tensor given[3], recalled[3];
+    skf_split(driven, -1, NULL, given, 3);
+    if (cell->resets_state)
+        skf_split(recall(cell, state.h, 0, 2), -1, NULL, recalled, 2);
+    else
+        skf_split(skf_linear(state.h, cell->hidden_weight, cell->hidden_bias), -1, NULL, recalled, 3);
+    const skf_tensor reset = gate_of(cell, skf_add(given[cell->onnx_order], recalled[cell->onnx_order]));
+    const skf_tensor update = gate_of(cell, skf_add(given[!cell->onnx_order], recalled[!cell->onnx_order]));
+    const skf_tensor share =
+        cell->resets_state ? recall(cell, skf_mul(reset, state.h), 2, 1) : skf_mul(reset, recalled[2]);
+    const skf_tensor candidate = candidate_of(cell, skf_add(given[2], share));
     return (skf__cell_state){.h = skf_add(candidate, skf_mul(update, skf_sub(state.h, candidate)))};
 }
 

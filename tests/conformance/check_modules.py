@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torchvision import models
 from transformers import GPT2Config, GPT2Model
 
@@ -104,7 +105,10 @@ def cases() -> Iterator[tuple[Any, nn.Module, NDArray[Any], Run]]:
         yield sk.nn_layer_norm([6] * axes), nn.LayerNorm([6] * axes), x, plain
         yield sk.nn_rms_norm([6] * axes), nn.RMSNorm([6] * axes, eps=1e-5), x, plain
     yield sk.nn_lstm_cell(9, 20), nn.LSTMCell(9, 20), normal(3, 9), first_output
+    yield sk.nn_gru_cell(9, 20), nn.GRUCell(9, 20), normal(3, 9), plain
     for flag in (False, True):
+        ours = sk.nn_gru(9, 20, layers=2, bidirectional=flag, batch_first=flag, no_bias=flag)
+        yield ours, nn.GRU(9, 20, 2, not flag, flag, bidirectional=flag), normal(5, 3, 9), first_output
         ours = sk.nn_lstm(9, 20, layers=2, bidirectional=flag, batch_first=flag)
         yield ours, nn.LSTM(9, 20, 2, bidirectional=flag, batch_first=flag), normal(5, 3, 9), first_output
         ours = sk.nn_multihead_attention(24, 3, batch_first=flag, no_bias=flag)
@@ -122,6 +126,28 @@ def cases() -> Iterator[tuple[Any, nn.Module, NDArray[Any], Run]]:
     yield ours, theirs, random.integers(50, size=(2, 9)), tied_head
 
 
+def compare_lengths(ours: Any, theirs: Any) -> None:
+    """Outputs, last states and two orders of gradient, against packed sequences."""
+    sk.module_to(ours, dtype=sk.F64)
+    theirs.double().load_state_dict({name: torch.from_numpy(sk.numpy(t)) for name, t in state_of(ours).items()})
+    values, lengths, state = normal(7, 5, 9), np.array([3, 6, 1, 6, 4]), sk.struct("nn_lstm_state")
+    x, their_x = sk.tensor(values, requires_grad=True), torch.tensor(values, requires_grad=True)
+    y = sk.nn_recurrent_forward(ours, x, state=state, lengths=lengths)
+    rows, last = theirs(pack_padded_sequence(their_x, torch.from_numpy(lengths), enforce_sorted=False))
+    expected = [pad_packed_sequence(rows, total_length=7)[0], *(last if isinstance(last, tuple) else [last])]
+    results = [y, state.h, state.c][: len(expected)]
+    for result, their_result in zip(results, expected, strict=True):
+        assert_same(result, their_result, "a result")
+    result, their_result = (
+        sk.cat([sk.flatten(t, 0, -1) for t in results], len(results), 0),
+        torch.cat([t.flatten() for t in expected]),
+    )
+    for order in ("first", "second"):
+        result = sk.gradient(sk.sum(sk.sin(result)), x, create_graph=True)
+        (their_result,) = torch.autograd.grad(their_result.sin().sum(), their_x, create_graph=True)
+        assert_same(result, their_result, f"the {order} gradient")
+
+
 def main() -> None:
     torch.manual_seed(0)
     sk.seed(0)
@@ -129,6 +155,11 @@ def main() -> None:
     for ours, theirs, x, run in cases():
         with tally.case(f"{type(theirs).__name__} on {x.shape}"), sk.scope():
             compare(ours, theirs, x, run)
+        sk.module_free(ours)
+    for name in ("LSTM", "GRU"):
+        ours = getattr(sk, f"nn_{name.lower()}")(9, 20, layers=2, bidirectional=True)
+        with tally.case(f"{name} with lengths"), sk.scope():
+            compare_lengths(ours, getattr(nn, name)(9, 20, 2, bidirectional=True))
         sk.module_free(ours)
     tally.finish()
 
