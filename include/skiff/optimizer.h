@@ -76,6 +76,23 @@ typedef struct {
 skf_optimizer *skf_muon_with(skf_module *m, double lr, const skf_muon_options *options);
 #define skf_muon(...) SKF__CALL2(skf_muon_with, skf_muon_options, __VA_ARGS__, )
 
+/** Options of skf_lbfgs_with(). */
+typedef struct {
+    SKF__HEADER;
+    int32_t iterations;  /**< the most in one step; 20 */
+    int32_t evaluations; /**< of the loss, after which a step starts no more; 5/4 of the iterations, and at least 25 */
+    int32_t history;     /**< the moves that it remembers, each in twice the parameters' memory; 100, up to 10,000 */
+    double tolerance_grad;     /**< a step ends once no element of the gradient is larger; 1e-7 */
+    double tolerance_change;   /**< or once the loss or each element changes by less; 1e-9 */
+    bool no_line_search;       /**< move by the rate, as PyTorch does by default, and not to a strong Wolfe point */
+    const skf_tensor *tensors; /**< as in skf_sgd_options */
+    size_t tensor_count;       /**< of `tensors` */
+} skf_lbfgs_options;
+/** L-BFGS, which steps through skf_optimizer_minimize(). The rate, usually 1, is the first length that a line search
+ * tries. Its parameters are f32 or f64, and it takes no groups, clipping or loss scaler. */
+skf_optimizer *skf_lbfgs_with(skf_module *m, double lr, const skf_lbfgs_options *options);
+#define skf_lbfgs(...) SKF__CALL2(skf_lbfgs_with, skf_lbfgs_options, __VA_ARGS__, )
+
 /** The members of a parameter group, and its settings. A setting that is left out is group 0's. */
 typedef struct {
     SKF__HEADER;
@@ -125,6 +142,13 @@ void skf_optimizer_zero_grad(skf_optimizer *o);
 /** Updates every parameter or none, and advances the schedule. Skips parameters with no gradient, and clears none.
  * After a failed backward it refuses until skf_optimizer_zero_grad(). */
 skf_status skf_optimizer_step(skf_optimizer *o);
+/** Gives the loss at the parameters' present values, as a tensor of one element. It runs in a scope of its own. */
+typedef skf_tensor (*skf_loss_function)(void *user);
+/** One step of any optimizer, for which it clears the gradients, calls `loss` and runs backward from the result: once,
+ * or for L-BFGS many times. A function that has run its own backward passes returns a loss with no history. Gives the
+ * loss before the step. On failure that is NaN, and the parameters are as they were. L-BFGS refuses a first loss or
+ * gradient that is not finite, with SKF_ENONFINITE. Waits for the device. */
+double skf_optimizer_minimize(skf_optimizer *o, skf_loss_function loss, void *user);
 /** Frees it, and leaves the parameters as they are. Accepts NULL. */
 void skf_optimizer_free(skf_optimizer *o);
 

@@ -216,9 +216,40 @@ def check_average() -> None:
         sk.ema_free(ours)
 
 
+def check_lbfgs(searches: bool, lr: float, history: int) -> None:
+    """On a loss with many hollows, both must evaluate as often and end at the same place."""
+    with case(f"L-BFGS at rate {lr}, history {history}, line search {searches}") as pair:
+        weights = [torch.rand_like(p) + 0.1 for p in pair.theirs]
+        calls = [0, 0]
+
+        def ours(_: Any) -> Any:
+            calls[0] += 1
+            terms = [sk.mul(sk.add(sk.cosh(p), sk.sin(sk.mul(p, 2.0))), w.numpy()) for p, w in zip(pair.ours, weights)]
+            return sk.sum(sk.stack([sk.sum(term) for term in terms], len(terms), 0))
+
+        def theirs() -> torch.Tensor:
+            calls[1] += 1
+            optimizer.zero_grad()
+            loss = torch.stack([((p.cosh() + (2 * p).sin()) * w).sum() for p, w in zip(pair.theirs, weights)]).sum()
+            loss.backward()
+            return loss.detach()
+
+        search = "strong_wolfe" if searches else None
+        optimizer = torch.optim.LBFGS(pair.theirs, lr, 4, 9, history_size=history, line_search_fn=search)
+        settings = {"iterations": 4, "evaluations": 9, "history": history, "no_line_search": not searches}
+        pair.optimizer = sk.lbfgs(pair.module, lr, **settings)
+        pair.tolerance = 1e-9  # each iteration divides by a difference of gradients
+        for _ in range(3):
+            np.testing.assert_allclose(sk.optimizer_minimize(pair.optimizer, ours, None), optimizer.step(theirs), 1e-10)
+            assert calls[0] == calls[1], calls
+            pair.compare()
+
+
 if __name__ == "__main__":
     check_rules()
     check_muon()
+    for settings in [(False, 0.1, 100), (True, 1, 100), (True, 1, 2), (True, 0.001, 5), (True, 20, 5)]:
+        check_lbfgs(*settings)
     check_schedules()
     for precision in TOLERANCES:
         check_clipping(False, precision)

@@ -2,11 +2,12 @@
 #include "core/memory.h"
 #include "core/random.h"
 #include "data/dataset.h"
-#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/lbfgs.h"
 
 /* What is set after the commit, because it does not lie in tensors. */
 typedef struct {
     skf__chosen_settings settings[SKF__MAX_SAVED_OPTIMIZERS];
+    skf__lbfgs_memory memories[SKF__MAX_SAVED_OPTIMIZERS];
     skf__loader_position position;
     skf__random random;
     skf__seed_counts seed_counts;
@@ -121,7 +122,8 @@ static bool stage_optimizer(skf__loading *loading, size_t index, host_state *hos
             return false;
     return steps && skf__stage(loading, o->counters.steps, skf__retain(steps)) &&
            stage_status(loading, part, &o->counters, &position) &&
-           stage_settings(loading, part, o, &host->settings[index]);
+           stage_settings(loading, part, o, &host->settings[index]) &&
+           (o->kind != SKF__LBFGS || skf__read_lbfgs(loading, part, &host->memories[index]));
 }
 
 static bool stage_scaler(skf__loading *loading, const skf_scaler *scaler)
@@ -208,11 +210,14 @@ static bool stage_state(skf__loading *loading, host_state *host)
            (!skf__checkpoint_has_random(&loading->checkpoint) || read_random(loading, host));
 }
 
-static void set_host_state(const skf__checkpoint *checkpoint, const host_state *host)
+static void set_host_state(const skf__checkpoint *checkpoint, host_state *host)
 {
     for (size_t i = 0; i < checkpoint->optimizer_count; i++) {
         skf_optimizer *o = checkpoint->optimizers[i];
         skf__apply_settings(o, &host->settings[i]);
+        const skf__lbfgs_memory replaced = o->memory;
+        o->memory = host->memories[i];
+        host->memories[i] = replaced;
         for (size_t slot = 0; slot < o->slot_count; slot++)
             o->slots[slot].load = o->slots[slot].parameter->storage->load;
     }
@@ -230,8 +235,10 @@ bool skf__load_state(skf__loading *loading)
     const bool ok = host.values && stage_state(loading, &host) && skf__commit(loading);
     if (ok)
         set_host_state(&loading->checkpoint, &host);
-    for (size_t i = 0; i < loading->checkpoint.optimizer_count; i++)
+    for (size_t i = 0; i < loading->checkpoint.optimizer_count; i++) {
         skf__release(host.settings[i].groups);
+        skf__lbfgs_forget(&host.memories[i]);
+    }
     skf__free(host.values);
     return ok;
 }

@@ -4,7 +4,7 @@
 #include "core/random.h"
 #include "core/world.h"
 #include "data/dataset.h"
-#include "train/checkpoint/checkpoint.h"
+#include "train/checkpoint/lbfgs.h"
 
 #include <stdio.h>
 
@@ -15,8 +15,9 @@ typedef struct {
 } contents;
 
 /* Takes over `name`, which may be NULL after an error, as `t` may. */
-static bool add(contents *file, char *name, skf__tensor *t)
+static bool add(void *list, char *name, skf__tensor *t)
 {
+    contents *file = list;
     if (!name || !t || !SKF__RESERVE(file->entries, file->capacity, file->count + 1)) {
         skf__free(name);
         return false;
@@ -95,7 +96,7 @@ static bool add_optimizer(contents *file, const skf__checkpoint *checkpoint, skf
     if (!steps || !skf__read_host(o->counters.status, &status) ||
         !add_number(file, skf__state_name(part, "steps", NULL), status.step) ||
         !add_number(file, skf__state_name(part, "parameters", NULL), (double)o->slot_count) ||
-        !add_settings(file, o, part))
+        !add_settings(file, o, part) || !skf__list_lbfgs(&o->memory, part, add, file))
         return false;
     for (size_t i = 0; i < o->slot_count; i++)
         if (!add_number(file, skf__state_name(part, "step", o->slots[i].name),

@@ -21,7 +21,9 @@ skf_status skf_optimizer_set_clip_with(skf_optimizer *o, const skf_clip_options 
 {
     const char *who = "optimizer_set_clip";
     options = SKF__READ_OPTIONS(options, who);
-    if (!options || !skf__given(o, who, "the optimizer") || !read_limits(options, &o->settings, who))
+    if (!options || !skf__given(o, who, "the optimizer") ||
+        (o->kind == SKF__LBFGS && !skf__fail(SKF_EINVAL, who, "lbfgs needs the true gradient, and cannot clip")) ||
+        !read_limits(options, &o->settings, who))
         return skf_error();
     o->measures_norm = options->norm != 0;
     return SKF_OK;

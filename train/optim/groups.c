@@ -27,6 +27,8 @@ void skf__read_betas(const double *betas, skf__update_group *group)
 
 static bool check_settings_apply(const skf_optimizer *o, const skf_optimizer_group_options *options, const char *who)
 {
+    if (o->kind == SKF__LBFGS)
+        return skf__fail(SKF_EINVAL, who, "lbfgs moves all of its parameters as one vector, and has no groups");
     const bool has_betas = o->kind != SKF__SGD && o->kind != SKF__RMSPROP;
     const char *foreign = NULL;
     if (options->momentum != 0 && has_betas && o->kind != SKF__MUON)

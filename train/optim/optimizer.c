@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-static const char *const kind_names[] = {"sgd", "adam", "adamw", "rmsprop", "muon"};
+static const char *const kind_names[] = {"sgd", "adam", "adamw", "rmsprop", "muon", "lbfgs"};
 
 const char *skf__optimizer_name(const skf_optimizer *o)
 {
@@ -66,10 +66,15 @@ void skf_optimizer_free(skf_optimizer *o)
 {
     if (!o)
         return;
+    if (o->minimizing) {
+        skf__raise(SKF_EINVAL, "optimizer_free", "the optimizer is in the middle of a step, which called this loss");
+        return;
+    }
     skf__forget_settings(o);
     skf__truncate_slots(o, 0);
     skf__coverage_free(&o->coverage);
     skf__counters_free(&o->counters);
+    skf__lbfgs_forget(&o->memory);
     skf__free(o->slots);
     skf__free(o->entries);
     skf__free(o->groups);
@@ -210,4 +215,29 @@ skf_optimizer *skf_muon_with(skf_module *m, double lr, const skf_muon_options *o
         .settings = {.nesterov = !options->no_nesterov, .decoupled = true},
     };
     return new_optimizer(&rule, &group, m, options->tensors, options->tensor_count);
+}
+
+skf_optimizer *skf_lbfgs_with(skf_module *m, double lr, const skf_lbfgs_options *options)
+{
+    const char *who = "lbfgs";
+    SKF__BLAME(who);
+    if (!(options = SKF__READ_OPTIONS(options, who)))
+        return NULL;
+    const int64_t iterations = options->iterations ? options->iterations : 20;
+    const skf__lbfgs_settings settings = {
+        .iterations = iterations,
+        .evaluations = options->evaluations ? options->evaluations : skf__max(iterations * 5 / 4, 25),
+        .history = options->history ? options->history : 100,
+        .tolerance_grad = skf__or_default(options->tolerance_grad, 1e-7),
+        .tolerance_change = skf__or_default(options->tolerance_change, 1e-9),
+        .searches = !options->no_line_search,
+    };
+    if (!skf__check_range((double)settings.iterations, 1, INFINITY, who, "iterations") ||
+        !skf__check_range((double)settings.evaluations, 1, INFINITY, who, "evaluations") ||
+        !skf__check_range((double)settings.history, 1, SKF__LONGEST_HISTORY, who, "history") ||
+        !skf__check_range(settings.tolerance_grad, 0, INFINITY, who, "tolerance_grad") ||
+        !skf__check_range(settings.tolerance_change, 0, INFINITY, who, "tolerance_change"))
+        return NULL;
+    const skf_optimizer rule = {.kind = SKF__LBFGS, .lbfgs = settings};
+    return new_optimizer(&rule, &(skf__update_group){.lr = lr}, m, options->tensors, options->tensor_count);
 }

@@ -4,9 +4,10 @@
 
 #include "skiff/scaler.h"
 #include "train/optim/coverage.h"
+#include "train/optim/lbfgs.h"
 #include "train/optim/update.h"
 
-typedef enum { SKF__SGD, SKF__ADAM, SKF__ADAMW, SKF__RMSPROP, SKF__MUON } skf__optimizer_kind;
+typedef enum { SKF__SGD, SKF__ADAM, SKF__ADAMW, SKF__RMSPROP, SKF__MUON, SKF__LBFGS } skf__optimizer_kind;
 
 /* One parameter, and what is remembered about it. State is made by the first step that needs it. */
 typedef struct {
@@ -31,6 +32,9 @@ struct skf_optimizer {
     skf__optimizer_kind kind;
     skf__optimizer_args settings; /* with no pointers set */
     int32_t iterations;           /* Muon's */
+    skf__lbfgs_settings lbfgs;
+    skf__lbfgs_memory memory; /* L-BFGS's */
+    bool minimizing;          /* inside a loss function */
     bool amsgrad, match_adamw;
     bool measures_norm;
     bool unscaled; /* by skf_scaler_unscale(), since the last step */
@@ -81,6 +85,10 @@ skf__device *skf__step_device(skf_optimizer *o, const char *who);
 bool skf__scaler_bind(skf_scaler *scaler, skf__device *device, skf__optimizer_args *args, const char *who);
 /* `scaler` may be NULL. */
 bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who);
+/* Clears the gradients, calls a loss function and runs backward. NaN after an error. */
+double skf__evaluate_loss(skf_optimizer *o, skf_loss_function loss, void *user, const char *who);
+/* skf_optimizer_minimize() for L-BFGS. */
+double skf__lbfgs_step(skf_optimizer *o, skf_loss_function loss, void *user, const char *who);
 /* Gives each SKF__RULE_MUON entry its direction, which belongs to the innermost scope. It changes no state. */
 bool skf__muon_directions(skf_optimizer *o, skf__device *device, const skf__optimizer_args *args);
 /* A leaf's gradient, or NULL if it has none or is frozen. */

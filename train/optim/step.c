@@ -11,6 +11,8 @@ skf__update_rule skf__rule_of(const skf_optimizer *o, const skf__parameter_slot 
     switch (o->kind) {
     case SKF__SGD:
         return has_momentum ? SKF__RULE_MOMENTUM : SKF__RULE_SGD;
+    case SKF__LBFGS: /* which keeps nothing for a single parameter */
+        return SKF__RULE_SGD;
     case SKF__RMSPROP:
         return has_momentum || o->settings.centered ? SKF__RULE_RMSPROP_FULL : SKF__RULE_RMSPROP;
     case SKF__MUON:
@@ -196,6 +198,8 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
     skf__device *device = skf__step_device(o, who);
     if (!device)
         return false;
+    if (o->kind == SKF__LBFGS)
+        return skf__fail(SKF_EINVAL, who, "lbfgs computes the loss many times in a step; call skf_optimizer_minimize");
     SKF__SPAN("train", who, device);
     skf__begin_run(o);
     skf__optimizer_args args = o->settings;
@@ -222,4 +226,40 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
 skf_status skf_optimizer_step(skf_optimizer *o)
 {
     return skf__status(skf__step(o, NULL, "optimizer_step"));
+}
+
+double skf__evaluate_loss(skf_optimizer *o, skf_loss_function loss, void *user, const char *who)
+{
+    SKF_SCOPED;
+    skf_set_grad(true);
+    skf_optimizer_zero_grad(o);
+    const skf_tensor result = skf_error() == SKF_OK ? loss(user) : SKF__POISON;
+    const skf__tensor *t = skf__resolve(result, who);
+    if (t && t->numel != 1)
+        skf__raise(SKF_ESHAPE, who, "the loss is %s, but must have one element", SKF__DIMS_TEXT(&t->shape));
+    else if (t && t->requires_grad)
+        skf_backward(result);
+    bool reached = false;
+    for (size_t i = 0; i < o->slot_count; i++)
+        reached |= skf__trained_grad(o->slots[i].parameter) != NULL;
+    if (!reached)
+        skf__raise(SKF_EGRAD, who, "the loss gave none of the optimizer's parameters a gradient");
+    const double value = skf_item(result);
+    return skf_error() == SKF_OK ? value : NAN;
+}
+
+double skf_optimizer_minimize(skf_optimizer *o, skf_loss_function loss, void *user)
+{
+    const char *who = "optimizer_minimize";
+    SKF__BLAME(who);
+    if (!skf__given(o, who, "the optimizer") || skf_error() != SKF_OK)
+        return NAN;
+    if (!loss || o->minimizing) {
+        skf__raise(SKF_EINVAL, who, loss ? "a loss function has called it again" : "the loss function is NULL");
+        return NAN;
+    }
+    o->minimizing = true;
+    const double first = (o->kind == SKF__LBFGS ? skf__lbfgs_step : skf__evaluate_loss)(o, loss, user, who);
+    o->minimizing = false;
+    return skf_error() == SKF_OK && (o->kind == SKF__LBFGS || skf__step(o, NULL, who)) ? first : NAN;
 }
