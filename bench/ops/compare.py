@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-PAUSE = 0.005  # seconds between turns, in which the other side's threads stop spinning
+PAUSE = 0.015  # seconds between turns, in which the other side's threads stop spinning
 PRELOADED = "SKIFF_BENCH_PRELOADED"
 
 # Under glibc's allocator PyTorch loses much of its time to page faults.
