@@ -74,7 +74,7 @@ static void check_product(skf_module *layer, skf_tensor weight, int64_t rows, sk
 TEST_LOOP(products_and_input_gradients_are_those_of_the_decoded_weight, 4)
 {
     const int64_t odd = index < 2 ? 5 : 0, shapes[][2] = {{32 + odd, 1}, {96 + odd, 71}, {1120 + odd, 613}};
-    const int64_t rows[] = {1, 2, 3, 4, 7, 12, 13, 50};
+    const int64_t rows[] = {1, 2, 3, 4, 7, 16, 25, 50};
     for (size_t i = 0; i < 3; i++) {
         skf_module *layer = skf_nn_linear(shapes[i][0], shapes[i][1]);
         skf_module_compress(layer, formats[index]);

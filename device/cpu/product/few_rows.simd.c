@@ -8,6 +8,13 @@ enum {
     LINE_BYTES = 64,
 };
 
+/* Fetches the next strip evenly, in the time that this one takes. The processor itself would take the lines for short
+ * streams, and start each one late. */
+typedef struct {
+    const char *next;
+    int64_t step; /* bytes, for each group that a tile multiplies */
+} prefetcher;
+
 /* Of the weight in one tile, so that its sums and operands fit in the registers. */
 SKF__INLINE int32_t lines_for(int32_t rows)
 {
@@ -15,35 +22,36 @@ SKF__INLINE int32_t lines_for(int32_t rows)
 }
 
 /* Rows from `row` on, times lines from `line` on. Lines past the end repeat the last one, and are not stored. The
- * format and the number of rows are constants. */
+ * format and the number of rows are constants. `scales` are those of the lines. */
 SKF__INLINE void multiply_tile(const skf__weight_product_args *args, skf_dtype format, int32_t rows, int64_t row,
-                               int64_t line)
+                               int64_t line, const float *scales, prefetcher *ahead)
 {
     const skf__weight_matrix *weight = &args->weight;
     const int32_t lines = lines_for(rows);
     const int64_t length = weight->length, whole = length - length % SKF__WEIGHT_GROUP;
     const float *x = args->x + row * length;
     const char *data = weight->data;
-    int64_t starts[TILE_LINES];
+    const char *starts[TILE_LINES];
+    const int64_t groups = length / SKF__WEIGHT_GROUP;
     skf__floats sums[TILE_ROWS][TILE_LINES];
     SKF__UNROLL
     for (int32_t j = 0; j < lines; j++) {
-        starts[j] = skf__min(line + j, weight->rows - 1) * length;
+        starts[j] = data + skf__weight_bytes(format, skf__min(line + j, weight->rows - 1) * length);
         SKF__UNROLL
         for (int32_t i = 0; i < rows; i++)
             sums[i][j] = (skf__floats){0};
     }
-    /* The processor would take the tile's lines for short streams, and start each one late. */
-    const int64_t step_bytes = skf__weight_bytes(format, (int64_t)lines * SKF__WEIGHT_GROUP);
-    const char *ahead = data + skf__weight_bytes(format, (line + lines) * length) + AHEAD_BYTES;
-    for (int64_t k = 0; k < whole; k += SKF__WEIGHT_GROUP, ahead += step_bytes) {
+    const int64_t step_lines = skf__ceil_div(skf__weight_bytes(format, (int64_t)lines * SKF__WEIGHT_GROUP), LINE_BYTES);
+    const int64_t stride = ahead->step * lines / step_lines;
+    const char *next = ahead->next;
+    for (int64_t k = 0; k < whole; k += SKF__WEIGHT_GROUP, scales++) {
         SKF__UNROLL
-        for (int64_t byte = 0; byte < step_bytes; byte += LINE_BYTES)
-            __builtin_prefetch(ahead + byte);
+        for (int64_t i = 0; i < step_lines; i++, next += stride)
+            __builtin_prefetch(next);
         SKF__UNROLL
         for (int32_t j = 0; j < lines; j++) {
-            const char *group = data + skf__weight_bytes(format, starts[j]) + skf__weight_bytes(format, k);
-            const float scale = skf__group_scale(format, weight->scales, starts[j] + k);
+            const char *group = starts[j] + skf__weight_bytes(format, k);
+            const float scale = skf__has_scales(format) ? scales[j * groups] : 1;
             SKF__UNROLL
             for (int32_t v = 0; v < SKF__GROUP_VECTORS; v++) {
                 const skf__floats values = skf__get_weights(format, group, v, scale);
@@ -53,6 +61,7 @@ SKF__INLINE void multiply_tile(const skf__weight_product_args *args, skf_dtype f
             }
         }
     }
+    ahead->next = next;
     SKF__UNROLL
     for (int32_t i = 0; i < rows; i++) {
         float totals[TILE_LINES];
@@ -66,17 +75,37 @@ SKF__INLINE void multiply_tile(const skf__weight_product_args *args, skf_dtype f
     }
 }
 
+/* Widened all at once, each scale is an operand in memory, and takes no instruction of its own. Missing lines get 0. */
+SKF__INLINE void widen_scales(const skf__weight_matrix *weight, int64_t first, int64_t last, float *scales)
+{
+    const int64_t groups = weight->length / SKF__WEIGHT_GROUP, count = (last - first) * groups;
+    const uint16_t *stored = weight->scales + first * groups;
+    int64_t i = 0;
+    for (; i < count && first * groups + i + SKF__LANES <= weight->rows * groups; i += SKF__LANES)
+        skf__put(scales + i, skf__get_bf16(stored + i));
+    for (; i < TILE_LINES * groups; i++)
+        scales[i] = i < count ? skf__from_bf16(stored[i]) : 0;
+}
+
 /* Each strip of TILE_LINES lines stays in the first-level cache while all rows pass it. */
 SKF__INLINE void multiply_strips(const skf__weight_product_args *args, skf_dtype format, int64_t begin, int64_t end)
 {
+    float scales[TILE_LINES * SKF__LONGEST_FEW_ROWS / SKF__WEIGHT_GROUP];
+    const int64_t groups = args->weight.length / SKF__WEIGHT_GROUP;
+    const int64_t step = skf__weight_bytes(format, SKF__WEIGHT_GROUP) / skf__ceil_div(args->count, TILE_ROWS);
     for (int64_t first = begin * TILE_LINES; first < end * TILE_LINES; first += TILE_LINES) {
         const int64_t last = skf__min(first + TILE_LINES, args->weight.rows);
+        prefetcher ahead = {(const char *)args->weight.data + skf__weight_bytes(format, last * args->weight.length) +
+                                AHEAD_BYTES,
+                            step};
+        if (skf__has_scales(format))
+            widen_scales(&args->weight, first, last, scales);
         for (int64_t row = 0; row < args->count; row += TILE_ROWS) {
             SKF__UNROLL
             for (int32_t rows = 1; rows <= TILE_ROWS; rows++)
                 for (int64_t line = first; rows == skf__min(args->count - row, TILE_ROWS) && line < last;
                      line += lines_for(rows))
-                    multiply_tile(args, format, rows, row, line);
+                    multiply_tile(args, format, rows, row, line, scales + (line - first) * groups, &ahead);
         }
     }
 }

@@ -67,11 +67,12 @@ SKF__INLINE float skf__get_weight(skf_dtype format, const void *data, int64_t in
     return format == SKF_BF16 ? skf__from_bf16(bits) : skf__from_f16(bits);
 }
 
+enum { SKF__LONGEST_FEW_ROWS = 2 * SKF__LONGEST_RUNNING_SUM * SKF__LANES }; /* each lane has a running sum */
 /* Whether a forward product is one for skf__few_rows(), which reads each weight once and packs nothing. */
 static inline bool skf__has_few_rows(int64_t count, int64_t length)
 {
-    enum { MOST_ROWS = 12, LONGEST_SUM = 2 * SKF__LONGEST_RUNNING_SUM * SKF__LANES };
-    return count <= MOST_ROWS && length >= SKF__WEIGHT_GROUP && length <= LONGEST_SUM;
+    enum { MOST_ROWS = SKF__LANES == 16 ? 24 : 16 };
+    return count <= MOST_ROWS && length >= SKF__WEIGHT_GROUP && length <= SKF__LONGEST_FEW_ROWS;
 }
 void SKF__SIMD(few_rows)(const skf__weight_product_args *args);
 
