@@ -97,7 +97,8 @@ static bool narrow(const compression *c, skf__tensor *weight, skf_dtype dtype)
         return skf__set_requires_grad(weight, false, who);
     SKF__OWNED skf__tensor *value = skf__convert(weight, dtype, weight->device, skf__order_of(weight));
     const double finite = value ? skf_item(skf_all(skf_isfinite(skf__handle(skf__tensor_alias(value))))) : 0;
-    if (skf_error() != SKF_OK || (finite == 0 && !does_not_fit(c)) || !skf__set_requires_grad(weight, false, who))
+    if (!value || skf_error() != SKF_OK || (finite == 0 && !does_not_fit(c)) ||
+        !skf__set_requires_grad(weight, false, who))
         return false;
     value->storage->parameter = true;
     skf__adopt(weight, value);

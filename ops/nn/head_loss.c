@@ -31,8 +31,10 @@ static bool infer_loss(skf__call *call)
     skf__set_output(call, 0, attrs->sums ? &(skf_dims){0} : &call->inputs[LABELS]->shape, wide);
     skf__set_order(call, 0, skf__row_major());
     for (int32_t i = 0; i < SKF__HEAD_GRADIENTS; i++) {
+        if (!call->inputs[i])
+            continue;
         /* Those that mix the positions have to wait for each position's gradient, unless all will have the same. */
-        if (call->recorded && call->inputs[i] && call->inputs[i]->requires_grad && (attrs->sums || i == X))
+        if (call->recorded && call->inputs[i]->requires_grad && (attrs->sums || i == X))
             attrs->gradients |= SKF__IN(i);
         if (attrs->gradients & SKF__IN(i)) {
             skf__set_output(call, 1 + i, &call->inputs[i]->shape, i == X ? dtype : wide);

@@ -186,12 +186,12 @@ bool skf__head_loss_kernel(skf__call *call)
     __attribute__((cleanup(release_work))) work w = {
         call, .rows = {[LOSSES] = sums ? NULL : skf__retain(loss), [X_GRAD] = x_grad ? skf__retain(x_grad) : NULL},
         .lengths = {[X] = width, [LABELS] = 1, [FACTORS] = 1, [LOSSES] = 1, [X_GRAD] = width}};
-    if (!take_input(call, SKF__HEAD_WEIGHT, SKF_DEFAULT_DTYPE, &w.weight.values) ||
-        !take_input(call, SKF__HEAD_SCALES, SKF_DEFAULT_DTYPE, &w.weight.scales))
+    w.weight.values = skf__packed(call->inputs[SKF__HEAD_WEIGHT], skf__row_major());
+    w.rows[LABELS] = skf__dense_as(call->inputs[SKF__HEAD_LABELS], SKF_I64, skf__row_major());
+    if (!w.weight.values || !w.rows[LABELS] || !take_input(call, SKF__HEAD_SCALES, SKF_DEFAULT_DTYPE, &w.weight.scales))
         return false;
     const skf_dtype dtype = skf__product_dtype(w.weight, x->dtype);
     return take_input(call, SKF__HEAD_X, dtype, &w.rows[X]) && take_input(call, SKF__HEAD_BIAS, dtype, &w.bias) &&
-           take_input(call, SKF__HEAD_LABELS, SKF_I64, &w.rows[LABELS]) &&
            take_input(call, SKF__HEAD_FACTORS, loss->dtype, &w.rows[FACTORS]) && (!sums || skf__fill(loss, 0)) &&
            run_counted(&w);
 }

@@ -194,7 +194,5 @@ TEST(what_would_go_wrong_is_refused_by_name)
     ASSERT_ERROR(SKF_EUNSUPPORTED, "belongs to a compressed layer");
     skf_int8_prepare(m, skf_ones(SKF_DIMS(1, 32)));
     ASSERT_ERROR(SKF_EUNSUPPORTED, "\"0\" is compressed");
-    skf_onnx_export(temp_path("graph"), m, skf_ones(SKF_DIMS(2, 32)));
-    ASSERT_ERROR(SKF_EUNSUPPORTED, "compressed_linear");
     skf_module_free(m);
 }

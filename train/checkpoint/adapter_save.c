@@ -5,7 +5,6 @@
 #include "core/text.h"
 #include "core/world.h"
 #include "formats/safetensors.h"
-#include "nn/layers/weight.h"
 #include "nn/visit.h"
 #include "skiff/lora.h"
 #include "train/checkpoint/adapter.h"
@@ -137,7 +136,8 @@ skf_status skf_lora_save_with(const char *folder, skf_module *m, const skf_lora_
     if (!options || !skf__given(folder, who, "the folder") || !skf__given(m, who, "the module") ||
         skf_error() != SKF_OK)
         return skf_error();
-    description d = {m, .base_model = options->base_model};
+    const bool is_causal = skf__find_module(m, "lm_head", strlen("lm_head")) != NULL;
+    description d = {m, options->base_model, .task = is_causal ? "CAUSAL_LM" : NULL};
     if (!(*folder || skf__fail(SKF_EINVAL, who, "the folder's name is empty")) ||
         !skf__each_module(m, describe, &d, who) ||
         !(d.settings || skf__fail(SKF_EINVAL, who, "the %s has no adapters", m->kind)))
