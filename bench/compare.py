@@ -109,7 +109,8 @@ class Side:
 
 def modes_of(args: argparse.Namespace, workload: str) -> list[str]:
     modes = [mode for mode in args.modes if mode != "libtorch" or workload in LIBTORCH_BATCHES]
-    if workload == "chain":  # its point is the cost of each op, which a compiler would remove
+    # The chain's point is the cost of each op, which a compiler would remove. Decoding changes shapes at every token.
+    if workload in ("chain", "smollm_decode"):
         modes = [mode for mode in modes if not mode.startswith("compile")]
     return list(
         dict.fromkeys(mode if mode != "channels_last" or workload in WITH_IMAGES else "eager" for mode in modes)
@@ -253,7 +254,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.bench.is_file():
         parser.error(f"{args.bench} is not built")
-    args.known = subprocess.check_output([args.bench, "--list"], text=True).split()
+    lists = ["--list", *(["--list-language"] if args.device == "cpu" else [])]
+    args.known = subprocess.check_output([args.bench, *lists], text=True).split()
     args.workloads = args.workloads or args.known
     args.modes = (args.modes or DEFAULT_MODES[args.device]).split(",")
     for name in {*args.workloads} - {*args.known} | {*args.modes} - {*OUR_MODES, *TORCH_MODES}:

@@ -1,7 +1,7 @@
 /* Times one training step of each named workload, and prints a JSON line for each. */
 #include "../examples/arguments.h"
+#include "language.h"
 #include "machine.h"
-#include "workloads.h"
 
 static const char about[] =
     "Times a training step of each WORKLOAD; --list names them. The figure is the median of five timed windows, with\n"
@@ -151,7 +151,8 @@ static const workload *find_workload(const char *name)
 int main(int argc, char **argv)
 {
     settings s = {"cpu", "f32", .seconds = 2};
-    bool peak = false, list = false;
+    bool peak = false, list = false, list_language = false;
+    const char *weights = "f32", *text = NULL, *model = "HuggingFaceTB/SmolLM2-135M";
     int count = 0;
     const argument arguments[] = {
         {"--device", "where to run", .text = &s.device, .choices = "cpu|cuda"},
@@ -163,25 +164,36 @@ int main(int argc, char **argv)
         {"--serve", "report the first step, then a window for each step count on standard input", .flag = &s.serve},
         {"--losses", "report each of N steps, on data that gives the same losses on any device", .count = &s.losses},
         {"--profile", "profile one warm step, also for a profiler that waits to be started", .flag = &s.profile},
-        {"--list", "name the workloads", .flag = &list},
+        {"--list", "name the workloads, but for the next", .flag = &list},
+        {"--list-language", "name the workloads on SmolLM2, to which the next four apply", .flag = &list_language},
+        {"--weights", "how the frozen weights are stored", .text = &weights, .choices = "f32|bf16|f16|int8|nf4"},
+        {"--tokens", "in a sample, in place of the workload's own number", .count = &s.job.tokens},
+        {"--recompute", "keep no activations within a block", .flag = &s.job.recompute},
+        {"--large", "the shape of SmolLM2-1.7B, and not 135M", .flag = &s.job.large},
+        {"--text-loss", "report the loss of a published model on this text file", .text = &text},
+        {"--model", "that model", .text = &model},
         {"--fma-peak", "measure the processor's peak rates of f32 multiply-adds and of memory", .flag = &peak},
         {0}};
     parse_arguments_and_rest(argc, argv, about, arguments, &count);
-    if (!count && !peak && !list)
+    if (!count && !peak && !list && !list_language && !text)
         reject_argument("bench", "WORKLOAD", "is missing", "");
     for (int i = 1; i <= count; i++)
         find_workload(argv[i]);
     s.job.cuda = strcmp(s.device, "cuda") == 0;
     s.job.bf16 = strcmp(s.dtype, "bf16") == 0;
     s.job.comparable = s.losses > 0;
+    static const char *const formats[] = {"f32", "bf16", "f16", "int8", "nf4"}; /* as skf_weight_format has them */
+    while (strcmp(weights, formats[s.job.weights]) != 0)
+        s.job.weights++;
 
-    for (const workload *w = workloads; list && w->name; w++)
-        puts(w->name);
+    for (const workload *w = workloads; w->name; w++)
+        if (w->language ? list_language : list)
+            puts(w->name);
     if (peak)
         printf("{\"threads\": %d, \"fma_peak_gflops\": %.1f, \"memory_gb_per_s\": %.1f}\n", usable_threads(),
                fma_peak(usable_threads(), s.seconds), memory_peak());
     skf_set_device(s.device);
-    bool ok = true;
+    bool ok = !text || report_text_loss(model, text, &s.job);
     for (int i = 1; i <= count && skf_error() == SKF_OK; i++) {
         ok &= measure(find_workload(argv[i]), &s);
         skf_empty_cache();

@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch_formulas import FORMULAS
+from torch_language import SHAPES, language_step
 from torch_models import WORKLOADS
 
 Step = Callable[[], None]
@@ -34,8 +36,11 @@ class FlopCount(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func in (functional.conv2d, functional.linear):
             x, weight = args[:2]
-            self.total += 2 * result.numel() * math.prod(weight.shape[1:]) * (2 + x.requires_grad)
-            self.elements += 3 * (x.numel() + weight.numel() + result.numel())
+            passes = 1 + result.requires_grad * (weight.requires_grad + x.requires_grad)
+            self.total += 2 * result.numel() * math.prod(weight.shape[1:]) * passes
+            self.elements += (3 if weight.requires_grad and passes > 1 else passes) * (
+                x.numel() + weight.numel() + result.numel()
+            )
         elif func is functional.scaled_dot_product_attention:
             self.total += 2 * result.numel() * (args[1].shape[-2] + 1) * 3
             self.elements += 3 * (sum(t.numel() for t in args[:3]) + result.numel())
@@ -125,7 +130,7 @@ def report(row: dict[str, Any], seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=["chain", *WORKLOADS, *FORMULAS])
+    parser.add_argument("workload", choices=["chain", *WORKLOADS, *FORMULAS, *SHAPES])
     parser.add_argument("--mode", default="eager", choices=["eager", "channels_last", "compile", "compile_graphs"])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", default="f32", choices=["f32", "bf16"])
@@ -135,6 +140,9 @@ def main() -> None:
     torch.manual_seed(0)
     if args.workload == "chain":
         step, batch, elements = chain_step(args.device, args.batch or 1), args.batch or 1, 0
+    elif args.workload in SHAPES:
+        compiled = partial(torch.compile, mode=COMPILE_MODES.get(args.mode), disable=args.mode not in COMPILE_MODES)
+        step, batch, elements = language_step(args.workload, args.batch, args.device, args.dtype == "bf16", compiled)
     else:
         step, batch, elements = (formula_step if args.workload in FORMULAS else model_step)(args)
 

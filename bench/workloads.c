@@ -2,6 +2,7 @@
 #include "workloads.h"
 
 #include "formulas.h"
+#include "language.h"
 
 #include <string.h>
 
@@ -66,6 +67,10 @@ static skf_module *groupnet(void)
     {                                                                                    \
 #name, .cpu_input = a, .cuda_input = a, .formula = name, .b = second, .c = third \
     }
+#define LANGUAGE(name, task, input)                                   \
+    {                                                                 \
+#name, NULL, LLAMA_VOCABULARY, input, input, .language = task \
+    }
 
 const workload workloads[] = {
     {"chain", NULL, 0, DIMS(1, 16), DIMS(1, 16), .tokens = false},
@@ -77,6 +82,9 @@ const workload workloads[] = {
     MODEL(gpt2, 50304, DIMS(4, 64), DIMS(16, 1024), .tokens = true),
     MODEL(groupnet, 37, DIMS(32, 3, 64, 64), DIMS(256, 3, 64, 64), .tokens = false),
     MODEL(llama, LLAMA_VOCABULARY, DIMS(2, 128), DIMS(8, 1024), .tokens = true),
+    LANGUAGE(smollm, FULL_TRAINING, DIMS(2, 128)),
+    LANGUAGE(smollm_lora, LORA_TRAINING, DIMS(2, 128)),
+    LANGUAGE(smollm_decode, DECODING, DIMS(1, 1)),
     FORMULA(mish, DIMS(32, 128, 32, 32), DIMS(128, 1, 1), DIMS(32, 128, 1, 1)),
     FORMULA(rms_gate, DIMS(2048, 2048), DIMS(2048, 2048), DIMS(2048)),
     FORMULA(rotary, DIMS(8, 16, 512, 64), DIMS(512, 64), DIMS(512, 64)),
@@ -143,6 +151,8 @@ job job_new(const workload *chosen, const job_settings *settings)
     skf_seed(0);
     if (chosen->formula)
         return formula_job(j);
+    if (chosen->language)
+        return language_job(j, settings);
     if (!chosen->model) {
         shape = SKF_DIMS(j.batch * shape.dim[1]);
         j.weight = skf_randn(shape, .requires_grad = true);
@@ -201,13 +211,17 @@ static skf_tensor loss_of(const job *j)
     SKF_SCOPED;
     if (j->bf16)
         skf_autocast(.dtype = SKF_BF16);
+    if (j->workload->language)
+        return skf_escape(skf_lm_loss(j->model, j->x, j->y));
     const skf_tensor logits = skf_forward(j->model, j->x);
     return skf_escape(skf_cross_entropy(j->workload->tokens ? skf_flatten(logits, 0, 1) : logits, j->y));
 }
 
 static skf_tensor plain_step(const job *j)
 {
-    if (!j->workload->model) {
+    if (j->workload->language == DECODING)
+        return decoding_step(j);
+    if (!j->workload->model && !j->workload->language) {
         skf_clear_grad(j->weight);
         skf_clear_grad(j->bias);
         skf_clear_grad(j->x);

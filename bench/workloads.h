@@ -4,15 +4,18 @@
 
 #include <skiff.h>
 
+typedef enum { NO_LANGUAGE, FULL_TRAINING, LORA_TRAINING, DECODING } language_task;
+
 typedef struct {
     const char *name;
-    skf_module *(*model)(void); /* NULL for the chain and the formulas */
+    skf_module *(*model)(void); /* NULL for the chain, the formulas and the tasks of language.h */
     int64_t classes;
     skf_dims cpu_input, cuda_input;
     bool tokens; /* the input is token ids, each with a label, and the optimizer is AdamW */
     /* A formula's step is its result and the gradients of its three inputs, of which the first has the shape above. */
     skf_tensor (*formula)(skf_tensor a, skf_tensor b, skf_tensor c);
     skf_dims b, c;
+    language_task language;
 } workload;
 
 /* Ends with a row that has no name. */
@@ -25,6 +28,10 @@ typedef struct {
     /* Makes the losses the same on every device. Samples have the GPU's shape, and the CPU takes a few of them. The GPU
      * repeats those to fill its batch, which changes no mean and no gradient. Dropout would, so then it is off. */
     bool comparable;
+    /* Of the tasks of language.h: */
+    int64_t tokens; /* in a sample; 0 for the workload's own */
+    skf_weight_format weights;
+    bool recompute, large;
 } job_settings;
 
 typedef struct {
