@@ -292,6 +292,12 @@ skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input, bo
     return *sum && skf__begin_write(*sum, "backward") ? *sum : NULL;
 }
 
+skf__tensor *skf__open_own_grad(const skf__backward *pass)
+{
+    skf__tensor *grad = pass->create_graph ? NULL : skf__resolve(pass->grads[0], pass->engine->request->who);
+    return grad && skf__force(grad) && is_private(grad) && skf__begin_write(grad, "backward") ? grad : NULL;
+}
+
 /* Fills `sent`. The rule's scope ends first, so that a gradient that nothing else holds can be added to in place. */
 static bool run_rule(engine *e, const skf__visit *visit)
 {

@@ -25,5 +25,8 @@ skf_tensor skf__take_partial_grad(const skf__backward *pass, int32_t input);
  * dense and perhaps in f32. The rule adds its part in place, and sets no gradient. NULL if there is no such sum, or
  * with `unless_fusible` if a program could still compute it. */
 skf__tensor *skf__open_partial_grad(const skf__backward *pass, int32_t input, bool unless_fusible);
+/* For a rule that changes a small part of the gradient that it was given, and hands that on: the gradient, borrowed,
+ * dense and ready to be written. NULL if anything else can see it. */
+skf__tensor *skf__open_own_grad(const skf__backward *pass);
 
 #endif

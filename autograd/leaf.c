@@ -18,6 +18,7 @@ bool skf__set_requires_grad(skf__tensor *t, bool on, const char *who)
         t->node = skf__leaf_node(t);
         if (!t->node)
             return false;
+        skf__leave_base(t);
         t->slot = 0;
         t->owns_grad = t->storage->parameter = true;
         t->is_scalar = false;

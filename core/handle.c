@@ -136,7 +136,7 @@ skf__tensor *skf__resolve(skf_tensor t, const char *who)
 {
     const slot *s = find_slot(t);
     if (SKF__LIKELY(s))
-        return s->tensor;
+        return SKF__LIKELY(!skf__lags_base(s->tensor)) || skf__follow_base(s->tensor) ? s->tensor : NULL;
     refuse(t, who);
     return NULL;
 }

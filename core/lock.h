@@ -12,6 +12,7 @@ typedef enum {
     SKF__LOCK_CACHES,
     SKF__LOCK_ERROR_HANDLER,
     SKF__LOCK_SEEDS,
+    SKF__LOCK_VIEWS,
     SKF__LOCKS
 } skf__lock_id;
 

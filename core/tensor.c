@@ -22,6 +22,9 @@ static inline skf__tensor *tensor_new(void)
     t->slot = 0;
     t->trace = 0;
     t->node = NULL;
+    t->base = NULL;
+    t->followers = 0;
+    t->rewrites = 0;
     t->scalar = 0;
     return t;
 }
@@ -81,11 +84,28 @@ skf__tensor *skf__tensor_view(const skf__tensor *t)
         view->trace = 0;
         skf__ref(&view->storage->views);
     }
+    skf__tensor *base = t->is_view ? t->base : (skf__tensor *)t;
+    if (view && base && skf__mode(SKF__MODE_GRAD | SKF__MODE_TRACE)) {
+        view->base = skf__retain(base);
+        view->rewrites = base->rewrites;
+        skf__ref(&base->followers);
+    }
     return view;
+}
+
+void skf__leave_base(skf__tensor *t)
+{
+    skf__tensor *base = t->base;
+    if (!base)
+        return;
+    t->base = NULL;
+    __atomic_fetch_sub(&base->followers, 1, __ATOMIC_RELAXED);
+    skf__release(base);
 }
 
 void skf__tensor_unview(skf__tensor *t)
 {
+    skf__leave_base(t);
     if (t->is_view)
         __atomic_fetch_sub(&t->storage->views, 1, __ATOMIC_RELAXED);
     t->is_view = false;

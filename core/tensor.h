@@ -27,6 +27,9 @@ typedef struct skf__tensor {
     int32_t slot;   /* which of node's outputs this is */
     uint32_t trace; /* the value that a tracer knows it as, or 0 */
     skf__node *node;
+    struct skf__tensor *base; /* of a view that was made with grad on or in a trace: a reference to its original */
+    int32_t followers;        /* the views whose base this is; atomic */
+    uint32_t rewrites; /* the writes that gave it a new history; of a view, its base's that it has seen; atomic */
     double scalar;
     int64_t integer;
 } skf__tensor;
@@ -39,6 +42,8 @@ skf__tensor *skf__tensor_alias(const skf__tensor *t);
 skf__tensor *skf__tensor_view(const skf__tensor *t);
 /* Makes a view an ordinary tensor, when its base is out of everyone's reach. */
 void skf__tensor_unview(skf__tensor *t);
+/* Has a view keep its own history from now on, whatever is written to its base. */
+void skf__leave_base(skf__tensor *t);
 /* Derives `numel` and `row_major` from the shape and strides. */
 void skf__tensor_update(skf__tensor *t);
 void skf__tensor_destroy(skf__tensor *t);
@@ -62,6 +67,13 @@ static inline void skf__release(skf__tensor *t)
 static inline void skf__release_at(skf__tensor **t)
 {
     skf__release(*t);
+}
+
+/* Whether t is a view whose history is from before a recorded write to its base. skf__resolve() gives no such tensor.
+ */
+static inline bool skf__lags_base(const skf__tensor *t)
+{
+    return t->base && __atomic_load_n(&t->rewrites, __ATOMIC_ACQUIRE) != t->base->rewrites;
 }
 
 static inline bool skf__is_deferred(const skf__tensor *t)

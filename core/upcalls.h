@@ -62,6 +62,8 @@ skf_tensor skf__cast(skf_tensor t, skf_dtype dtype);
 /* The same, with the bytes of skf__cached_cast(). */
 skf_tensor skf__cast_from_cache(skf_tensor t, skf_dtype dtype);
 skf_tensor skf__add_gradients(skf_tensor a, skf_tensor b);
+/* Gives a view that lags its base the history of its part of that. False after an error. */
+bool skf__follow_base(struct skf__tensor *view);
 /* Sums a gradient down to the port's shape, and gives it the port's dtype and device. */
 skf_tensor skf__conform_gradient(skf_tensor grad, const struct skf__port *port);
 

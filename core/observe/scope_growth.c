@@ -41,7 +41,7 @@ static void count_handle(const skf__tensor *t, void *state)
     c->idle += history != SKF__HISTORY_USED;
     c->ends += history == SKF__HISTORY_ENDING;
     const skf__storage *storage = t->storage;
-    if (history == SKF__HISTORY_USED || t->is_view || load(&t->refs) > 1 ||
+    if (history == SKF__HISTORY_USED || t->is_view || load(&t->refs) > 1 + load(&t->followers) ||
         load(&storage->refs) > 1 + load(&storage->views))
         return;
     const skf__buffer *buffer = storage->buffer;

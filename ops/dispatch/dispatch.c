@@ -266,6 +266,16 @@ skf_tensor skf__apply(const skf__op *op, const skf_tensor *inputs, int32_t input
     return output;
 }
 
+skf_tensor skf__apply_traceable(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs)
+{
+    if (!op->compose || !skf__mode(SKF__MODE_TRACE))
+        return skf__apply(op, inputs, input_count, attrs);
+    skf__op composite = *op;
+    composite.kernel = NULL;
+    composite.backward = NULL;
+    return skf__apply(&composite, inputs, input_count, attrs);
+}
+
 bool skf__dispatch_in_place(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs)
 {
     skf_tensor unused;

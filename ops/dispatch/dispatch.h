@@ -16,6 +16,8 @@ bool skf__dispatch(const skf__op *op, const skf_tensor *inputs, int32_t input_co
 skf_tensor skf__apply(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs);
 #define SKF__APPLY(op, attrs, ...) \
     skf__apply(op, (const skf_tensor[]){__VA_ARGS__}, (int32_t)SKF__COUNT(((skf_tensor[]){__VA_ARGS__})), attrs)
+/* The same, but a tracer sees the composed form of an op that has one beside its kernel. */
+skf_tensor skf__apply_traceable(const skf__op *op, const skf_tensor *inputs, int32_t input_count, void *attrs);
 
 /* Runs an elementwise op with input 0 as its output, unrecorded and uncast. ops/dispatch/in_place.c decides when it
  * may. */

@@ -139,7 +139,7 @@ static void take_steps(graph *g, int steps)
             write_in_place(g, x);
             continue;
         }
-        const skf_scope scope = skf_scope_begin(); /* so that passing views do not forbid later writes */
+        const skf_scope scope = skf_scope_begin();
         const int known = g->count;
         skf_tensor y;
         if (kind == 3 && !g->nested)

@@ -61,17 +61,11 @@ TEST(a_recorded_write_replaces_the_node)
     ASSERT_VALUES(skf_gradient(total, x), -25);
 }
 
-TEST(a_recorded_write_refuses_leaves_and_views)
+TEST(a_recorded_write_refuses_a_leaf)
 {
     const skf_tensor leaf = skf_ones(SKF_DIMS(2), .requires_grad = true), y = skf_neg(leaf);
     skf_relu_(leaf);
     ASSERT_ERROR(SKF_EGRAD, "leaf");
-    const skf_tensor view = skf_narrow(y, 0, 0, 1);
-    skf_relu_(view);
-    ASSERT_ERROR(SKF_EGRAD, "to a view");
-    skf_relu_(y);
-    ASSERT_ERROR(SKF_EGRAD, "live views");
-    skf_drop(view);
     skf_relu_(y);
     ASSERT_VALUES(y, 0, 0);
     skf_set_grad(false);

@@ -357,13 +357,25 @@ static skf_status any_write(formula *f, skf_tensor target)
     }
 }
 
+/* A view of some or all of t. */
+static skf_tensor part_of(formula *f, skf_tensor t)
+{
+    const int axis = pick(f, skf_shape(t).rank), other = pick(f, skf_shape(t).rank);
+    if (happens(f, 0.3))
+        return skf_transpose(t, axis, other);
+    const int64_t start = pick(f, skf_size(t, axis));
+    return skf_slice(t, axis, start, INT64_MAX, 1 + pick(f, 2));
+}
+
 static void write_in_place(formula *f, entry x)
 {
     /* A backward pass is likely to refuse after a write to anything but a new tensor. */
     if (f->tracked && happens(f, 0.9)) {
         const skf_tensor target = keep(f, skf_add(x.tensor, skf_scalar(0.25)));
-        for (int writes = 1 + pick(f, 2); writes > 0; writes--)
-            see_status(f, "a recorded write", any_write(f, target));
+        for (int writes = 1 + pick(f, 2); writes > 0; writes--) {
+            const skf_tensor part = happens(f, 0.4) ? keep(f, part_of(f, target)) : target;
+            see_status(f, "a recorded write", any_write(f, happens(f, 0.7) ? part : target));
+        }
         return;
     }
     if (f->input_count > 0 && happens(f, 0.3))

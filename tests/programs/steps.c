@@ -300,6 +300,34 @@ static skf_tensor write_in_place(program *p, skf_tensor x)
     return skf_is_none(before) ? y : add_either_way(p, y, before);
 }
 
+static skf_tensor part_of(program *p, skf_tensor x)
+{
+    const int axis = 1 + below(p, 3), other = 1 + below(p, 3);
+    const int64_t start = below(p, skf_size(x, axis));
+    const skf_tensor part = skf_slice(x, axis, start, INT64_MAX, 1 + below(p, 2));
+    return remember(p, chance(p, 0.2)   ? skf_transpose(x, axis, other)
+                       : chance(p, 0.3) ? skf_transpose(part, axis, other)
+                                        : part);
+}
+
+/* Recorded writes to a new tensor and to its views, which another view from before them has to see. */
+static skf_tensor write_to_views(program *p, skf_tensor x)
+{
+    const int start = below(p, 3);
+    const skf_tensor y = start == 0   ? normalize(p, x)
+                         : start == 1 ? add_either_way(p, x, partner(p, skf_shape(x)))
+                                      : remember(p, skf_full_like(x, 0.5));
+    const skf_tensor earlier = part_of(p, y);
+    for (int writes = 1 + below(p, 2); writes > 0; writes--) {
+        const skf_tensor target = chance(p, 0.25) ? y : part_of(p, y);
+        const skf_tensor source = remember(p, skf_tanh(partner(p, skf_shape(target))));
+        skf_status (*const kinds[])(skf_tensor, skf_tensor) = {skf_copy_, skf_add_, skf_mul_};
+        const int kind = below(p, 4);
+        record_status(p, "a write gave status", kind < 3 ? kinds[kind](target, source) : skf_silu_(target));
+    }
+    return add_either_way(p, start == 2 ? skf_add(y, x) : y, skf_mean(skf_sin(earlier)));
+}
+
 skf_tensor take_step(program *p, skf_tensor x)
 {
 #define STEP(name)  \
@@ -309,11 +337,11 @@ skf_tensor take_step(program *p, skf_tensor x)
     static const struct {
         const char *name;
         skf_tensor (*take)(program *, skf_tensor);
-    } steps[] = {STEP(norm_chain),     STEP(norm_chain),    STEP(norm_chain),  STEP(residual_block),
-                 STEP(residual_block), STEP(convolve),      STEP(convolve),    STEP(pool),
-                 STEP(activate),       STEP(combine),       STEP(token_block), STEP(view),
-                 STEP(reshape),        STEP(reduce),        STEP(grow),        STEP(rearrange),
-                 STEP(write_in_place), STEP(write_in_place)};
+    } steps[] = {STEP(norm_chain),     STEP(norm_chain),     STEP(norm_chain),     STEP(residual_block),
+                 STEP(residual_block), STEP(convolve),       STEP(convolve),       STEP(pool),
+                 STEP(activate),       STEP(combine),        STEP(token_block),    STEP(view),
+                 STEP(reshape),        STEP(reduce),         STEP(grow),           STEP(rearrange),
+                 STEP(write_in_place), STEP(write_in_place), STEP(write_to_views), STEP(write_to_views)};
 #undef STEP
     const int choice = below(p, sizeof steps / sizeof *steps);
     /* Small tensors are not fused, so they grow again. */

@@ -70,3 +70,24 @@ TEST(threads_take_turns_at_writing_and_one_exits_before_its_write_is_made)
     ASSERT_CLOSE(kept, skf_full(SKF_DIMS(LENGTH), 14), 0);
     skf_drop(kept);
 }
+
+TEST(readers_share_a_view_whose_history_has_yet_to_follow_a_write)
+{
+    const skf_tensor base = skf_zeros(SKF_DIMS(2, LENGTH)), kept = skf_keep(skf_select(base, 0, 1));
+    const skf_tensor one = skf_ones(SKF_DIMS(1), .requires_grad = true);
+    for (int round = 1; round <= ROUNDS; round++) {
+        skf_add_(skf_select(base, 0, 1), one);
+        pthread_t threads[READERS];
+        reader readers[READERS];
+        for (int i = 0; i < READERS; i++) {
+            readers[i] = (reader){.kept = kept, .way = i};
+            ck_assert_int_eq(pthread_create(&threads[i], NULL, read_kept, &readers[i]), 0);
+        }
+        for (int i = 0; i < READERS; i++) {
+            pthread_join(threads[i], NULL);
+            ck_assert(readers[i].status == SKF_OK && readers[i].seen == round);
+        }
+    }
+    ASSERT_VALUES(skf_gradient(skf_mean(kept), one), ROUNDS);
+    skf_drop(kept);
+}
