@@ -22,6 +22,9 @@
     X(cross_entropy_backward) \
     X(gather)                 \
     X(scatter_add)            \
+    X(indexed)                \
+    X(nonzero)                \
+    X(search)                 \
     X(resample)               \
     X(matmul)                 \
     X(weight_product)         \

@@ -5,6 +5,7 @@
 
 #include "skiff/autograd.h"
 #include "skiff/base.h"
+#include "skiff/bitwise.h"
 #include "skiff/checkpoint.h"
 #include "skiff/compress.h"
 #include "skiff/conv.h"
@@ -41,6 +42,7 @@
 #include "skiff/scaler.h"
 #include "skiff/schedule.h"
 #include "skiff/shape.h"
+#include "skiff/sort.h"
 #include "skiff/tensor.h"
 #include "skiff/text.h"
 #include "skiff/tokenizer.h"

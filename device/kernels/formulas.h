@@ -29,6 +29,8 @@
 #define SKF__GELU_GATE_SLOPE(x) ((T)SKF__GELU_A + (T)(3 * SKF__GELU_B) * (x) * (x))
 /* Whether a truncated division left a remainder whose sign is not the divisor's. */
 #define SKF__ROUNDED_UP(remainder, divisor) ((remainder) != 0 && ((remainder) < 0) != ((divisor) < 0))
+/* Whether C defines a shift of a T, once that is promoted, by this many bits. */
+#define SKF__IN_WIDTH(bits) (((bits) & (sizeof(T) > 4 ? ~63 : ~31)) == 0)
 
 /* clang-format off */
 
@@ -62,6 +64,12 @@
     X(LOG_SIGMOID, 1, (a > 0 ? 0 : a) - SKF__LOG1P_OF_FRACTION(exp(-fabs(a)))) \
     X(LOG_SIGMOID_BACKWARD, 2, a * SKF__SIGMOID(-b))
 
+#define SKF__LOGICAL_FORMULAS(X) \
+    X(AND, 2, (a != 0) & (b != 0) ? (T)1 : 0) \
+    X(OR, 2, (a != 0) | (b != 0) ? (T)1 : 0) \
+    X(XOR, 2, (a != 0) != (b != 0) ? (T)1 : 0) \
+    X(NOT, 1, a == 0 ? (T)1 : 0)
+
 /* The same text serves floats and integers. */
 #define SKF__COMMON_FORMULAS(X) \
     X(COPY, 1, a) \
@@ -76,10 +84,7 @@
     X(LE, 2, a <= b ? (T)1 : 0) \
     X(GT, 2, a > b ? (T)1 : 0) \
     X(GE, 2, a >= b ? (T)1 : 0) \
-    X(AND, 2, (a != 0) & (b != 0) ? (T)1 : 0) \
-    X(OR, 2, (a != 0) | (b != 0) ? (T)1 : 0) \
-    X(XOR, 2, (a != 0) != (b != 0) ? (T)1 : 0) \
-    X(NOT, 1, a == 0 ? (T)1 : 0)
+    SKF__LOGICAL_FORMULAS(X)
 
 #define SKF__FLOAT_FORMULAS(X) \
     SKF__COMMON_FORMULAS(X) \
@@ -124,9 +129,19 @@
     X(WEIGH, 2, (a == 0) & (fabs(b) == (T)INFINITY) ? 0 : a * b) \
     X(CLAMP_BACKWARD, 2, ((b > p) | (p == -INFINITY)) & ((b < q) | (q == INFINITY)) ? a : 0)
 
-/* The formulas that also take T = int64_t. Arithmetic wraps, and p and q come from skf__integer_parameter(). */
+/* For integers alone. Once it is stored in a narrower T, a result in int64_t is that of T itself. */
+#define SKF__BITWISE_FORMULAS(X) \
+    X(BITWISE_AND, 2, a & b) \
+    X(BITWISE_OR, 2, a | b) \
+    X(BITWISE_XOR, 2, a ^ b) \
+    X(BITWISE_NOT, 1, ~a) \
+    X(LEFT_SHIFT, 2, (T)((sizeof(T) > 4 ? (uint64_t)a << (b & 63) : (uint32_t)a << (b & 31)) & (SKF__IN_WIDTH(b) ? UINT64_MAX : 0))) \
+    X(RIGHT_SHIFT, 2, (T)(a >> (SKF__IN_WIDTH(b) ? (int32_t)b : sizeof(T) > 4 ? 63 : 31)))
+
+/* The formulas that take T = int64_t. Arithmetic wraps, and p and q come from skf__integer_parameter(). */
 #define SKF__INTEGER_FORMULAS(X) \
     SKF__COMMON_FORMULAS(X) \
+    SKF__BITWISE_FORMULAS(X) \
     X(RELU, 1, a < 0 ? 0 : a) \
     X(RELU6, 1, SKF__CLAMP(a, 0, 6)) \
     X(ADD, 2, (T)((uint64_t)a + (uint64_t)b)) \
@@ -151,7 +166,7 @@
 /* SKF__FORMULA_COPY is zero. */
 typedef enum {
 #define SKF__FORMULA_NAME(name, inputs, expression) SKF__FORMULA_##name,
-    SKF__FLOAT_FORMULAS(SKF__FORMULA_NAME)
+    SKF__FLOAT_FORMULAS(SKF__FORMULA_NAME) SKF__BITWISE_FORMULAS(SKF__FORMULA_NAME)
 #undef SKF__FORMULA_NAME
         SKF__FORMULA_COUNT
 } skf__formula;
@@ -159,7 +174,8 @@ typedef enum {
 static inline int32_t skf__formula_inputs(int32_t formula)
 {
 #define SKF__FORMULA_INPUTS(name, inputs, expression) inputs,
-    static const int8_t counts[] = {SKF__FLOAT_FORMULAS(SKF__FORMULA_INPUTS)};
+    static const int8_t counts[] = {SKF__FLOAT_FORMULAS(SKF__FORMULA_INPUTS)
+                                        SKF__BITWISE_FORMULAS(SKF__FORMULA_INPUTS)};
 #undef SKF__FORMULA_INPUTS
     return counts[formula];
 }

@@ -134,7 +134,7 @@ const skf__lowering skf__lower_reductions[] = {
     {"sum_squares", sum_squares, NULL}, {"any", any, NULL}, {"all", all, NULL},
     {"argmax", position, "ArgMax"}, {"argmin", position, "ArgMin"},
     {"softmax", softmax, "Softmax"}, {"log_softmax", softmax, "LogSoftmax"},
-    {"cumsum", cumsum, NULL}, {"topk", topk, NULL}, {"cross_entropy", cross_entropy, NULL},
+    {"cumsum", cumsum, NULL}, {"topk", topk, NULL}, {"sort", topk, NULL}, {"cross_entropy", cross_entropy, NULL},
     {0},
 };
 /* clang-format on */

@@ -42,6 +42,7 @@ const skf__lowering *skf__find_lowering(skf_onnx_target target, const char *op)
     const skf__lowering *const lists[] = {skf__find_target(target)->overrides,
                                           skf__lower_elementwise,
                                           skf__lower_shapes,
+                                          skf__lower_indexing,
                                           skf__lower_reductions,
                                           skf__lower_products,
                                           skf__lower_resampling,

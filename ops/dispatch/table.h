@@ -9,6 +9,7 @@
     X(activation)           \
     X(arithmetic)           \
     X(attention)            \
+    X(bitwise)              \
     X(channel_norm)         \
     X(class_loss)           \
     X(compare)              \
@@ -24,12 +25,14 @@
     X(head_loss)            \
     X(in_place)             \
     X(index)                \
+    X(indexed)              \
     X(join)                 \
     X(layer_norm)           \
     X(loss)                 \
     X(maths)                \
     X(matmul)               \
     X(nms)                  \
+    X(nonzero)              \
     X(pad)                  \
     X(pixel_shuffle)        \
     X(rearrange)            \
@@ -37,8 +40,12 @@
     X(quantize)             \
     X(random)               \
     X(reduce)               \
+    X(repeat)               \
     X(reshape)              \
     X(roi_align)            \
+    X(roll)                 \
+    X(scatter)              \
+    X(search)               \
     X(softmax)              \
     X(solve)                \
     X(statistics)           \

@@ -13,10 +13,22 @@ static const char *blamed(const skf__call *call)
     return attrs->who ? attrs->who : call->op->name;
 }
 
-static bool check_has_positions(const skf__call *call, const skf__tensor *index, int64_t length)
+static bool check_has_positions(const skf__tensor *index, int64_t length, const char *who)
 {
     return length > 0 || index->numel == 0 ||
-           skf__fail(SKF_EINVAL, blamed(call), "every index is out of range for an axis of length 0");
+           skf__fail(SKF_EINVAL, who, "every index is out of range for an axis of length 0");
+}
+
+bool skf__check_per_element(const skf_dims *table, const skf__tensor *index, int32_t axis, const char *who)
+{
+    bool fits = index->shape.rank == table->rank;
+    for (int32_t other = 0; other < table->rank; other++)
+        fits &= other == axis || index->shape.dim[other] <= table->dim[other];
+    if (!fits)
+        return skf__fail(SKF_ESHAPE, who,
+                         "index %s needs the rank of input %s, and to be no longer except along axis %d",
+                         SKF__DIMS_TEXT(&index->shape), SKF__DIMS_TEXT(table), axis);
+    return check_has_positions(index, skf__length(table, axis), who);
 }
 
 /* Checks the index against the table, and gives the shape of the list that it pairs with the table. */
@@ -30,21 +42,13 @@ static bool infer_list(skf__call *call, skf_dims *list)
         !skf__resolve_axis(attrs->axis, table->rank, who, &attrs->axis))
         return false;
     *list = attrs->per_element ? index->shape : *table;
-    if (attrs->per_element) {
-        bool fits = list->rank == table->rank;
-        for (int32_t axis = 0; axis < table->rank; axis++)
-            fits &= axis == attrs->axis || list->dim[axis] <= table->dim[axis];
-        if (!fits)
-            return skf__fail(SKF_ESHAPE, who,
-                             "index %s needs the rank of input %s, and to be no longer except along axis %d",
-                             SKF__DIMS_TEXT(list), SKF__DIMS_TEXT(table), attrs->axis);
-    } else if (index->shape.rank > 1 || table->rank == 0) {
+    if (attrs->per_element)
+        return skf__check_per_element(table, index, attrs->axis, who);
+    if (index->shape.rank > 1 || table->rank == 0)
         return skf__fail(SKF_ESHAPE, who, "needs an input with an axis and a vector of indices, not %s and %s",
                          SKF__DIMS_TEXT(table), SKF__DIMS_TEXT(&index->shape));
-    } else {
-        list->dim[attrs->axis] = index->numel;
-    }
-    return check_has_positions(call, index, skf__length(table, attrs->axis));
+    list->dim[attrs->axis] = index->numel;
+    return check_has_positions(index, table->dim[attrs->axis], who);
 }
 
 /* t cut down to `shape` along every axis but `spared`. */
@@ -65,9 +69,26 @@ static skf__tensor *dense_corner(skf__tensor *t, const skf_dims *shape, int32_t 
     return corner.numel == t->numel ? skf__dense_as(t, dtype, order) : skf__convert(&corner, dtype, t->device, order);
 }
 
+bool skf__repeats_one_line(const skf__tensor *index, int32_t axis)
+{
+    for (int32_t other = 0; other < index->shape.rank; other++)
+        if (other != axis && index->shape.dim[other] > 1 && index->strides[other] != 0)
+            return false;
+    return index->numel > skf__length(&index->shape, axis);
+}
+
+skf__tensor *skf__first_line(const skf__tensor *index, int32_t axis)
+{
+    const skf__tensor line = corner_of(index, &(skf_dims){{1, 1, 1, 1, 1, 1, 1, 1}, index->shape.rank}, axis);
+    SKF__OWNED skf__tensor *copy = skf__empty(&line.shape, SKF_I64, index->device, skf__row_major());
+    return copy && skf__copy(copy, &line) ? skf__retain(copy) : NULL;
+}
+
 static skf__tensor *dense_index(const skf__call *call)
 {
     const skf__index_attrs *attrs = call->attrs;
+    if (attrs->per_element && skf__repeats_one_line(call->inputs[1], attrs->axis))
+        return skf__first_line(call->inputs[1], attrs->axis);
     return skf__dense_as(call->inputs[1], SKF_I64, attrs->per_element ? call->specs[0].order : skf__row_major());
 }
 
@@ -75,10 +96,11 @@ static skf__indexing indexing_of(const skf__call *call, const skf__tensor *table
 {
     const skf__index_attrs *attrs = call->attrs;
     const bool skips = attrs->skips && call->op != &op_embedding;
+    const int64_t count = attrs->per_element ? skf__length(&index->shape, attrs->axis) : index->numel;
     return (skf__indexing){.table = skf__lines_along(&table->shape, call->specs[0].order, attrs->axis),
-                           .count = attrs->per_element ? skf__length(&index->shape, attrs->axis) : index->numel,
+                           .count = count,
                            .index = skf__access(index),
-                           .per_element = attrs->per_element,
+                           .per_element = index->numel > count,
                            .skipped = skips ? attrs->skipped : -1,
                            .who = blamed(call)};
 }
@@ -138,7 +160,7 @@ static bool infer_embedding(skf__call *call)
     attrs->skipped += attrs->skipped < 0 ? rows : 0;
     skf_dims shape = indices->shape;
     shape.dim[shape.rank++] = weight->shape.dim[1];
-    return check_has_positions(call, indices, rows) && skf__set_output(call, 0, &shape, weight->dtype) &&
+    return check_has_positions(indices, rows, who) && skf__set_output(call, 0, &shape, weight->dtype) &&
            skf__set_order(call, 0, skf__row_major());
 }
 
@@ -176,13 +198,34 @@ static bool infer_gather_backward(skf__call *call)
     return skf__set_output(call, 0, &attrs->shape, call->inputs[2]->dtype) && skf__set_order(call, 0, attrs->order);
 }
 
+/* Counts the positions by a hash of them, which can only overstate how often one of them comes. */
+static bool may_be_crowded(const skf__tensor *positions)
+{
+    enum { BUCKET_BITS = 13 };
+    uint16_t counts[1 << BUCKET_BITS] = {0};
+    const uint64_t *values = skf__access(positions);
+    for (int64_t i = 0; i < positions->numel; i++)
+        if (++counts[values[i] * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)] > SKF__LONGEST_RUNNING_SUM)
+            return true;
+    return false;
+}
+
+skf_dtype skf__sum_dtype(skf_dtype dtype, const skf__tensor *positions)
+{
+    const bool widens = skf__compute_dtype(dtype) == SKF_F32 && positions->numel > SKF__LONGEST_RUNNING_SUM &&
+                        (!positions->device->is_host || may_be_crowded(positions));
+    return widens ? SKF_F64 : skf__compute_dtype(dtype);
+}
+
 /* Any cell may be named by the whole list, so a long list is summed in f64. A list of moderate length is not, if the
- * copy of the table would cost far more than the sums. */
-static skf_dtype scatter_dtype(skf_dtype dtype, int64_t count, int64_t length)
+ * copy of the table would cost far more than the sums, and nor is one line that is seen to be spread out. */
+static skf_dtype scatter_dtype(skf_dtype dtype, const skf__tensor *index, int64_t count, int64_t length)
 {
     enum { SPARSEST = 16, LONGEST_SPARSE_LIST = 1 << 16 };
     const bool is_long = count > SKF__LONGEST_RUNNING_SUM && (count > length / SPARSEST || count > LONGEST_SPARSE_LIST);
-    return skf__is_float(dtype) && is_long ? SKF_F64 : skf__compute_dtype(dtype);
+    if (!skf__is_float(dtype) || !is_long)
+        return skf__compute_dtype(dtype);
+    return index->numel == count ? skf__sum_dtype(dtype, index) : SKF_F64;
 }
 
 /* Sums in the output itself if that has the dtype of the sums, and otherwise in a copy that has. */
@@ -196,12 +239,14 @@ static bool scatter_kernel(skf__call *call)
     if (call->inputs[1]->numel == 0)
         return true;
     const skf_dims *used = attrs->per_element ? &call->inputs[1]->shape : &source->shape;
-    const skf_dtype sums =
-        scatter_dtype(out->dtype, skf__length(used, attrs->axis), skf__length(&out->shape, attrs->axis));
+    SKF__OWNED skf__tensor *index = dense_index(call);
+    if (!index)
+        return false;
+    const int64_t count = attrs->distinct ? 1 : skf__length(used, attrs->axis);
+    const skf_dtype sums = scatter_dtype(out->dtype, index, count, skf__length(&out->shape, attrs->axis));
     SKF__OWNED skf__tensor *table = dense_corner(out, used, attrs->axis, sums, order);
     SKF__OWNED skf__tensor *list = dense_corner(source, used, -1, out->dtype, order);
-    SKF__OWNED skf__tensor *index = dense_index(call);
-    if (!table || !list || !index)
+    if (!table || !list)
         return false;
     const skf__scatter_add_args args = {indexing_of(call, table, index), list->dtype, sums, skf__access(table),
                                         skf__access(list)};

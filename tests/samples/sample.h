@@ -39,6 +39,7 @@ typedef enum {
     SAMPLE_RANDOM = 1 << 0,  /* draws random numbers, so seed before each call */
     SAMPLE_WRITES = 1 << 1,  /* writes in place, to a clone or to running statistics */
     SAMPLE_PATTERN = 1 << 2, /* several ops in a row, of which `op` is one */
+    SAMPLE_READS = 1 << 3,   /* reads an input to find the shape of its result */
 } sample_trait;
 
 typedef struct {

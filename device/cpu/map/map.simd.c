@@ -1,6 +1,7 @@
 /* The map kernel: walks strided operands in runs, converts each to the compute type, and applies a formula. */
 #include "device/kernels/map.h"
 
+#include "device/cpu/map/bitwise.h"
 #include "device/cpu/product/block.h"
 
 /* TILE bounds both sides of a block in which operands that run along different axes stay in the cache. */
@@ -15,7 +16,8 @@ typedef struct {
     int64_t length, rows;
     bool transposes; /* it copies f32 that is dense across to f32 that is dense along */
     int64_t blocks[SKF_MAX_RANK];
-    bool *divided_by_zero; /* atomic; NULL unless the formula divides integers */
+    bool *divided_by_zero;      /* atomic; NULL unless the formula divides integers */
+    skf__bitwise_loop *bitwise; /* if the formula runs in the output's dtype */
 } walk;
 
 typedef struct {
@@ -94,6 +96,34 @@ static void map_run(const walk *w, scratch *space, const int64_t *offsets, int64
     SKF__SIMD(store)(out, args->out.dtype, stride, values[0], args->compute, count);
 }
 
+static skf__bitwise_loop *find_bitwise(const skf__map_args *args, int32_t inputs)
+{
+    const skf_dtype dtype = args->out.dtype;
+    for (int32_t i = 0; i < inputs; i++) {
+        const skf__operand *in = &args->in[i];
+        if (args->compute != SKF_I64 ||
+            (in->data ? in->dtype != dtype : !skf__holds(dtype, (double)in->constant.integer)))
+            return NULL;
+    }
+    return args->out.strides[args->rank - 1] == 1 ? SKF__SIMD(bitwise_loop)(args->formula, dtype) : NULL;
+}
+
+static void map_bits(const walk *w, scratch *space, const int64_t *offsets, int64_t count)
+{
+    const skf__map_args *args = w->args;
+    const skf_dtype dtype = args->out.dtype;
+    const void *values[2] = {space->runs[0], space->runs[1]};
+    for (int32_t i = 0; i < w->inputs; i++) {
+        const skf__operand *in = &args->in[i];
+        if (in->data && in->strides[w->along] == 1)
+            values[i] = skf__element(in->data, dtype, offsets[i]);
+        else if (in->data)
+            move(space->runs[i], 1, skf__element(in->data, dtype, offsets[i]), in->strides[w->along],
+                 skf__dtype_size(dtype), count);
+    }
+    w->bitwise(skf__element(args->out.data, dtype, offsets[SKF__MAP_INPUTS]), values[0], values[1], count);
+}
+
 static void advance(const walk *w, int64_t *offsets, int32_t axis, int64_t steps)
 {
     for (int32_t i = 0; i < w->inputs; i++)
@@ -107,10 +137,14 @@ static void map_blocks(const void *context, int64_t begin, int64_t end, int32_t 
     const walk *w = context;
     const skf__map_args *args = w->args;
     scratch space;
-    for (int32_t i = 0; i < w->inputs; i++)
-        if (!args->in[i].data)
-            spread(space.runs[i], args->compute, &args->in[i].constant, args->compute == SKF_I64 ? SKF_I64 : SKF_F64,
-                   w->length);
+    for (int32_t i = 0; i < w->inputs; i++) {
+        if (args->in[i].data)
+            continue;
+        void *run = space.runs[w->bitwise ? SKF__MAP_INPUTS : i];
+        spread(run, args->compute, &args->in[i].constant, args->compute == SKF_I64 ? SKF_I64 : SKF_F64, w->length);
+        if (w->bitwise)
+            SKF__SIMD(store)(space.runs[i], args->out.dtype, 1, run, SKF_I64, w->length);
+    }
     for (int64_t block = begin; block < end; block++) {
         int64_t offsets[SKF__MAP_INPUTS + 1] = {0}, count = 0, rows = 1, rest = block;
         for (int32_t axis = args->rank - 1; axis >= 0; axis--) {
@@ -131,10 +165,13 @@ static void map_blocks(const void *context, int64_t begin, int64_t end, int32_t 
             SKF__SIMD(transpose)(out, out_leading, (float *)args->in[0].data + offsets[0], leading, count, rows);
             continue;
         }
-        map_run(w, &space, offsets, count);
-        for (int64_t row = 1; row < rows; row++) {
-            advance(w, offsets, w->across, 1);
-            map_run(w, &space, offsets, count);
+        for (int64_t row = 0; row < rows; row++) {
+            if (row > 0)
+                advance(w, offsets, w->across, 1);
+            if (w->bitwise)
+                map_bits(w, &space, offsets, count);
+            else
+                map_run(w, &space, offsets, count);
         }
     }
 }
@@ -162,6 +199,7 @@ static __attribute__((noinline)) bool map_strided(const skf__map_args *args, int
     w.rows = last > 0 ? skf__min(args->shape[w.across], skf__max(4 * RUN / w.length, SHORT_ROW)) : 1;
     w.transposes = tiled && args->formula == SKF__FORMULA_COPY && args->in[0].dtype == SKF_F32 &&
                    args->out.dtype == SKF_F32 && args->in[0].strides[w.across] == 1 && args->out.strides[w.along] == 1;
+    w.bitwise = w.along == last ? find_bitwise(args, inputs) : NULL;
     int64_t blocks = 1;
     for (int32_t axis = 0; axis <= last; axis++) {
         w.blocks[axis] = skf__ceil_div(args->shape[axis], axis == w.along ? w.length : axis == w.across ? w.rows : 1);

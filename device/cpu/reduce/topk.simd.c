@@ -1,5 +1,7 @@
-/* Top-k on the CPU, with a heap of the best k so far, or a radix sort where k is most of a long line. */
+/* Top-k on the CPU, with a heap of the best k so far, or where k is much of the line, a sort: by counting, or by radix
+ * if it is long. */
 #include "device/cpu/arch/simd.h"
+#include "device/cpu/reduce/pick.h"
 #include "device/cpu/runtime/scratch.h"
 #include "device/kernels/reduce.h"
 
@@ -8,9 +10,12 @@ typedef struct {
     int64_t position;
 } candidate;
 
+/* Counting compares every pair, a register of keys at a time. */
+enum { LONGEST_COUNTED = SKF__LANES * SKF__LANES + 16 };
+
 typedef struct {
     const skf__topk_args *args;
-    bool sorts;
+    candidate *(*rank)(const skf__topk_args *args, int64_t start, candidate *room);
     int64_t room;          /* in candidates */
     candidate *candidates; /* [threads, room] */
 } topk_job;
@@ -39,8 +44,10 @@ static void load_keys(const skf__topk_args *args, int64_t offset, int64_t count,
     if (skf__is_float(args->dtype)) {
         double scratch[SKF__RUN_LENGTH];
         const double *x = SKF__SIMD(load)(scratch, SKF_F64, data, args->dtype, args->lines.inner, count);
+        /* The bits that a narrower number lacks are made equal, so that a radix sort skips them. */
+        const uint64_t used = args->dtype == SKF_F64 ? UINT64_MAX : UINT64_MAX << (53 - skf__dtype_digits(args->dtype));
         for (int64_t i = 0; i < count; i++)
-            keys[i] = skf__real_key(x[i]) ^ flip;
+            keys[i] = (skf__real_key(x[i]) ^ flip) & used;
     } else {
         const int64_t *x = SKF__SIMD(load)(keys, SKF_I64, data, args->dtype, args->lines.inner, count);
         for (int64_t i = 0; i < count; i++)
@@ -69,6 +76,35 @@ static candidate *select_best(const skf__topk_args *args, int64_t start, candida
         heap[size] = worst;
     }
     return heap;
+}
+
+/* Puts each element after all those that are better, or equal and earlier. */
+static candidate *sort_short(const skf__topk_args *args, int64_t start, candidate *sorted)
+{
+    enum { GROUP = SKF__LANES };
+    const int64_t length = args->lines.length;
+    uint64_t keys[LONGEST_COUNTED + GROUP];
+    load_keys(args, start, length, keys);
+    memset(keys + length, 0, GROUP * sizeof *keys);
+    for (int64_t first = 0; first < length; first += GROUP) {
+        const uint64_t *own = keys + first;
+        int64_t places[GROUP] = {0}, other = 0;
+        for (; other < first; other++)
+#pragma omp simd
+            for (int64_t i = 0; i < GROUP; i++)
+                places[i] += keys[other] >= own[i];
+        for (; other < skf__min(first + GROUP, length); other++)
+#pragma omp simd
+            for (int64_t i = 0; i < GROUP; i++)
+                places[i] += (keys[other] > own[i]) | ((keys[other] == own[i]) & (other < first + i));
+        for (; other < length; other++)
+#pragma omp simd
+            for (int64_t i = 0; i < GROUP; i++)
+                places[i] += keys[other] > own[i];
+        for (int64_t i = 0; i < skf__min(GROUP, length - first); i++)
+            sorted[places[i]] = (candidate){own[i], first + i};
+    }
+    return sorted;
 }
 
 /* Sorts the whole line a byte of the key at a time, between the two halves of `room`, and returns the sorted one. */
@@ -109,13 +145,12 @@ static void rank_lines(const void *context, int64_t begin, int64_t end, int32_t 
     const skf__lines results = {args->lines.outer, args->k, args->lines.inner};
     for (int64_t line = begin; line < end; line++) {
         const int64_t start = skf__line_start(args->lines, line), result_start = skf__line_start(results, line);
-        const candidate *best =
-            (job->sorts ? sort_all : select_best)(args, start, job->candidates + thread * job->room);
+        const candidate *best = job->rank(args, start, job->candidates + thread * job->room);
         for (int64_t rank = 0; rank < args->k; rank++) {
             const int64_t result = result_start + rank * results.inner, position = best[rank].position;
             args->indices[result] = position;
-            memcpy(skf__element(args->values, args->dtype, result),
-                   skf__element(args->x, args->dtype, start + position * results.inner), skf__dtype_size(args->dtype));
+            skf__pick(skf__element(args->values, args->dtype, result), skf__element(args->x, args->dtype, start),
+                      &position, 1, results.inner, 0, skf__dtype_size(args->dtype));
         }
     }
 }
@@ -123,12 +158,13 @@ static void rank_lines(const void *context, int64_t begin, int64_t end, int32_t 
 bool SKF__SIMD(topk)(skf__device *device, const skf__topk_args *args)
 {
     const int64_t lines = args->lines.outer * args->lines.inner;
-    const bool sorts = args->k > 256 && args->k > args->lines.length / 8;
+    const bool is_short = args->lines.length <= LONGEST_COUNTED;
+    const bool sorts = args->k > args->lines.length / 8 && (is_short || args->k > 128);
     const int64_t room = sorts ? 2 * args->lines.length : args->k;
     SKF__SCRATCH(candidate, candidates, device, skf__min(lines, skf__cpu_threads()) * room);
     if (!candidates)
         return false;
-    const topk_job job = {args, sorts, room, candidates};
+    const topk_job job = {args, !sorts ? select_best : is_short ? sort_short : sort_all, room, candidates};
     skf__parallel_for(lines, 4 * args->lines.length + 32 * args->k, rank_lines, &job);
     return true;
 }
