@@ -22,7 +22,7 @@ row("matmul", "[512, 512] [512, 512]", lambda: [randn(512, 512), randn(512, 512)
 add_einsum("einsum_attention", "bqhd,bkhd->bhqk", [8, 128, 8, 64], [8, 128, 8, 64])
 add_einsum("einsum_bilinear", "bn,anm,bm->ba", [256, 64], [32, 64, 64], [256, 64])
 add_einsum("einsum_dots", "bi,bi->b", [4096, 256], [4096, 256])
-for shape in [(4096, 3, 3), (256, 16, 16), (32, 64, 64), (256, 256), (1024, 1024)]:
+for shape in [(4096, 3, 3), (256, 16, 16), (256, 24, 24), (32, 64, 64), (256, 256), (1024, 1024)]:
     detail = str(list(shape))
     row("solve", f"{detail}, 1 column", partial(definite, *shape, columns=1), linalg.solve, gradients=2)
     row("inverse", detail, partial(definite, *shape), linalg.inv, gradients=1)

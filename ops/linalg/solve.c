@@ -14,7 +14,7 @@ enum { MATRIX, RIGHT_SIDE, FACTORS, PIVOTS };
 enum { OUT_LOG, OUT_SIGN, OUT_FACTORS, OUT_PIVOTS, FACTOR_OUTPUTS };
 
 typedef struct {
-    bool transposed; /* solve: with a's transpose */
+    bool transposed; /* a stands for its transpose */
     bool upper;      /* solve_triangular and cholesky */
 } solve_attrs;
 
@@ -100,9 +100,9 @@ static const skf__op lu_factor_op = {
 static void slogdet_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf_tensor inverse =
-        SKF__APPLY(&inverse_op, &(solve_attrs){0}, skf__saved(pass, MATRIX), SKF_NONE,
+        SKF__APPLY(&inverse_op, &(solve_attrs){.transposed = true}, skf__saved(pass, MATRIX), SKF_NONE,
                    skf_detach(skf__saved_output(pass, OUT_FACTORS)), skf__saved_output(pass, OUT_PIVOTS));
-    input_grads[MATRIX] = skf_mul(flipped(inverse), skf_unsqueeze(skf_unsqueeze(grad, -1), -1));
+    input_grads[MATRIX] = skf_mul(inverse, skf_unsqueeze(skf_unsqueeze(grad, -1), -1));
 }
 
 static const skf__op slogdet_op = {
@@ -220,7 +220,8 @@ static const skf__op solve_op = {
 static void inverse_backward(const skf__backward *pass, skf_tensor grad, skf_tensor *input_grads)
 {
     const skf_tensor y = flipped(skf__widened(skf__saved_output(pass, 0)));
-    input_grads[MATRIX] = skf_neg(skf_matmul(y, skf_matmul(skf__widened(grad), y)));
+    const skf_tensor product = skf_neg(skf_matmul(y, skf_matmul(skf__widened(grad), y)));
+    input_grads[MATRIX] = ((const solve_attrs *)skf__attrs(pass))->transposed ? flipped(product) : product;
 }
 
 static const skf__op inverse_op = {
@@ -274,8 +275,14 @@ static skf_tensor solve_with(const skf__op *op, skf_tensor a, skf_tensor b, bool
     const bool vectors = side->shape.rank == 1 ? side->numel == side_of(matrix) : skf__same_dims(&side->shape, &rows);
     const skf_scope scope = skf_scope_begin();
     b = vectors ? skf_unsqueeze(b, -1) : b;
-    const skf_tensor x =
+    /* a's gradient sums products of two solutions, which cancel, so those are kept in f32. Autocast sees to that
+     * itself. */
+    const bool widens = skf__is_low(matrix->dtype) && side->dtype == matrix->dtype && !skf__mode(SKF__MODE_AUTOCAST);
+    a = widens ? skf__widened(a) : a;
+    b = widens ? skf__widened(b) : b;
+    skf_tensor x =
         op == &solve_op ? apply_with_factors(op, a, b) : SKF__APPLY(op, &(solve_attrs){.upper = upper}, a, b);
+    x = widens ? skf__cast(x, matrix->dtype) : x;
     return skf__scope_return(scope, vectors ? skf_clone(skf_squeeze(x, -1)) : x);
 }
 

@@ -45,7 +45,7 @@ def einsum(d: Draw, name: str) -> Case:
 
 def matrices(d: Draw, kind: str) -> Input:
     """Singular values from 1 to 2, and sizes to either side of where LAPACK takes over."""
-    size = d.choice([0, 1, 2, 3, 5, 12, 13, 40])
+    size = d.choice([0, 1, 2, 3, 5, 16, 17, 40])
     shape = [*d.several(d.randint(0, 2), 1, 3), size, size]
     left, right = (np.linalg.qr(d.arrays.normal(size=shape)).Q for _ in range(2))
     if kind == "triangular":

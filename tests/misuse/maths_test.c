@@ -16,11 +16,11 @@ MISUSE(einsum)
 /* Positive definite, unless spoiled. */
 static skf_tensor matrices(void)
 {
-    const int64_t size = rarely(8) ? 14 * below(2) : 1 + below(3);
+    const int64_t size = rarely(8) ? 17 * below(2) : 1 + below(3);
     now.shape = flag() ? SKF_DIMS(size, size) : SKF_DIMS(rarely(8) ? 0 : 2, size, size);
     if (wild())
         return tensor();
-    const skf_tensor diagonal = skf_mul(skf_eye(size, size, .dtype = now.dtype), skf_scalar(20));
+    const skf_tensor diagonal = skf_mul(skf_eye(size, size, .dtype = now.dtype), skf_scalar(32));
     return skf_to(skf_add(skf_rand(now.shape, .dtype = now.dtype), diagonal), .requires_grad = flag());
 }
 

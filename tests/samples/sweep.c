@@ -41,6 +41,8 @@ static const struct {
     {"grid_sample", IN(TOP)},
     /* The slope is the square of the result, which f16 cannot hold on the way back through the sample's scaling. */
     {"inverse", IN(TINY)},
+    /* OpenBLAS substitutes in blocks, in which an infinite unknown also meets the zeros of the other triangle. */
+    {"solve_triangular", LIMITS},
     /* Such a matrix is not positive definite, which is an error. */
     {"cholesky", IN(MINUS_LIMIT)},
     /* These divide infinity by infinity: a mean by a spread, or scores by their total. */

@@ -138,35 +138,32 @@ static void learn_from_last_move(step *s, skf_tensor gradient)
     memory->scale = curvature / square;
 }
 
-/* `*vector += factor * other`, computed at once, since each turn of the recursion reads it. */
-static void add_multiple(const step *s, skf__tensor **vector, double factor, skf__tensor *other)
+static void add_multiple(skf_tensor vector, double factor, skf__tensor *other)
 {
     SKF_SCOPED;
-    remember(s, vector, moved(handle_of(*vector), factor, handle_of(other)));
+    skf_add_(vector, skf_mul(handle_of(other), skf_scalar(factor)));
 }
 
-static double dot_of(skf__tensor *a, skf__tensor *b)
+static double dot_with(skf_tensor vector, skf__tensor *other)
 {
     SKF_SCOPED;
-    return dot(handle_of(a), handle_of(b));
+    return dot(vector, handle_of(other));
 }
 
 /* Minus the gradient times the guess at the inverse Hessian, by the two-loop recursion. */
 static skf_tensor find_direction(const step *s, skf_tensor gradient)
 {
-    const skf_scope scope = skf_scope_begin();
     const skf__lbfgs_pair *pairs = s->memory.pairs;
-    SKF__OWNED skf__tensor *vector = NULL;
-    remember(s, &vector, skf_neg(gradient));
+    const skf_tensor vector = skf_neg(gradient);
     for (size_t i = s->memory.count; i-- > 0;) {
-        s->shares[i] = dot_of(pairs[i].move, vector) / pairs[i].curvature;
-        add_multiple(s, &vector, -s->shares[i], pairs[i].change);
+        s->shares[i] = dot_with(vector, pairs[i].move) / pairs[i].curvature;
+        add_multiple(vector, -s->shares[i], pairs[i].change);
     }
     if (s->memory.count > 0)
-        remember(s, &vector, skf_mul(handle_of(vector), skf_scalar(s->memory.scale)));
+        skf_mul_(vector, skf_scalar(s->memory.scale));
     for (size_t i = 0; i < s->memory.count; i++)
-        add_multiple(s, &vector, s->shares[i] - dot_of(pairs[i].change, vector) / pairs[i].curvature, pairs[i].move);
-    return skf__scope_return(scope, handle_of(vector));
+        add_multiple(vector, s->shares[i] - dot_with(vector, pairs[i].change) / pairs[i].curvature, pairs[i].move);
+    return vector;
 }
 
 static bool check_finite(const step *s, const skf__line_point *point)

@@ -1,6 +1,6 @@
 /* The loops of linalg.simd.c, for one compute type. */
 
-static void TYPED(small_lu)(T *m, int64_t size, int32_t *pivots)
+SKF__SHARED void TYPED(small_lu)(T *m, int64_t size, int32_t *pivots)
 {
     for (int64_t j = 0; j < size; j++) {
         T *row = m + j * size;
@@ -47,15 +47,19 @@ static void TYPED(find_determinant)(const skf__factor_args *args, int64_t index)
 {
     const int64_t size = args->size;
     const T *m = (const T *)args->matrices + index * size * size;
-    double sum = 0;
+    double sum = 0, product = 1; /* which stays far from the ends of the range, and spares most logarithms */
     T sign = 1;
     for (int64_t i = 0; i < size; i++) {
         const T value = m[i * size + i];
-        sum += log(fabs((double)value));
+        const double next = product * fabs(value);
+        if (next > 1e-100 && next < 1e100)
+            product = next;
+        else
+            sum += log(fabs((double)value));
         sign *= value > 0 ? 1 : value < 0 ? -1 : value;
         sign = args->pivots[index * size + i] == i + 1 ? sign : -sign;
     }
-    ((T *)args->logs)[index] = (T)sum;
+    ((T *)args->logs)[index] = (T)(sum + log(product));
     ((T *)args->signs)[index] = sign == 0 ? 0 : sign;
 }
 
@@ -69,6 +73,8 @@ static void TYPED(factor_matrices)(const void *context, int64_t begin, int64_t e
         int32_t *pivots = args->pivots ? args->pivots + index * size : NULL;
         if (size > SMALL_SIZE)
             skf__lapack_factor(COMPUTE, size, m, pivots);
+        else if (pivots && size == 3) /* unrolled, for geometry */
+            TYPED(small_lu)(m, 3, pivots);
         else if (pivots)
             TYPED(small_lu)(m, size, pivots);
         else
@@ -80,13 +86,9 @@ static void TYPED(factor_matrices)(const void *context, int64_t begin, int64_t e
     }
 }
 
-static void TYPED(solve_triangle)(const skf__triangle *a, T *x, int64_t columns)
+SKF__SHARED void TYPED(small_triangle)(const skf__triangle *a, int64_t size, T *x, int64_t columns)
 {
-    const int64_t size = a->size, row = a->transposed ? 1 : size, column = a->transposed ? size : 1;
-    if (size > SMALL_SIZE) {
-        skf__blas_substitute(COMPUTE, a, x, columns);
-        return;
-    }
+    const int64_t row = a->transposed ? 1 : size, column = a->transposed ? size : 1;
     const bool downwards = a->upper == a->transposed;
     for (int64_t step = 0; step < size; step++) {
         const int64_t i = downwards ? step : size - 1 - step, first = downwards ? 0 : i + 1;
@@ -110,6 +112,16 @@ static void TYPED(solve_triangle)(const skf__triangle *a, T *x, int64_t columns)
         for (int64_t k = 0; !a->unit && k < columns; k++)
             unknown[k] /= diagonal;
     }
+}
+
+static void TYPED(solve_triangle)(const skf__triangle *a, T *x, int64_t columns)
+{
+    if (a->size > SMALL_SIZE)
+        skf__blas_substitute(COMPUTE, a, x, columns);
+    else if (a->size == 3 && columns == 3)
+        TYPED(small_triangle)(a, 3, x, 3);
+    else
+        TYPED(small_triangle)(a, a->size, x, columns);
 }
 
 static void TYPED(swap_rows)(const skf__substitute_args *args, const int32_t *pivots, T *x)

@@ -4,7 +4,7 @@
 #include "device/cpu/arch/vectors.h"
 #include "device/cpu/runtime/blas.h"
 
-enum { SMALL_SIZE = 12, FEW_COLUMNS = 8, THREADED_SIZE = 128 };
+enum { SMALL_SIZE = 16, FEW_COLUMNS = 8, THREADED_SIZE = 128 };
 
 #define SKF__TEMPLATE "device/cpu/linalg/linalg.inc"
 #include "device/cpu/arch/instantiate.h"
