@@ -23,6 +23,7 @@
 #include "skiff/int8.h"
 #include "skiff/kv_cache.h"
 #include "skiff/layers.h"
+#include "skiff/linalg.h"
 #include "skiff/lora.h"
 #include "skiff/loss.h"
 #include "skiff/matmul.h"
@@ -48,5 +49,6 @@
 #include "skiff/tokenizer.h"
 #include "skiff/transforms.h"
 #include "skiff/views.h"
+#include "skiff/vision.h"
 
 #endif

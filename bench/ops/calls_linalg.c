@@ -1,8 +1,6 @@
 /* Products and linear algebra. */
 #include "op.h"
 
-#include <skiff/linalg.h>
-
 OP(matmul, skf_matmul(x[0], x[1]));
 OP(einsum_attention, skf_einsum("bqhd,bkhd->bhqk", x, 2));
 OP(einsum_bilinear, skf_einsum("bn,anm,bm->ba", x, 3));

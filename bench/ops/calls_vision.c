@@ -1,8 +1,6 @@
 /* Warping, resizing and boxes. */
 #include "op.h"
 
-#include <skiff/vision.h>
-
 OP(grid_sample, skf_grid_sample(x[0], x[1]));
 OP(grid_sample_cubic, skf_grid_sample(x[0], x[1], .mode = SKF_GRID_CUBIC, .padding = SKF_GRID_REFLECTION));
 OP(upsample_cubic, skf_upsample(x[0], .scale = 2, .mode = SKF_UPSAMPLE_CUBIC));

@@ -2,7 +2,6 @@
 #include "ops/dispatch/table.h"
 #include "ops/linalg/equation.h"
 #include "ops/reduce/axes.h"
-#include "skiff/linalg.h"
 
 #include <math.h>
 

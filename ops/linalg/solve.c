@@ -7,7 +7,6 @@
 #include "ops/dispatch/table.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/linalg/product.h"
-#include "skiff/linalg.h"
 
 enum { MATRIX, RIGHT_SIDE, FACTORS, PIVOTS };
 /* The outputs of slogdet. lu_factor has the last two. */

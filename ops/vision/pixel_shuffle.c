@@ -1,7 +1,6 @@
 /* Trading channels for resolution and back, by one rearrangement of axes. */
 #include "ops/dispatch/dispatch.h"
 #include "ops/dispatch/table.h"
-#include "skiff/vision.h"
 
 typedef struct {
     int64_t factor;

@@ -20,7 +20,16 @@ TORCH_DTYPES = {
 }
 
 # Importing these modules fills the table.
-FAMILIES = ("torch_indexing", "torch_elementwise", "torch_reductions", "torch_shapes", "torch_windows", "torch_layers", "torch_large")
+FAMILIES = (
+    "torch_indexing",
+    "torch_elementwise",
+    "torch_reductions",
+    "torch_shapes",
+    "torch_windows",
+    "torch_layers",
+    "torch_large",
+    "torch_maths",
+)
 table = Table()
 
 

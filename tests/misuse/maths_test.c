@@ -1,6 +1,4 @@
 /* Misuse of linear algebra, of the ops on images and boxes, of the CTC loss, of recurrent layers and of L-BFGS. */
-#include "skiff/linalg.h"
-#include "skiff/vision.h"
 #include "tests/misuse/misuse.h"
 
 MISUSE(einsum)

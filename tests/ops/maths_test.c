@@ -1,6 +1,4 @@
 /* What linear algebra, the ops on images and boxes, and the CTC loss refuse, and what they do at their edges. */
-#include "skiff/linalg.h"
-#include "skiff/vision.h"
 #include "tests/test.h"
 
 #define MATRIX(rows, columns, ...) skf_from(SKF_FLOATS(__VA_ARGS__), SKF_DIMS(rows, columns))

@@ -1,5 +1,4 @@
 /* Samples of Einstein sums and of linear algebra. */
-#include "skiff/linalg.h"
 #include "tests/samples/sample.h"
 
 SAMPLE(einsum, skf_einsum("bhqd,bkhd->bhqk", x, 2), REAL(2, 3, 7, 5), REAL(2, 6, 3, 5));

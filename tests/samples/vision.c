@@ -1,5 +1,4 @@
 /* Samples of the ops that warp and resize images, and of those on boxes. */
-#include "skiff/vision.h"
 #include "tests/samples/sample.h"
 
 #define GRID(...)                                                     \
