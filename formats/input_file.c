@@ -58,11 +58,6 @@ bool skf__input_read_tensor(const skf__input_file *file, int64_t offset, skf__st
             skf__decode_elements(skf__access(target), target->numel, type, file->path, file->who));
 }
 
-#define PICKLE                                                                                                 \
-    "a Python pickle, which can run code and which skiff does not read. Convert PyTorch weights in Python: "   \
-    "safetensors.torch.save_file({k: v.clone().contiguous() for k, v in torch.load(PATH, map_location=\"cpu\"" \
-    ").items()}, \"model.safetensors\")"
-
 static const char *recognize(const char *start, size_t size)
 {
     static const struct {
@@ -78,6 +73,7 @@ static const char *recognize(const char *start, size_t size)
         {0, "II*", "a TIFF image"},
         {0, "BM", "a BMP image"},
         {0, "GGUF", "a GGUF file"},
+        {0, "\xd0\xcf\x11\xe0", "an Excel 97 workbook or a document; save a table as CSV"},
         {0, "PAR1", "a Parquet file"},
         {0, "\x89HDF", "an HDF5 file"},
         {0, "\x1f\x8b", "compressed with gzip; unpack it first"},
@@ -90,11 +86,14 @@ static const char *recognize(const char *start, size_t size)
     if (size == 0)
         return "empty";
     if (memcmp(start, "PK\3\4", 4) == 0)
-        return memmem(start, size, ".npy", 4)   ? "a .npz archive; unzip it to get its .npy files"
-               : memmem(start, size, ".pkl", 4) ? PICKLE
-                                                : "a zip archive. If torch.save() made it, it is " PICKLE;
+        return memmem(start, size, ".npy", 4)   ? "a .npz archive, whose arrays skf_load_tensor reads"
+               : memmem(start, size, ".pkl", 4) ? "a PyTorch file"
+               : memmem(start, size, ".xml", 4) ? "a workbook or a document; save a table as CSV"
+                                                : "a zip archive";
     if (start[0] == '\x80' && start[1] >= 2 && start[1] <= 5 && start[8] != '{')
-        return PICKLE ". This older kind needs weights_only=False in torch.load(), so convert it only if you trust it";
+        return "a Python pickle, of which skiff reads only the weights that torch.save() writes";
+    if (memcmp(start + 257, "ustar", 5) == 0)
+        return "a tar archive. If an early PyTorch made it, load it in Python and torch.save() it again";
     for (size_t i = 0; i < SKF__COUNT(formats); i++)
         if (memcmp(start + formats[i].offset, formats[i].signature, strlen(formats[i].signature)) == 0)
             return formats[i].meaning;

@@ -20,9 +20,7 @@ static const char kinds[] = "f\1iub";
 typedef struct {
     const skf__input_file *file;
     const char *next;
-    char descr[32];
-    bool fortran_order;
-    skf_dims shape;
+    skf__npy_header *header;
 } parser;
 
 static bool take(parser *p, const char *token)
@@ -50,11 +48,11 @@ static bool take_shape(parser *p)
 {
     if (!take(p, "("))
         return false;
-    for (p->shape = (skf_dims){0}; !take(p, ")");) {
-        if (p->shape.rank == SKF_MAX_RANK)
+    for (p->header->shape = (skf_dims){0}; !take(p, ")");) {
+        if (p->header->shape.rank == SKF_MAX_RANK)
             return skf__fail(SKF_ELIMIT, p->file->who, "%s has more axes than the limit of %d", p->file->path,
                              SKF_MAX_RANK);
-        int64_t *length = &p->shape.dim[p->shape.rank++];
+        int64_t *length = &p->header->shape.dim[p->header->shape.rank++];
         const size_t digits = strspn(p->next, "0123456789");
         if (digits == 0 || digits > 18)
             return false;
@@ -77,11 +75,11 @@ static bool take_dictionary(parser *p)
         if (!take_string(p, key) || !take(p, ":"))
             break;
         if (strcmp(key, "descr") == 0 && take(p, "["))
-            return skf__fail(SKF_EUNSUPPORTED, p->file->who, "%s holds a structured array; save its fields apart",
-                             p->file->path);
-        if (strcmp(key, "descr") == 0 && take_string(p, p->descr))
+            return true; /* a structured array */
+        if (strcmp(key, "descr") == 0 && take_string(p, p->header->descr))
             seen |= 1;
-        else if (strcmp(key, "fortran_order") == 0 && ((p->fortran_order = take(p, "True")) || take(p, "False")))
+        else if (strcmp(key, "fortran_order") == 0 &&
+                 ((p->header->fortran_order = take(p, "True")) || take(p, "False")))
             seen |= 2;
         else if (strcmp(key, "shape") == 0 && take_shape(p))
             seen |= 4;
@@ -91,27 +89,27 @@ static bool take_dictionary(parser *p)
     return seen == 7 && take(p, "}");
 }
 
-static bool parse_type(const parser *p, skf__stored_type *type)
+static skf__stored_type parse_type(const char *descr)
 {
-    const char *code = p->descr + strspn(p->descr, "<>|=");
+    const char *code = descr + strspn(descr, "<>|=");
     const char *kind = code[0] ? strchr(kinds, code[0]) : NULL;
-    *type = (skf__stored_type){.kind = SKF__STORED_OTHER};
-    if (kind && code[1] >= '1' && code[1] <= '8' && code[2] == '\0')
-        *type = (skf__stored_type){(skf__stored_kind)(kind - kinds), (uint8_t)(code[1] - '0'), p->descr[0] == '>'};
-    if (type->kind != SKF__STORED_BFLOAT && skf__stored_dtype(*type) != SKF_DEFAULT_DTYPE)
-        return true;
-    return skf__fail(SKF_EUNSUPPORTED, p->file->who, "%s has dtype '%s'%s; skiff reads floats, integers and booleans",
-                     p->file->path, p->descr, code[0] == 'O' ? ", which is pickled Python objects" : "");
+    const skf__stored_type other = {.kind = SKF__STORED_OTHER};
+    if (!kind || code[1] < '1' || code[1] > '8' || code[2] != '\0')
+        return other;
+    const skf__stored_type type = {(skf__stored_kind)(kind - kinds), (uint8_t)(code[1] - '0'), descr[0] == '>'};
+    return type.kind != SKF__STORED_BFLOAT && skf__stored_dtype(type) != SKF_DEFAULT_DTYPE ? type : other;
 }
 
-static bool read_header(parser *p, char text[MAX_HEADER + 1], int64_t *data_start)
+static bool read_header(const skf__npy_source *source, skf__npy_header *header)
 {
-    const skf__input_file *file = p->file;
+    const skf__input_file *file = &source->file;
     uint8_t start[12] = {0};
-    if (!skf__input_read(file, 0, start, (size_t)skf__min(file->size, sizeof start)))
+    char text[MAX_HEADER + 1];
+    if (!source->read(source->state, 0, start, (size_t)skf__min(file->size, sizeof start)))
         return false;
     if (file->size < 12 || memcmp(start, MAGIC, 6) != 0)
-        return skf__input_refuse(file, "a .npy file");
+        return file->descriptor >= 0 ? skf__input_refuse(file, "a .npy file")
+                                     : skf__fail(SKF_EFORMAT, file->who, "%s is not a .npy file", file->path);
     if (start[6] < 1 || start[6] > 3)
         return skf__fail(SKF_EUNSUPPORTED, file->who, "%s has format version %d; skiff reads 1 to 3", file->path,
                          start[6]);
@@ -121,33 +119,58 @@ static bool read_header(parser *p, char text[MAX_HEADER + 1], int64_t *data_star
     if (size > MAX_HEADER)
         return skf__fail(SKF_ELIMIT, file->who, "%s claims a header of %u bytes, and the limit is %d", file->path, size,
                          MAX_HEADER);
-    if (!skf__input_read(file, text_start, text, size))
+    header->offset = text_start + size;
+    if (header->offset > file->size)
+        return skf__fail(SKF_EFORMAT, file->who, "%s is truncated: it ends before byte %lld", file->path,
+                         (long long)header->offset);
+    if (!source->read(source->state, text_start, text, size))
         return false;
     text[size] = '\0';
-    p->next = text;
-    *data_start = text_start + size;
-    return take_dictionary(p) || skf__fail(SKF_EFORMAT, file->who, "%s has a damaged header", file->path);
+    return take_dictionary(&(parser){file, text, header}) ||
+           skf__fail(SKF_EFORMAT, file->who, "%s has a damaged header", file->path);
+}
+
+bool skf__npy_describe(const skf__npy_source *source, skf__npy_header *header)
+{
+    const skf__input_file *file = &source->file;
+    *header = (skf__npy_header){0};
+    if (!read_header(source, header))
+        return false;
+    header->type = parse_type(header->descr);
+    return (skf__stored_bytes(header->type, &header->shape, &header->bytes) &&
+            header->bytes <= file->size - header->offset) ||
+           skf__fail(SKF_EFORMAT, file->who, "%s is truncated: '%s' %s does not fit in its %lld bytes of data",
+                     file->path, header->descr, SKF__DIMS_TEXT(&header->shape),
+                     (long long)(file->size - header->offset));
+}
+
+static bool read_file(const void *file, int64_t offset, void *data, size_t bytes)
+{
+    return skf__input_read(file, offset, data, bytes);
+}
+
+static bool check_type(const skf__npy_header *header, const char *path, const char *who)
+{
+    if (header->type.kind != SKF__STORED_OTHER)
+        return true;
+    if (!*header->descr)
+        return skf__fail(SKF_EUNSUPPORTED, who, "%s holds a structured array; save its fields apart", path);
+    return skf__fail(SKF_EUNSUPPORTED, who, "%s has dtype '%s'%s; skiff reads floats, integers and booleans", path,
+                     header->descr, strchr(header->descr, 'O') ? ", which is pickled Python objects" : "");
 }
 
 skf__tensor *skf__npy_read(const char *path, const char *who)
 {
     SKF__INPUT skf__input_file file;
-    char text[MAX_HEADER + 1];
-    parser p = {.file = &file};
-    skf__stored_type type;
-    int64_t data_start = 0, bytes;
-    if (!skf__input_open(&file, path, who) || !read_header(&p, text, &data_start) || !parse_type(&p, &type))
+    skf__npy_header header;
+    if (!skf__input_open(&file, path, who) || !skf__npy_describe(&(skf__npy_source){file, read_file, &file}, &header) ||
+        !check_type(&header, path, who))
         return NULL;
-    if (!skf__stored_bytes(type, &p.shape, &bytes) || bytes > file.size - data_start) {
-        skf__raise(SKF_EFORMAT, who, "%s is truncated: '%s' %s does not fit in its %lld bytes of data", path, p.descr,
-                   SKF__DIMS_TEXT(&p.shape), (long long)(file.size - data_start));
-        return NULL;
-    }
     skf__order order = skf__row_major();
-    for (int32_t i = 0; p.fortran_order && i < p.shape.rank; i++)
-        order.axis[i] = (uint8_t)(p.shape.rank - 1 - i);
-    SKF__OWNED skf__tensor *t = skf__empty(&p.shape, skf__stored_dtype(type), skf__cpu(), order);
-    return t && skf__input_read_tensor(&file, data_start, type, t) ? skf__retain(t) : NULL;
+    for (int32_t i = 0; header.fortran_order && i < header.shape.rank; i++)
+        order.axis[i] = (uint8_t)(header.shape.rank - 1 - i);
+    SKF__OWNED skf__tensor *t = skf__empty(&header.shape, skf__stored_dtype(header.type), skf__cpu(), order);
+    return t && skf__input_read_tensor(&file, header.offset, header.type, t) ? skf__retain(t) : NULL;
 }
 
 skf_tensor skf_npy_read(const char *path)

@@ -33,7 +33,7 @@ static const struct {
 #define REFUSE(file, status, format, ...) \
     skf__fail(status, (file)->input.who, "%s" format, (file)->input.path, __VA_ARGS__)
 
-static bool read_header(skf__safetensors *file, int64_t *data_start)
+static bool read_header(skf__safetensors *file, const char *expected, int64_t *data_start)
 {
     const skf__input_file *input = &file->input;
     uint8_t start[9] = {0};
@@ -42,7 +42,7 @@ static bool read_header(skf__safetensors *file, int64_t *data_start)
         return false;
     memcpy(&size, start, sizeof size);
     if (start[8] != '{' || memcmp(start, "PK\3\4", 4) == 0)
-        return skf__input_refuse(input, "a safetensors file");
+        return skf__input_refuse(input, expected);
     if (size > SKF__SAFETENSORS_MAX_HEADER)
         return REFUSE(file, size > (uint64_t)input->size ? SKF_EFORMAT : SKF_ELIMIT,
                       " claims a header of %llu bytes, and the limit is %d", (unsigned long long)size,
@@ -180,11 +180,11 @@ static bool check_coverage(skf__safetensors *file, int64_t data_start)
            REFUSE(file, SKF_EFORMAT, " has %lld bytes after its last tensor", (long long)(file->input.size - end));
 }
 
-static bool parse(skf__safetensors *file)
+bool skf__safetensors_parse(skf__safetensors *file, const char *expected)
 {
     progress p = {.file = file};
     /* Sorting and searching want an array even if it is empty. */
-    if (!read_header(file, &p.data_start) || !SKF__RESERVE(file->tensors, p.tensor_room, 1) ||
+    if (!read_header(file, expected, &p.data_start) || !SKF__RESERVE(file->tensors, p.tensor_room, 1) ||
         !SKF__RESERVE(file->metadata, p.metadata_room, 1))
         return false;
     skf__json_reader json = {file->header,     (size_t)p.data_start - 8, 0,
@@ -195,13 +195,22 @@ static bool parse(skf__safetensors *file)
            check_unique(file, skf__sort_by_name(file->tensors, file->count, sizeof *file->tensors));
 }
 
-skf__safetensors *skf__safetensors_open(const char *path, const char *who)
+skf__safetensors *skf__safetensors_start(const char *path, const char *who)
 {
     if (!skf__given(path, who, "path"))
         return NULL;
     const size_t path_size = strlen(path) + 1;
     skf__safetensors *file = skf__calloc(1, sizeof *file + path_size);
-    if (!file || (skf__input_open(&file->input, memcpy(file + 1, path, path_size), who) && parse(file)))
+    if (!file || skf__input_open(&file->input, memcpy(file + 1, path, path_size), who))
+        return file;
+    skf__safetensors_close(file);
+    return NULL;
+}
+
+skf__safetensors *skf__safetensors_open(const char *path, const char *who)
+{
+    skf__safetensors *file = skf__safetensors_start(path, who);
+    if (!file || skf__safetensors_parse(file, "a safetensors file"))
         return file;
     skf__safetensors_close(file);
     return NULL;
@@ -214,6 +223,8 @@ void skf__safetensors_close(skf__safetensors *file)
     for (size_t i = 0; i < file->shard_count; i++)
         skf__safetensors_close(file->shards[i]);
     skf__free(file->shards);
+    if (file->archive)
+        file->close_archive(file->archive);
     skf__input_close(&file->input);
     skf__free(file->header);
     skf__free(file->metadata);
@@ -238,6 +249,8 @@ skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stor
         REFUSE(file, SKF_EUNSUPPORTED, ": \"%s\" is %s, which skiff does not have", stored->name, stored->stored_name);
         return NULL;
     }
+    if (stored->view)
+        return stored->read_view(stored);
     SKF__OWNED skf__tensor *t = skf__empty(&stored->shape, stored->dtype, skf__cpu(), skf__row_major());
     return t && skf__input_read_tensor(stored->input, stored->offset, stored->stored, t) ? skf__retain(t) : NULL;
 }

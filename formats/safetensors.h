@@ -8,7 +8,7 @@ enum { SKF__SAFETENSORS_MAX_HEADER = 256 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1
 
 #define SKF__SAFETENSORS_METADATA "__metadata__"
 
-typedef struct {
+typedef struct skf__stored_tensor {
     const char *name;
     skf_dims shape;
     skf_dtype dtype; /* as it will be read; SKF_DEFAULT_DTYPE for one, such as F8_E4M3, that reading refuses */
@@ -16,6 +16,9 @@ typedef struct {
     skf__stored_type stored;
     const skf__input_file *input; /* the file, or the shard of it, that has the bytes */
     int64_t offset, bytes;
+    /* These two are set for a tensor of an archive (formats/archive/), which is a view of those bytes. */
+    const struct skf__archived *view;
+    skf__tensor *(*read_view)(const struct skf__stored_tensor *stored);
 } skf__stored_tensor;
 
 typedef struct {
@@ -32,11 +35,18 @@ typedef struct skf__safetensors {
     char *header;
     struct skf__safetensors **shards; /* of an index, whose `input` only names it */
     size_t shard_count;
+    struct skf__archive *archive; /* of a PyTorch or .npz file */
+    void (*close_archive)(struct skf__archive *archive);
+    bool is_nested;     /* it has tensors in dicts or lists below the top */
+    char usual_key[64]; /* of the one that looks like the model's, or "" */
 } skf__safetensors;
 
-/* Checks the whole header against the file's size, so that only I/O and memory can fail later. A pickle file gets a
- * message that says how to convert it. `who` is borrowed. NULL after an error. */
+/* Checks the whole header against the file's size, so that only I/O and memory can fail later. `who` is borrowed. NULL
+ * after an error. */
 skf__safetensors *skf__safetensors_open(const char *path, const char *who);
+/* Its two halves. `expected` is for the message about a file of another kind. */
+skf__safetensors *skf__safetensors_start(const char *path, const char *who);
+bool skf__safetensors_parse(skf__safetensors *file, const char *expected);
 void skf__safetensors_close(skf__safetensors *file); /* accepts NULL */
 /* These two give NULL, and no error, for what the file does not have. */
 const skf__stored_tensor *skf__safetensors_find(const skf__safetensors *file, const char *name);

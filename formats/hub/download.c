@@ -222,13 +222,16 @@ static bool check_contents(const transfer *t)
         skf__safetensors_close(file);
         return skf_error() == SKF_OK;
     }
-    if (!suffix || strcmp(suffix, ".json") != 0)
+    const bool is_torch = suffix && strcmp(suffix, ".bin") == 0 && strstr(t->job->name, "pytorch_model");
+    if (!is_torch && (!suffix || strcmp(suffix, ".json") != 0))
         return true;
     char start[256] = "";
     SKF__INPUT skf__input_file file;
     if (!skf__input_open(&file, t->part, who) ||
         !skf__input_read(&file, 0, start, (size_t)skf__min(file.size, sizeof start - 1)))
         return false;
+    if (is_torch)
+        return memcmp(start, "PK", 2) == 0 || *start == '\x80' || skf__input_refuse(&file, "a PyTorch file");
     const char *text = skf__after_byte_order_mark(start);
     text += strspn(text, " \t\r\n");
     return *text == '{' || *text == '[' || skf__input_refuse(&file, "JSON");

@@ -13,7 +13,8 @@ bool skf__source_file(const char *source, const char *name, char *path, const ch
 bool skf__source_optional_file(const char *source, const char *name, char *path, const char *who);
 
 /* Opens model.safetensors, or else all the shards that model.safetensors.index.json lists, as if they were one file.
- * Here the source may also be one of those two files, under any name. NULL after an error. */
+ * Failing those, it tries the same for pytorch_model.bin. The source may also be such a file, under any name. NULL
+ * after an error. */
 skf__safetensors *skf__source_weights(const char *source, const char *who);
 
 #endif

@@ -1,13 +1,15 @@
 /* Opening a published model's weights, which are one file or the shards that an index lists. */
 #include "core/files/folders.h"
 #include "core/memory.h"
+#include "formats/archive/archive.h"
 #include "formats/hub/source.h"
 #include "formats/json.h"
 
 #include <sys/stat.h>
 
 #define WEIGHTS "model.safetensors"
-#define INDEX WEIGHTS ".index.json"
+#define TORCH_WEIGHTS "pytorch_model.bin"
+#define INDEX ".index.json"
 
 /* `numbers` maps the name of each shard that is open to its place in `whole`. */
 static const skf__safetensors *shard_called(skf__safetensors *whole, json_t *numbers, const char *source,
@@ -27,7 +29,7 @@ static const skf__safetensors *shard_called(skf__safetensors *whole, json_t *num
         return NULL;
     }
     char path[PATH_MAX];
-    skf__safetensors *shard = skf__source_file(source, name, path, who) ? skf__safetensors_open(path, who) : NULL;
+    skf__safetensors *shard = skf__source_file(source, name, path, who) ? skf__weights_open(path, who) : NULL;
     if (shard)
         whole->shards[whole->shard_count++] = shard;
     return shard;
@@ -93,7 +95,7 @@ static skf__safetensors *open_file(const char *path, const char *who)
 {
     const char *suffix = strrchr(path, '.'), *slash = strrchr(path, '/');
     if (!suffix || strcmp(suffix, ".json") != 0)
-        return skf__safetensors_open(path, who);
+        return skf__weights_open(path, who);
     char folder[PATH_MAX];
     return skf__format_path(folder, who, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path)
                ? open_index(path, folder, who)
@@ -108,13 +110,12 @@ skf__safetensors *skf__source_weights(const char *source, const char *who)
     if (stat(source, &status) == 0 && !S_ISDIR(status.st_mode))
         return open_file(source, who);
     char path[PATH_MAX];
-    if (!skf__source_optional_file(source, WEIGHTS, path, who))
-        return NULL;
-    if (*path)
-        return skf__safetensors_open(path, who);
-    if (!skf__source_optional_file(source, INDEX, path, who))
-        return NULL;
-    if (*path)
-        return open_index(path, source, who);
-    return skf__source_file(source, WEIGHTS, path, who) ? skf__safetensors_open(path, who) : NULL;
+    static const char *const names[] = {WEIGHTS, WEIGHTS INDEX, TORCH_WEIGHTS, TORCH_WEIGHTS INDEX};
+    for (size_t i = 0; i < SKF__COUNT(names); i++) {
+        if (!skf__source_optional_file(source, names[i], path, who))
+            return NULL;
+        if (*path)
+            return strstr(names[i], INDEX) ? open_index(path, source, who) : skf__weights_open(path, who);
+    }
+    return skf__source_file(source, WEIGHTS, path, who) ? skf__weights_open(path, who) : NULL;
 }

@@ -1,5 +1,5 @@
 /** @file
- * Weights and whole training states in safetensors files, and published weights. */
+ * Weights and whole training states in safetensors files, PyTorch's state dicts, and published weights. */
 #ifndef SKIFF_CHECKPOINT_H
 #define SKIFF_CHECKPOINT_H
 
@@ -43,17 +43,22 @@ typedef struct {
     size_t class_count; /**< of `classes` */
     const char *only;   /**< names as in `skip`, outside which all is left alone; each must match */
     bool skip_frozen;   /**< leave frozen parameters and compressed weights alone, such as the base of a LoRA run */
+    /** Loading: the dotted key of the dict to take from a nested file, such as "ema"; one such as "state_dict". */
+    const char *key;
 } skf_checkpoint_options;
 
 /** Writes a safetensors file with PyTorch's state-dict names. The file at `path` is at every moment either the old one
  * or the whole new one. */
 skf_status skf_save_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
-/** Loads all or nothing, converting to the module's dtypes and devices. The error lists the names that are missing or
+/** Loads a safetensors file, a state dict from torch.save(), in which nothing is run, or a `.npz` archive. A prefix
+ * `module.` or `_orig_mod.` on all its names is dropped, unless the module has it too.
+ *
+ * It loads all or nothing, converting to the module's dtypes and devices. The error lists the names that are missing or
  * unexpected (SKF_EFORMAT) and mis-shaped (SKF_ESHAPE, if there are no others). A value that its tensor's dtype cannot
  * hold is SKF_EDTYPE. */
 skf_status skf_load_with(const char *path, skf_module *m, const skf_checkpoint_options *options);
-/** skf_load_with() on published weights. `source` is a file, a folder with model.safetensors, or else a Hugging Face
- * name, "owner/model" or "owner/model@revision", which is downloaded once into a cache. */
+/** skf_load_with() on published weights. `source` is a file, a folder with model.safetensors or pytorch_model.bin, or
+ * else a Hugging Face name, "owner/model" or "owner/model@revision", which is downloaded once into a cache. */
 skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf_checkpoint_options *options);
 #define skf_save(...) SKF__CALL2(skf_save_with, skf_checkpoint_options, __VA_ARGS__, )
 #define skf_load(...) SKF__CALL2(skf_load_with, skf_checkpoint_options, __VA_ARGS__, )

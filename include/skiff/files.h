@@ -1,5 +1,5 @@
 /** @file
- * Single tensors to and from other software: NumPy files, images and DLPack.
+ * Single tensors to and from other software: NumPy's and PyTorch's files, images and DLPack.
  *
  * Readers put the tensor on the thread's device. Writers replace the file in one step, so a failed or killed write
  * leaves the old one whole. */
@@ -15,9 +15,16 @@ skf_status skf_npy_write(const char *path, skf_tensor t);
 /** Reads a `.npy` file of version 1 to 3, in either order and byte order. int16 and uint16 become SKF_I32, and uint32
  * and uint64 become SKF_I64. Complex, text, object and structured arrays are SKF_EUNSUPPORTED. */
 skf_tensor skf_npy_read(const char *path);
+/** Reads one tensor of a `.npz`, PyTorch or safetensors file. Nested dicts give dotted names, such as
+ * "state_dict.fc.weight". With NULL `name` the file must have only one. */
+skf_tensor skf_load_tensor(const char *path, const char *name);
 
-/** Reads a JPEG or PNG file, whatever its name, as f32 [3, H, W] in 0..1: upright, in RGB, and without alpha. */
+/** Reads a JPEG, PNG, WebP, BMP, GIF, TIFF or PNM file, whatever its name, as f32 [3, H, W] in 0..1: upright, in RGB,
+ * and without alpha. */
 skf_tensor skf_image_read(const char *path);
+/** Reads an image of labels as i64 [H, W]: a palette's indices, or grey levels as they are stored. Lossy formats, and
+ * colours other than greys, are SKF_EFORMAT. */
+skf_tensor skf_mask_read(const char *path);
 /** Writes [H, W] or [C, H, W] as an 8-bit PNG, and [N, C, H, W] as a grid of pictures. C is 1 (grey), 2 (grey and
  * alpha), 3 (RGB) or 4 (RGBA). Floats are clamped to 0..1; u8 is written as it is. */
 skf_status skf_png_write(const char *path, skf_tensor image);

@@ -51,14 +51,12 @@ def check_from_pytorch(path: Path, ours: Any, theirs: torch.nn.Module, dtype: to
         np.testing.assert_array_equal(sk.numpy(sk.module_tensor(ours, name)), value.float(), name)
 
 
-def check_pickle(path: Path, ours: Any) -> None:
-    torch.save({"weight": torch.ones(1)}, path)
-    try:
-        sk.load(path, ours)
-    except SkiffError as error:
-        assert error.status == sk.EFORMAT and "save_file" in str(error), error
-    else:
-        raise AssertionError("a pickle file was loaded")
+def check_pickle(path: Path, ours: Any, theirs: torch.nn.Module) -> None:
+    state = torch.nn.DataParallel(theirs).state_dict()
+    torch.save({"epoch": 3, "state_dict": state}, path)
+    sk.load(path, ours)
+    for name, value in theirs.state_dict().items():
+        np.testing.assert_array_equal(sk.numpy(sk.module_tensor(ours, name)), value, name)
 
 
 def check_transformers(folder: Path) -> None:
@@ -107,7 +105,7 @@ def main(folder: Path) -> None:
             with tally.case(f"{name} from PyTorch in {dtype}"):
                 check_from_pytorch(folder / name, ours, theirs, dtype)
         with tally.case(f"{name} from a pickle file"):
-            check_pickle(folder / "model.pt", ours)
+            check_pickle(folder / "model.pt", ours, theirs)
         sk.module_free(ours)
     with tally.case("GPT-2 to and from transformers"):
         check_transformers(folder)

@@ -158,12 +158,12 @@ TEST(metadata_has_a_limit_too)
     free(header);
 }
 
-TEST(other_formats_are_named_and_pickles_get_advice)
+TEST(other_formats_are_named)
 {
     static const char zip[] = "PK\3\4\0\0\10\10\0\0\0\0model/data.pkl", old[] = "\x80\2\x8a\nl\xfc\x9c"
                                                                                 "F\xf9 j";
     skf__safetensors_open(sample_bytes("model.pt", zip, sizeof zip), "load");
-    ASSERT_ERROR(SKF_EFORMAT, "safetensors.torch.save_file");
+    ASSERT_ERROR(SKF_EFORMAT, "it is a PyTorch file");
     skf__safetensors_open(sample_bytes("model.bin", old, sizeof old), "load");
     ASSERT_ERROR(SKF_EFORMAT, "Python pickle");
     skf__safetensors_open(sample_bytes("lfs", "version https://git-lfs", 23), "load");

@@ -152,7 +152,7 @@ TEST(damaged_foreign_and_newer_files_leave_the_model_alone)
     const char zip[64] = "PK\3\4";
     write_file(temp_path("model.pt"), zip, sizeof zip);
     skf_load(temp_path("model.pt"), m);
-    ASSERT_ERROR(SKF_EFORMAT, "save_file");
+    ASSERT_ERROR(SKF_EFORMAT, "damaged zip archive");
     skf_load(temp_path("absent"), m);
     ASSERT_ERROR(SKF_EIO, "absent");
     ASSERT_VALUES(weight(m), 5);

@@ -116,6 +116,8 @@ void skf__apply_settings(skf_optimizer *o, const skf__chosen_settings *chosen);
 
 /* Refuses a file whose classes are not the program's, if both name them. */
 bool skf__check_classes(const skf__loading *loading);
+/* Narrows the file to the module's dict, and takes the prefixes of PyTorch's wrappers off its names. */
+bool skf__strip_prefix(skf__loading *loading);
 /* Stages the module's tensors. */
 bool skf__stage_model(skf__loading *loading, skf_module *m);
 /* Stages the rest, commits, and sets what lies outside tensors. */

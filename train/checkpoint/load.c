@@ -1,6 +1,7 @@
 /* Loading a file, all or nothing: every value is read and checked before the first is written. */
 #include "core/blame.h"
 #include "core/memory.h"
+#include "formats/archive/archive.h"
 #include "formats/hub/source.h"
 #include "train/checkpoint/checkpoint.h"
 
@@ -89,7 +90,7 @@ static bool load(skf__safetensors *(*open)(const char *path, const char *who), c
     if (loading.file)
         loading.checkpoint.path = loading.file->input.path;
     const bool ok = loading.file && read_version(&loading) && skf__check_classes(&loading) &&
-                    skf__stage_model(&loading, m) && skf__load_state(&loading);
+                    skf__strip_prefix(&loading) && skf__stage_model(&loading, m) && skf__load_state(&loading);
     skf__loading_end(&loading);
     skf__checkpoint_end(&loading.checkpoint);
     return ok;
@@ -97,7 +98,7 @@ static bool load(skf__safetensors *(*open)(const char *path, const char *who), c
 
 skf_status skf_load_with(const char *path, skf_module *m, const skf_checkpoint_options *options)
 {
-    return skf__status(load(skf__safetensors_open, path, m, options, "load"));
+    return skf__status(load(skf__weights_open, path, m, options, "load"));
 }
 
 skf_status skf_load_pretrained_with(const char *source, skf_module *m, const skf_checkpoint_options *options)

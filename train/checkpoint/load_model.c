@@ -137,7 +137,9 @@ static bool report(const matching *state)
         return true;
     }
     const skf_status status = state->missing.count + state->unexpected.count > 0 ? SKF_EFORMAT : SKF_ESHAPE;
-    return skf__fail(status, checkpoint->who, "%s does not fit the module: %s", checkpoint->path, text);
+    const bool needs_key = fitting == 0 && state->loading->file->is_nested && !checkpoint->options.key;
+    return skf__fail(status, checkpoint->who, "%s does not fit the module%s: %s", checkpoint->path,
+                     needs_key ? " (the option key chooses among its dicts)" : "", text);
 }
 
 static bool same_values(const skf__tensor *a, const skf__tensor *b)
