@@ -70,8 +70,7 @@ static bool add_field(array_source *source, int i, skf__tensor *t, const char *w
     return source->arrays[i] && skf__force(source->arrays[i]);
 }
 
-/* Any of the SKF__FIELDS tensors but the first may be NULL. */
-static skf_dataset *dataset_of(skf__tensor *const *tensors, const char *who)
+skf_dataset *skf__dataset_of_rows(skf__tensor *const *tensors, const char *who)
 {
     skf_dataset *dataset = skf__dataset_new(sizeof(array_source), release_arrays);
     if (!dataset)
@@ -100,7 +99,7 @@ skf_dataset *skf_dataset_tensors_with(skf_tensor x, skf_tensor y, const skf_data
         const skf__tensor *t = skf__resolve(handle, who);
         ok = t && skf__note_host_read(t, who) && (snapshots[i] = skf__snapshot(t));
     }
-    skf_dataset *dataset = ok ? dataset_of(snapshots, who) : NULL;
+    skf_dataset *dataset = ok ? skf__dataset_of_rows(snapshots, who) : NULL;
     for (int i = 0; i < SKF__FIELDS; i++)
         skf__release(snapshots[i]);
     return dataset;
@@ -113,7 +112,7 @@ skf_dataset *skf_dataset_npy(const char *x, const char *y)
     SKF__OWNED skf__tensor *targets = inputs && y ? skf__npy_read(y, "dataset_npy") : NULL;
     if (!inputs || (y && !targets))
         return NULL;
-    return dataset_of((skf__tensor *[SKF__FIELDS]){inputs, targets}, "dataset_npy");
+    return skf__dataset_of_rows((skf__tensor *[SKF__FIELDS]){inputs, targets}, "dataset_npy");
 }
 
 static skf__tensor *read_idx_labels(const char *path, const skf__tensor *images, const char *who)
@@ -141,7 +140,7 @@ skf_dataset *skf_dataset_idx(const char *images, const char *labels)
         return NULL;
     }
     SKF__OWNED skf__tensor *y = labels ? read_idx_labels(labels, x, who) : NULL;
-    skf_dataset *dataset = y || !labels ? dataset_of((skf__tensor *[SKF__FIELDS]){x, y}, who) : NULL;
+    skf_dataset *dataset = y || !labels ? skf__dataset_of_rows((skf__tensor *[SKF__FIELDS]){x, y}, who) : NULL;
     if (dataset)
         dataset->source->is_image = true;
     return dataset;
@@ -210,7 +209,7 @@ skf_dataset *skf_dataset_cifar_with(const char *path, const skf_dataset_cifar_op
     skf__cifar cifar;
     if (count == 0 || !skf__cifar_read(paths, count, options->coarse, &cifar, who))
         return NULL;
-    skf_dataset *dataset = dataset_of((skf__tensor *[SKF__FIELDS]){cifar.images, cifar.labels}, who);
+    skf_dataset *dataset = skf__dataset_of_rows((skf__tensor *[SKF__FIELDS]){cifar.images, cifar.labels}, who);
     skf__release(cifar.images);
     skf__release(cifar.labels);
     if (!dataset)

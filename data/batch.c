@@ -96,7 +96,7 @@ static void *row_of(const skf__batch *batch, const skf__batch_spec *spec, int fi
 
 static bool is_moved(const skf__batch_spec *spec, int field)
 {
-    return spec->maps[field].planes > 0 && spec->dataset->pipeline.count > 0;
+    return spec->maps[field].planes > 0 && spec->dataset->pipeline.count > 0 && !spec->dataset->source->masks.paths;
 }
 
 /* Points x and the maps at the workspace, where they wait for the transforms. */
@@ -149,7 +149,8 @@ static bool read_row(const skf__batch *batch, const skf__batch_spec *spec, int64
              skf__move_map(workspace, &moves, &spec->maps[i], dtype, skf__padding_of(pipeline, dtype), fields[i],
                            row_of(batch, spec, i, row));
     }
-    return ok;
+    return ok && (!source->masks.paths || skf__load_mask(workspace, &moves, &source->masks, index,
+                                                         skf__padding_of(pipeline, SKF_I64), fields[1]));
 }
 
 bool skf__batch_fill(const skf__batch *batch, const skf__batch_spec *spec, int64_t row,

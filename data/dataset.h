@@ -3,6 +3,7 @@
 #define SKF_DATA_DATASET_H
 
 #include "core/tensor.h"
+#include "data/image/masks.h"
 #include "data/image/transforms.h"
 
 enum { SKF__FIELDS = 8, SKF__MAX_SPLITS = 16, SKF__MAX_CLASSES = 1 << 20 };
@@ -21,6 +22,7 @@ typedef struct skf__source {
     char **class_names; /* one block: the pointers, then the text */
     /* If not NULL, x comes from these files, and its field gives the size to deliver when no transform sets one. */
     char **image_paths;
+    skf__mask_files masks; /* of those, which give y */
 
     /* Fills the other fields, on any thread. That of a sequence points to a skf__sequence. */
     bool (*read)(const struct skf__source *source, int64_t index, uint64_t seed, void *const *fields);
@@ -46,6 +48,8 @@ struct skf_dataset {
 skf_dataset *skf__dataset_new(size_t bytes, void (*release)(skf__source *source));
 /* Takes the length from the source, if `ok`, and otherwise frees the dataset and returns NULL. */
 skf_dataset *skf__dataset_finish(skf_dataset *dataset, bool ok);
+/* The rows of SKF__FIELDS tensors that nobody will change, any of which but the first may be NULL. */
+skf_dataset *skf__dataset_of_rows(skf__tensor *const *tensors, const char *who);
 /* Copies the names, or numbers the classes if `names` is NULL. */
 bool skf__source_set_classes(skf__source *source, const char *const *names, int64_t classes);
 /* The source's index for one of the dataset's. */

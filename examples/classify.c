@@ -45,7 +45,7 @@ int main(int argc, char **argv)
     int64_t depth = 18, size = 224;
     int more = 0;
     const argument arguments[] = {
-        {"PHOTO...", "JPEG or PNG files", .text = &first},
+        {"PHOTO...", "image files", .text = &first},
         {"--weights", "a safetensors file, a folder with one, or a Hugging Face name", .text = &weights},
         {"--labels", "a file with each class's name on a line; otherwise ImageNet's 1000 numbers", .text = &labels},
         {"--depth", "of the ResNet that the weights are for", .count = &depth},

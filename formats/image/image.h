@@ -1,4 +1,4 @@
-/* Decoding JPEG and PNG files to upright 8-bit RGB. */
+/* Decoding image files to upright 8-bit RGB, or to labels. */
 #ifndef SKF_FORMATS_IMAGE_IMAGE_H
 #define SKF_FORMATS_IMAGE_IMAGE_H
 
@@ -18,15 +18,33 @@ typedef struct {
     int32_t left, top, width, height;
 } skf__box;
 
-/* One image after another; zeroed at first. */
+typedef struct skf__image_reader skf__image_reader;
+
 typedef struct {
-    const char *path, *who; /* borrowed, for messages */
-    skf__scratch file, pixels, upright;
+    const char *name;
+    bool (*decode)(skf__image_reader *reader, skf__box *box); /* see codec.h */
+} skf__image_format;
+
+/* One image after another; zeroed at first. */
+struct skf__image_reader {
+    const char *path, *who;             /* borrowed, for messages */
+    skf__scratch file, pixels, upright; /* a codec may use the last for itself */
     size_t file_size;
+    const skf__image_format *format;
     bool is_jpeg;
-    int32_t orientation;   /* EXIF's, 1 to 8 */
-    int32_t width, height; /* once upright */
-} skf__image_reader;
+    bool wants_labels, holds_labels; /* the second: `pixels` has int32_t labels, and not RGB */
+    int32_t orientation;             /* EXIF's, 1 to 8 */
+    int32_t width, height;           /* once upright */
+};
+
+static inline bool skf__image_is_transposed(const skf__image_reader *reader)
+{
+    return reader->orientation > 4;
+}
+
+/* The format of a file that starts with these bytes, padded with zeros, or NULL. */
+enum { SKF__IMAGE_MAGIC_BYTES = 18 };
+const skf__image_format *skf__image_format_of(const uint8_t magic[SKF__IMAGE_MAGIC_BYTES]);
 
 /* Reads a file, and its size and orientation. A file that is tiny for so many pixels is also checked to hold them. */
 bool skf__image_open(skf__image_reader *reader, const char *path, const char *who);
@@ -35,16 +53,8 @@ bool skf__image_open(skf__image_reader *reader, const char *path, const char *wh
 const uint8_t *skf__image_decode(skf__image_reader *reader, int32_t shrink, skf__box *box);
 /* Where the image starts in the shrunk one, in full-size pixels: mirroring moves the rounding to the near edge. */
 void skf__image_origin(const skf__image_reader *reader, int32_t shrink, int32_t *left, int32_t *top);
+/* Opens a file, and decodes all of it as upright labels, in the reader's memory. NULL after an error. */
+int32_t *skf__image_read_labels(skf__image_reader *reader, const char *path, const char *who);
 void skf__image_reader_free(skf__image_reader *reader);
-
-/* The codecs see the image as it is stored. With NULL `box` they only read its header, and call skf__image_accept().
- * Otherwise they fill reader->pixels. */
-bool skf__jpeg_decode(skf__image_reader *reader, int32_t shrink, skf__box *box);
-bool skf__png_decode(skf__image_reader *reader, skf__box *box);
-/* Decodes every row, and keeps none. */
-bool skf__png_check(skf__image_reader *reader);
-/* `least_bytes` is the smallest file that could hold so many pixels. `exif` starts at its TIFF header, or is NULL. */
-bool skf__image_accept(skf__image_reader *reader, int64_t width, int64_t height, int64_t least_bytes,
-                       const uint8_t *exif, size_t exif_size);
 
 #endif

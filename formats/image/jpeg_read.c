@@ -1,5 +1,5 @@
 /* JPEG by libjpeg-turbo, decoding only the rows and columns that are wanted. */
-#include "formats/image/image.h"
+#include "formats/image/codec.h"
 
 #include <setjmp.h>
 #include <stdio.h>
@@ -66,7 +66,7 @@ static bool accept_header(decoder *d)
     const int64_t width = d->codec.image_width, height = d->codec.image_height;
     const bool may_be_blank = d->codec.arith_code && width * height <= MAX_BLANK_PIXELS;
     const int64_t least_bytes = may_be_blank ? 0 : width * height / MOST_PIXELS_PER_BYTE;
-    return skf__image_accept(d->reader, width, height, least_bytes, exif, exif_size);
+    return skf__image_accept(d->reader, width, height, least_bytes, skf__exif_orientation(exif, exif_size));
 }
 
 /* In place. Adobe's files, which are nearly all of them, store the inks inverted. */

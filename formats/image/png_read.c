@@ -1,6 +1,6 @@
-/* PNG by libpng, with every colour type and depth turned into 8-bit RGB. */
+/* PNG by libpng, with every colour type and depth turned into 8-bit RGB, or into labels. */
 #include "core/memory.h"
-#include "formats/image/image.h"
+#include "formats/image/codec.h"
 
 #include <png.h>
 #include <string.h>
@@ -17,8 +17,7 @@ typedef enum { READ_HEADER, CHECK_ROWS, KEEP_ROWS } task;
 
 static void on_error(png_structp codec, png_const_charp text)
 {
-    const skf__image_reader *reader = png_get_error_ptr(codec);
-    skf__raise(SKF_EFORMAT, reader->who, "%s is a damaged PNG: %s", reader->path, text);
+    skf__image_damaged(png_get_error_ptr(codec), text);
     png_longjmp(codec, 1);
 }
 
@@ -59,24 +58,44 @@ static bool accept_header(png_structp codec, png_infop info, skf__image_reader *
     png_uint_32 exif_size = 0;
     png_get_eXIf_1(codec, info, &exif_size, &exif);
     return skf__image_accept(reader, width, height,
-                             (int64_t)png_get_rowbytes(codec, info) * height / BEST_DEFLATE_RATIO, exif, exif_size);
+                             (int64_t)png_get_rowbytes(codec, info) * height / BEST_DEFLATE_RATIO,
+                             skf__exif_orientation(exif, exif_size));
+}
+
+/* Backwards, so that a label overwrites only samples that are done. */
+static void widen(void *frame, int64_t count, int64_t sample_bytes, int64_t pixel_bytes)
+{
+    const uint8_t *samples = frame;
+    for (int64_t i = count - 1; i >= 0; i--)
+        ((int32_t *)frame)[i] =
+            sample_bytes == 2 ? samples[i * pixel_bytes] << 8 | samples[i * pixel_bytes + 1] : samples[i * pixel_bytes];
 }
 
 static bool decode_all(png_structp codec, png_infop info, skf__image_reader *reader, skf__box *box)
 {
-    png_set_expand(codec);
-    png_set_scale_16(codec);
-    png_set_gray_to_rgb(codec);
-    png_set_strip_alpha(codec);
+    const int64_t channels = png_get_channels(codec, info), sample_bytes = png_get_bit_depth(codec, info) == 16 ? 2 : 1;
+    if (reader->wants_labels && channels >= 3 && sample_bytes == 2)
+        return skf__image_unsupported(reader, "several channels that are not of 8 bits, which are no labels");
+    uint8_t *pixels = skf__image_frame(reader, box, channels < 3);
+    if (!pixels)
+        return false;
+    if (reader->holds_labels) {
+        png_set_packing(codec);
+    } else {
+        png_set_expand(codec);
+        png_set_scale_16(codec);
+        png_set_gray_to_rgb(codec);
+        png_set_strip_alpha(codec);
+    }
     const int passes = png_set_interlace_handling(codec);
     png_read_update_info(codec, info);
-    *box = (skf__box){0, 0, (int32_t)png_get_image_width(codec, info), (int32_t)png_get_image_height(codec, info)};
     const size_t row_bytes = png_get_rowbytes(codec, info);
-    uint8_t *pixels = skf__scratch_get(&reader->pixels, row_bytes * (size_t)box->height);
-    for (int pass = 0; pixels && pass < passes; pass++)
+    for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < (size_t)box->height; y++)
             png_read_row(codec, pixels + y * row_bytes, NULL);
-    return pixels != NULL;
+    if (reader->holds_labels)
+        widen(pixels, (int64_t)box->width * box->height, sample_bytes, channels * sample_bytes);
+    return true;
 }
 
 static bool check_rows(png_structp codec, png_infop info)
@@ -108,8 +127,7 @@ static bool read_png(skf__image_reader *reader, task what, skf__box *box)
     png_structp codec =
         png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, &from, allocate, release);
     png_infop info = png_create_info_struct(codec);
-    const bool ok = info ? run(codec, info, &from, what, box)
-                         : skf__fail(SKF_ENOMEM, reader->who, "out of memory for decoding %s", reader->path);
+    const bool ok = info ? run(codec, info, &from, what, box) : skf__image_starved(reader);
     png_destroy_read_struct(&codec, &info, NULL);
     return ok && !from.starved;
 }

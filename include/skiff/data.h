@@ -12,12 +12,24 @@ typedef struct skf_dataset skf_dataset;
 
 /** MNIST-style IDX files, plain or gzip. x: f32 [N, 1, H, W] in 0..1; y: i64 [N], or none if `labels` is NULL. */
 skf_dataset *skf_dataset_idx(const char *images, const char *labels);
-/** One subfolder of JPEG and PNG images per class, numbered in the order of their names. x: f32 [N, 3, H, W] in 0..1;
+/** One subfolder of images per class, numbered in the order of their names. x: f32 [N, 3, H, W] in 0..1;
  * y: i64 [N]. Unless a transform sets H and W, images that share one size of up to 1024 pixels a side keep it, and
  * others are scaled and cropped to 224 x 224. */
 skf_dataset *skf_dataset_folder(const char *root);
 /** A list of image files, read as in skf_dataset_folder(). With NULL `labels` there is no y. */
 skf_dataset *skf_dataset_images(const char *const *paths, const int64_t *labels, size_t count);
+
+/** Options of skf_dataset_masks_with(). */
+typedef struct {
+    SKF__HEADER;
+    const char *image_suffix, *mask_suffix; /**< what ends each name before its extension, such as "_mask"; nothing */
+    bool binary;                            /**< every label but 0 is 1, as for masks of 0 and 255 */
+    bool skip_unpaired;                     /**< leave out the images that have no mask, which are otherwise an error */
+} skf_dataset_masks_options;
+/** Images, each with the mask that has its name in the other folder, whatever their extensions. x: as in
+ * skf_dataset_folder(); y: i64 [N, H, W], as skf_mask_read() gives it, and moved by the transforms as x is. */
+skf_dataset *skf_dataset_masks_with(const char *images, const char *masks, const skf_dataset_masks_options *options);
+#define skf_dataset_masks(...) SKF__CALL2(skf_dataset_masks_with, skf_dataset_masks_options, __VA_ARGS__, )
 
 /** Options of skf_dataset_cifar_with(). */
 typedef struct {

@@ -68,7 +68,17 @@ def check_decoding(path):
     forms += [("JPEG", "RGB", {"restart_marker_rows": 1}), ("JPEG", "RGB", {"keep_rgb": True})]
     forms += [("MPO", "RGB", {"save_all": True, "append_images": [photo(20, 20)]})]
     forms += [("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")] + [("PNG", "P", {"transparency": 3})]
-    forms += [(kind, "RGB", {"exif": exif(turn)}) for kind in ("JPEG", "PNG") for turn in range(10)]
+    forms += [(kind, "RGB", {"exif": exif(turn)}) for kind in ("JPEG", "PNG", "WEBP") for turn in range(10)]
+    forms += [("TIFF", "RGB", {"exif": exif(turn)}) for turn in range(1, 9)]
+    forms += [("WEBP", mode, {"lossless": exact}) for mode in ("RGB", "RGBA") for exact in (False, True)]
+    forms += [(kind, "RGB", {"save_all": True, "append_images": [photo(67, 93)]}) for kind in ("WEBP", "GIF", "TIFF")]
+    forms += [("BMP", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")]
+    forms += [("GIF", mode, {"interlace": i}) for mode in ("L", "P") for i in (False, True)]
+    forms += [("GIF", "P", {"transparency": 3})]
+    forms += [("TIFF", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
+    forms += [("TIFF", "RGB", {"compression": c}) for c in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg")]
+    forms += [("TIFF", "1", {"compression": "group4"}), ("TIFF", "RGB", {"big_tiff": True})]
+    forms += [("PPM", mode, {}) for mode in ("1", "L", "RGB")]
     for kind, mode, options in forms:
         with tally.case(f"decode {kind} {mode} {options}"), sk.scope():
             image = picture.convert(mode)
@@ -87,6 +97,40 @@ def check_decoding(path):
             pixels = random.integers(0, 256, (channels, 5, 6), np.uint8)
             sk.png_write(path, pixels / 255)
             np.testing.assert_array_equal(np.atleast_3d(np.asarray(Image.open(path))).transpose(2, 0, 1), pixels)
+
+
+def check_masks(path):
+    forms: list[tuple[str, str, int, dict[str, Any]]] = [("PNG", "P", 2**b, {"bits": b}) for b in (1, 2, 4, 8)]
+    forms += [(kind, "L", 256, {}) for kind in ("PNG", "BMP", "TIFF", "PPM")]
+    forms += [(kind, "P", 256, {"optimize": False}) for kind in ("GIF", "BMP", "TIFF")]
+    forms += [(kind, "I;16", 65536, {}) for kind in ("PNG", "TIFF", "PPM")]
+    forms += [(kind, "1", 2, {}) for kind in ("PNG", "BMP", "TIFF", "PPM")]
+    forms += [("PNG", "P", 21, {"transparency": 0, "exif": exif(6)}), ("WEBP", "L", 256, {"lossless": True})]
+    forms += [("TIFF", "I", 2**31, {"compression": "tiff_lzw", "strip_size": 2000}), ("TIFF", "I;16B", 65536, {})]
+    for kind, mode, classes, options in forms:
+        with tally.case(f"mask {kind} {mode} {options}"), sk.scope():
+            labels = random.integers(0, classes, (37, 29))
+            dtype = {"1": "bool", "I;16": "<u2", "I;16B": ">u2", "I": "int32"}.get(mode, "uint8")
+            image = Image.fromarray(labels.astype(dtype))
+            if mode == "P":
+                image.putpalette(random.bytes(3 * classes))
+            image.save(path, kind, **options)
+            expected = np.rot90(labels, -1) if "exif" in options else labels
+            np.testing.assert_array_equal(sk.numpy(sk.mask_read(path)), expected, strict=True)
+
+
+def check_pairs(root):
+    masks = [random.integers(0, 1000, size).astype(np.uint16) for size in ((50, 71), (93, 40), (32, 32))]
+    for side in ("images", "masks"):
+        (root / side).mkdir(parents=True)
+    for i, mask in enumerate(masks):
+        photo(*mask.shape).save(root / f"images/{i}.jpg")
+        Image.fromarray(mask).save(root / f"masks/{i}.png")
+    with tally.case("masks are resized as Pillow's nearest neighbour does it"):
+        dataset = sk.dataset_masks(root / "images", root / "masks")
+        sk.transform_resize(dataset, height=64, width=32)
+        expected = [Image.fromarray(mask.astype(np.int32)).resize((32, 64), Image.Resampling.NEAREST) for mask in masks]
+        np.testing.assert_array_equal(load(dataset)[1], np.stack([np.asarray(image) for image in expected]))
 
 
 def check_resizing(path):
@@ -170,6 +214,8 @@ def check_folder(root):
 
 with tempfile.TemporaryDirectory() as folder:
     check_decoding(Path(folder, "image"))
+    check_masks(Path(folder, "mask"))
+    check_pairs(Path(folder, "pairs"))
     check_resizing(Path(folder, "photo.jpg"))
     check_float_transforms()
     check_folder(Path(folder, "photos"))

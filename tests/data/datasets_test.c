@@ -233,7 +233,7 @@ TEST(a_folder_as_people_have_it_is_read)
     sample_jpeg("photos/Dog/grey.Jpg", 12, 16, (jpeg_form){.grey = true});
     const char *clutter[] = {"photos/.DS_Store",      "photos/cat/Thumbs.db",     "photos/cat/._a.jpg",
                              "photos/__MACOSX/a.jpg", "photos/.thumbnails/a.png", "photos/empty/notes.txt",
-                             "photos/stray.jpg",      "photos/cat/a.webp"};
+                             "photos/stray.jpg",      "photos/cat/a.heic"};
     for (size_t i = 0; i < SKF__COUNT(clutter); i++)
         sample_bytes(clutter[i], "x", 1);
     ck_assert_int_eq(symlink("..", temp_path("photos/cat/nested/loop")), 0);

@@ -114,6 +114,6 @@ TEST_LOOP(a_truncated_image_is_an_error_that_names_the_file, 3)
 
 TEST(another_image_format_is_named)
 {
-    skf_image_read(sample_bytes("a.jpg", "RIFF....WEBPVP8 ", 16));
-    ASSERT_ERROR(SKF_EFORMAT, "it is a WebP image");
+    skf_image_read(sample_bytes("a.jpg", "....ftypheic....", 16));
+    ASSERT_ERROR(SKF_EFORMAT, "it is a HEIC, AVIF or video file");
 }

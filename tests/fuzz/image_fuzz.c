@@ -1,5 +1,6 @@
-/* Fuzzes what lies around the image codecs: EXIF, the limits, partial decoding and resampling. */
+/* Fuzzes BMP, PNM and what lies around the other codecs: EXIF, labels, the limits, partial decoding and resampling. */
 #include "tests/fuzz/fuzz.h"
+#include "tests/sample_images.h"
 
 #include <stdio.h>
 
@@ -29,14 +30,25 @@ static bool write_jpeg(int index, const char *path)
     return fclose(file) == 0;
 }
 
+static bool write_sample(sample_image image, const char *path)
+{
+    FILE *file = fopen(path, "wb");
+    fwrite(image.bytes, 1, image.size, file);
+    return fclose(file) == 0;
+}
+
 bool fuzz_seed(int index, const char *path)
 {
-    return index < 4 ? write_jpeg(index, path)
-                     : index < 8 && skf_png_write(path, skf_ones(SKF_DIMS(index - 3, 5, 7))) == SKF_OK;
+    if (index >= 8)
+        return index - 8 < SAMPLE_IMAGES && write_sample(sample_image_number(index - 8), path);
+    return index < 4 ? write_jpeg(index, path) : skf_png_write(path, skf_ones(SKF_DIMS(index - 3, 5, 7))) == SKF_OK;
 }
 
 void fuzz_read(const char *path)
 {
+    skf_mask_read(path);
+    if (skf_error() != SKF_ENOMEM)
+        skf_error_clear();
     skf_dataset *dataset = skf_dataset_images((const char *[]){path, path}, NULL, 2);
     skf_transform_random_flip(dataset);
     skf_transform_random_resized_crop(dataset, 6, 5, .bicubic = true);
