@@ -1,7 +1,10 @@
-"""Exchanges .npy files with NumPy, and safetensors files with the safetensors package."""
+"""Exchanges files with NumPy and the safetensors package, and reads those of torch.save and Python's csv."""
 
+import argparse
+import csv
 import itertools
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -91,18 +94,126 @@ def check_safetensors(path):
             np.testing.assert_array_equal(sk.numpy(weight), expected.float())
             sk.save(path, module)
             torch.testing.assert_close(safetensors.torch.load_file(path)["w"], expected.bfloat16(), rtol=0, atol=0)
-    for as_zip in (True, False):
-        with tally.case(f"the advice for a pickle works, zip={as_zip}"):
-            pickle = path.with_name("model.pt")
-            torch.save({"w": torch.ones(3, 2).T}, pickle, _use_new_zipfile_serialization=as_zip)
-            assert_refused(sk.EFORMAT, "save_file" if as_zip else "weights_only=False", sk.load, pickle, module)
-            state = torch.load(pickle, map_location="cpu", weights_only=as_zip)
-            safetensors.torch.save_file({k: v.clone().contiguous() for k, v in state.items()}, path)
-            sk.load(path, module)
     sk.module_free(module)
+
+
+def assert_holds(path, arrays):
+    for name, array in arrays.items():
+        expected = array.astype(WIDENED.get(array.dtype.name, array.dtype.name))
+        np.testing.assert_array_equal(sk.numpy(sk.load_tensor(path, name)), expected, name, strict=True)
+
+
+def check_npz(path):
+    forms = itertools.product([*NUMPY_DTYPES.values(), *WIDENED], SHAPES, "CF", "<>")
+    arrays = {
+        f"é/{dtype} {shape} {order}{endian}": sample(dtype, shape).astype(np.dtype(dtype).newbyteorder(endian), order)
+        for dtype, shape, order, endian in forms
+    }
+    others = {"names": np.array(["a", "b"]), "records": np.zeros(2, "f4,i4"), "objects": np.array([{}, None])}
+    for save in (np.savez, np.savez_compressed):
+        with tally.case(save.__name__), sk.scope():
+            save(path, allow_pickle=True, **arrays, **others)
+            assert_holds(path, arrays)
+            for name in others:
+                assert_refused(sk.EUNSUPPORTED, name, sk.load_tensor, path, name)
+
+
+def torch_tensors():
+    """Every dtype, and views of one storage."""
+    tensors = {f"{d} {s}": torch.from_numpy(sample(d, s)) for d in NUMPY_DTYPES.values() for s in SHAPES}
+    base = torch.randn(40, 30, 20)
+    noted = torch.randn(2)
+    vars(noted)["note"] = "an attribute"
+    return tensors | {
+        "int16": torch.from_numpy(sample("int16", (5,))),
+        "bfloat16": base.bfloat16().transpose(0, 2),
+        "base": base,
+        "tied": base,
+        "row": base[39],
+        "slices": base[3::7, 1:, ::3].permute(2, 0, 1),
+        "expanded": base[1, 2, :, None].expand(3, 20, 4),
+        "windows": base[0, 0].unfold(0, 5, 2),
+        "channels last": torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last),
+        "parameter": torch.nn.Parameter(base[5]),
+        "noted": noted,
+    }
+
+
+def as_arrays(tensors):
+    return {k: (v.float() if v.dtype == torch.bfloat16 else v).detach().numpy() for k, v in tensors.items()}
+
+
+def check_torch_tensors(path):
+    tensors = torch_tensors()
+    for as_zip, protocol in itertools.product((True, False), (2, 3, 4, 5)):
+        with tally.case(f"torch.save zip={as_zip} protocol={protocol}"), sk.scope():
+            torch.save(tensors, path, _use_new_zipfile_serialization=as_zip, pickle_protocol=protocol)
+            assert_holds(path, as_arrays(tensors))
+    with tally.case("torch.save with wide unsigned types, packed again"), sk.scope():
+        tensors |= {dtype: torch.from_numpy(sample(dtype, (7,)))[2:] for dtype in WIDENED}
+        torch.save(tensors, path)
+        packed = path.with_suffix(".bin")
+        with zipfile.ZipFile(path) as old, zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as new:
+            for name in old.namelist():
+                new.writestr(name, old.read(name))
+        assert_holds(packed, as_arrays(tensors))
+    with tally.case("torch.save of one tensor, without checksums"), sk.scope():
+        torch.serialization.set_crc32_options(False)
+        torch.save(tensors["base"], path)
+        torch.serialization.set_crc32_options(True)
+        np.testing.assert_array_equal(sk.numpy(sk.load_tensor(path, None)), tensors["base"])
+    refused = {
+        "state_dict()": torch.nn.Linear(2, 2),
+        "to_dense()": torch.eye(2).to_sparse(),
+        "with data": torch.empty(2, device="meta"),
+        "resolve_neg()": torch.ones(2, dtype=torch.complex64).conj().imag,
+        "complex64": torch.ones(2, dtype=torch.complex64),
+        "float8_e4m3fn": torch.ones(2).to(torch.float8_e4m3fn),
+    }
+    for text, value in refused.items():
+        with tally.case(f"refuse torch.save with {text}"):
+            torch.save(value, path)
+            assert_refused(sk.EUNSUPPORTED, text, sk.load_tensor, path, None)
+
+
+def check_torch_checkpoints(path):
+    theirs, ours = torch.nn.Linear(3, 2), sk.nn_linear(3, 2)
+    optimizer = torch.optim.Adam(theirs.parameters())
+    rest = {"args": argparse.Namespace(lr=0.1), "best": np.float64(0.5), "rng": torch.get_rng_state(), "tags": {1, 2}}
+    keys = ("state_dict", "model", "model_state_dict", "anything")
+    for key, prefix, as_zip in itertools.product(keys, ("", "module.", "_orig_mod.module."), (True, False)):
+        with tally.case(f"a checkpoint with {key} and {prefix} zip={as_zip}"):
+            theirs(torch.randn(3)).sum().backward()
+            optimizer.step()
+            state = theirs.state_dict(prefix=prefix)
+            torch.save({"optimizer": optimizer.state_dict(), key: state, **rest}, path, _use_new_zipfile_serialization=as_zip)
+            sk.load(path, ours)
+            for name, value in theirs.state_dict().items():
+                np.testing.assert_array_equal(sk.numpy(sk.module_tensor(ours, name)), value)
+    sk.module_free(ours)
+
+
+def check_csv(path):
+    numbers = random.normal(size=(300, 3)) * 10.0 ** random.integers(-12, 12, (300, 3))
+    notes = ["", "a, b; c", 'say "hi"', "two\r\nlines", "é\t|"]
+    marks = (("", ""), (".", ","))
+    forms = itertools.product(",;\t", marks, (csv.QUOTE_MINIMAL, csv.QUOTE_ALL), ("utf-8", "utf-8-sig", "utf-16"))
+    for separator, mark, quoting, encoding in forms:
+        with tally.case(f"csv {separator!r} {mark} quoting={quoting} {encoding}"), sk.scope():
+            with path.open("w", newline="", encoding=encoding) as file:
+                writer = csv.writer(file, delimiter=separator, quoting=quoting)  # type: ignore[arg-type]
+                writer.writerows([["A title, with a comma"], [], ["note", "a", "b, or c", "d"]])
+                for i, row in enumerate(numbers.tolist()):
+                    writer.writerow([notes[i % len(notes)], *(repr(x).replace(*mark) for x in row)])
+            got = sk.numpy(sk.csv_read(path, 'd,a,"b, or c"', dtype=sk.F64))
+            np.testing.assert_array_equal(got, numbers[:, [2, 0, 1]])
 
 
 with tempfile.TemporaryDirectory() as folder:
     check_npy(Path(folder, "array.npy"))
     check_safetensors(Path(folder, "model.safetensors"))
+    check_npz(Path(folder, "arrays.npz"))
+    check_torch_tensors(Path(folder, "model.pt"))
+    check_torch_checkpoints(Path(folder, "model.pth"))
+    check_csv(Path(folder, "table.csv"))
 tally.finish()
