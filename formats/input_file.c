@@ -36,13 +36,20 @@ void skf__input_close(skf__input_file *file)
     file->descriptor = -1;
 }
 
+static bool ends_before(const skf__input_file *file, int64_t end)
+{
+    return skf__fail(SKF_EFORMAT, file->who, "%s is truncated: it ends before byte %lld", file->path, (long long)end);
+}
+
 bool skf__input_read(const skf__input_file *file, int64_t offset, void *data, size_t bytes)
 {
+    const int64_t end = offset + (int64_t)bytes;
+    if (file->read)
+        return end <= file->size ? file->read(file, offset, data, bytes) : ends_before(file, end);
     for (size_t done = 0; done < bytes;) {
         const ssize_t got = pread(file->descriptor, (char *)data + done, bytes - done, offset + (int64_t)done);
         if (got == 0)
-            return skf__fail(SKF_EFORMAT, file->who, "%s is truncated: it ends before byte %lld", file->path,
-                             (long long)offset + (long long)bytes);
+            return ends_before(file, end);
         if (got < 0 && errno != EINTR)
             return cannot("read", file);
         done += got > 0 ? (size_t)got : 0;

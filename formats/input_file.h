@@ -4,10 +4,12 @@
 
 #include "formats/elements.h"
 
-typedef struct {
+typedef struct skf__input_file {
     const char *path, *who; /* borrowed, for messages */
     int descriptor;
     int64_t size;
+    /* If set, the bytes lie inside another file, and this fetches them. There is then no descriptor. */
+    bool (*read)(const struct skf__input_file *file, int64_t offset, void *data, size_t bytes);
 } skf__input_file;
 
 /* `file` can be closed whether or not this succeeds. */

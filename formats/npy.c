@@ -100,16 +100,14 @@ static skf__stored_type parse_type(const char *descr)
     return type.kind != SKF__STORED_BFLOAT && skf__stored_dtype(type) != SKF_DEFAULT_DTYPE ? type : other;
 }
 
-static bool read_header(const skf__npy_source *source, skf__npy_header *header)
+static bool read_header(const skf__input_file *file, skf__npy_header *header)
 {
-    const skf__input_file *file = &source->file;
     uint8_t start[12] = {0};
     char text[MAX_HEADER + 1];
-    if (!source->read(source->state, 0, start, (size_t)skf__min(file->size, sizeof start)))
+    if (!skf__input_read(file, 0, start, (size_t)skf__min(file->size, sizeof start)))
         return false;
     if (file->size < 12 || memcmp(start, MAGIC, 6) != 0)
-        return file->descriptor >= 0 ? skf__input_refuse(file, "a .npy file")
-                                     : skf__fail(SKF_EFORMAT, file->who, "%s is not a .npy file", file->path);
+        return skf__input_refuse(file, "a .npy file");
     if (start[6] < 1 || start[6] > 3)
         return skf__fail(SKF_EUNSUPPORTED, file->who, "%s has format version %d; skiff reads 1 to 3", file->path,
                          start[6]);
@@ -120,21 +118,17 @@ static bool read_header(const skf__npy_source *source, skf__npy_header *header)
         return skf__fail(SKF_ELIMIT, file->who, "%s claims a header of %u bytes, and the limit is %d", file->path, size,
                          MAX_HEADER);
     header->offset = text_start + size;
-    if (header->offset > file->size)
-        return skf__fail(SKF_EFORMAT, file->who, "%s is truncated: it ends before byte %lld", file->path,
-                         (long long)header->offset);
-    if (!source->read(source->state, text_start, text, size))
+    if (!skf__input_read(file, text_start, text, size))
         return false;
     text[size] = '\0';
     return take_dictionary(&(parser){file, text, header}) ||
            skf__fail(SKF_EFORMAT, file->who, "%s has a damaged header", file->path);
 }
 
-bool skf__npy_describe(const skf__npy_source *source, skf__npy_header *header)
+bool skf__npy_describe(const skf__input_file *file, skf__npy_header *header)
 {
-    const skf__input_file *file = &source->file;
     *header = (skf__npy_header){0};
-    if (!read_header(source, header))
+    if (!read_header(file, header))
         return false;
     header->type = parse_type(header->descr);
     return (skf__stored_bytes(header->type, &header->shape, &header->bytes) &&
@@ -142,11 +136,6 @@ bool skf__npy_describe(const skf__npy_source *source, skf__npy_header *header)
            skf__fail(SKF_EFORMAT, file->who, "%s is truncated: '%s' %s does not fit in its %lld bytes of data",
                      file->path, header->descr, SKF__DIMS_TEXT(&header->shape),
                      (long long)(file->size - header->offset));
-}
-
-static bool read_file(const void *file, int64_t offset, void *data, size_t bytes)
-{
-    return skf__input_read(file, offset, data, bytes);
 }
 
 static bool check_type(const skf__npy_header *header, const char *path, const char *who)
@@ -163,8 +152,7 @@ skf__tensor *skf__npy_read(const char *path, const char *who)
 {
     SKF__INPUT skf__input_file file;
     skf__npy_header header;
-    if (!skf__input_open(&file, path, who) || !skf__npy_describe(&(skf__npy_source){file, read_file, &file}, &header) ||
-        !check_type(&header, path, who))
+    if (!skf__input_open(&file, path, who) || !skf__npy_describe(&file, &header) || !check_type(&header, path, who))
         return NULL;
     skf__order order = skf__row_major();
     for (int32_t i = 0; header.fortran_order && i < header.shape.rank; i++)

@@ -249,8 +249,6 @@ skf__tensor *skf__safetensors_read(const skf__safetensors *file, const skf__stor
         REFUSE(file, SKF_EUNSUPPORTED, ": \"%s\" is %s, which skiff does not have", stored->name, stored->stored_name);
         return NULL;
     }
-    if (stored->view)
-        return stored->read_view(stored);
     SKF__OWNED skf__tensor *t = skf__empty(&stored->shape, stored->dtype, skf__cpu(), skf__row_major());
     return t && skf__input_read_tensor(stored->input, stored->offset, stored->stored, t) ? skf__retain(t) : NULL;
 }

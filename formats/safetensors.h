@@ -8,17 +8,14 @@ enum { SKF__SAFETENSORS_MAX_HEADER = 256 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1
 
 #define SKF__SAFETENSORS_METADATA "__metadata__"
 
-typedef struct skf__stored_tensor {
+typedef struct {
     const char *name;
     skf_dims shape;
     skf_dtype dtype; /* as it will be read; SKF_DEFAULT_DTYPE for one, such as F8_E4M3, that reading refuses */
     const char *stored_name;
     skf__stored_type stored;
-    const skf__input_file *input; /* the file, or the shard of it, that has the bytes */
+    const skf__input_file *input; /* what has the bytes, row-major: the file, a shard, or an archive's view */
     int64_t offset, bytes;
-    /* These two are set for a tensor of an archive (formats/archive/), which is a view of those bytes. */
-    const struct skf__archived *view;
-    skf__tensor *(*read_view)(const struct skf__stored_tensor *stored);
 } skf__stored_tensor;
 
 typedef struct {

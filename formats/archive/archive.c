@@ -10,20 +10,28 @@
 
 enum { MOST_REPEATED_ELEMENTS = 1 << 24 };
 
-static bool is_row_major(const skf__stored_tensor *stored)
+/* A view that reads as a file of whole elements. */
+typedef struct skf__view_file {
+    skf__input_file input;
+    const skf__safetensors *owner;
+    skf__archived_view view;
+    char name[];
+} view_file;
+
+static bool is_row_major(const skf__archived_view *view)
 {
     int64_t stride = 1;
-    for (int32_t axis = stored->shape.rank - 1; axis >= 0; stride *= stored->shape.dim[axis--])
-        if (stored->shape.dim[axis] > 1 && stored->view->strides[axis] != stride)
+    for (int32_t axis = view->shape.rank - 1; axis >= 0; stride *= view->shape.dim[axis--])
+        if (view->shape.dim[axis] > 1 && view->strides[axis] != stride)
             return false;
     return true;
 }
 
-static bool read_span(const skf__stored_tensor *stored, void *data)
+static bool read_span(const view_file *self, int64_t offset, void *data, size_t bytes)
 {
-    const skf__archived *view = stored->view;
-    return view->zip ? skf__zip_read(view->zip, &view->member, stored->offset, data, stored->bytes)
-                     : skf__input_read(stored->input, stored->offset, data, (size_t)stored->bytes);
+    skf__zip *zip = self->owner->archive->zip;
+    return zip ? skf__zip_read(zip, &self->view.member, self->view.offset + offset, data, (int64_t)bytes)
+               : skf__input_read(&self->owner->input, self->view.offset + offset, data, bytes);
 }
 
 static inline void gather_row(char *out, const char *row, int64_t count, int64_t stride, size_t size)
@@ -32,78 +40,73 @@ static inline void gather_row(char *out, const char *row, int64_t count, int64_t
         memcpy(out + (size_t)i * size, row + (size_t)(i * stride) * size, size);
 }
 
-/* Of a tensor with at least one axis and one element. */
-static void gather(const skf__stored_tensor *stored, const char *span, char *out, int64_t count)
+/* The elements from `first` up to `end`, of a view with at least one axis. */
+static void gather(const skf__archived_view *view, const char *span, int64_t first, int64_t end, char *out)
 {
-    const int32_t last = stored->shape.rank - 1;
-    const int64_t width = stored->shape.dim[last], *strides = stored->view->strides;
-    const size_t size = stored->stored.size;
-    for (int64_t row = 0; row < count / width; row++, out += (size_t)width * size) {
-        int64_t start = 0, rest = row;
-        for (int32_t axis = last - 1; axis >= 0; rest /= stored->shape.dim[axis--])
-            start += rest % stored->shape.dim[axis] * strides[axis];
+    const int32_t last = view->shape.rank - 1;
+    const int64_t width = view->shape.dim[last], stride = view->strides[last];
+    const size_t size = view->type.size;
+    for (int64_t count; first < end; first += count, out += (size_t)count * size) {
+        int64_t start = 0, rest = first;
+        for (int32_t axis = last; axis >= 0; rest /= view->shape.dim[axis--])
+            start += rest % view->shape.dim[axis] * view->strides[axis];
+        count = skf__min(width - first % width, end - first);
         /* A size that the compiler knows makes a copy one instruction. */
         if (size == 2)
-            gather_row(out, span + start * 2, width, strides[last], 2);
+            gather_row(out, span + start * 2, count, stride, 2);
         else if (size == 4)
-            gather_row(out, span + start * 4, width, strides[last], 4);
+            gather_row(out, span + start * 4, count, stride, 4);
         else
-            gather_row(out, span + (size_t)start * size, width, strides[last], size);
+            gather_row(out, span + (size_t)start * size, count, stride, size);
     }
 }
 
-static bool read_elements(const skf__stored_tensor *stored, const skf__tensor *t)
+static bool read_view(const skf__input_file *input, int64_t offset, void *data, size_t bytes)
 {
-    if (is_row_major(stored))
-        return read_span(stored, skf__access(t));
-    char *span = skf__malloc((size_t)stored->bytes);
-    const bool ok = span && read_span(stored, span);
-    if (ok)
-        gather(stored, span, skf__access(t), t->numel);
-    skf__free(span);
-    return ok;
-}
-
-static skf__tensor *read_view(const skf__stored_tensor *stored)
-{
-    const skf__input_file *input = stored->input;
-    const int64_t count = skf__product(&stored->shape, 0, stored->shape.rank);
-    if (count > stored->bytes / stored->stored.size && count > MOST_REPEATED_ELEMENTS) {
-        skf__raise(SKF_ELIMIT, input->who,
-                   "%s: \"%s\" repeats its elements to fill %s, and the limit for such a view is %d; save its clone()",
-                   input->path, stored->name, SKF__DIMS_TEXT(&stored->shape), MOST_REPEATED_ELEMENTS);
-        return NULL;
+    const view_file *self = (const view_file *)input;
+    const skf__archived_view *view = &self->view;
+    skf__archive *archive = self->owner->archive;
+    if (is_row_major(view))
+        return read_span(self, offset, data, bytes);
+    if (archive->held_view != self) {
+        skf__free(archive->held_span);
+        archive->held_view = NULL;
+        archive->held_span = skf__malloc((size_t)view->bytes);
+        if (!archive->held_span || !read_span(self, 0, archive->held_span, (size_t)view->bytes))
+            return false;
+        archive->held_view = self;
     }
-    SKF__OWNED skf__tensor *t = skf__empty(&stored->shape, stored->dtype, skf__cpu(), skf__row_major());
-    const bool ok =
-        t && (count == 0 || (read_elements(stored, t) &&
-                             skf__decode_elements(skf__access(t), count, stored->stored, input->path, input->who)));
-    return ok ? skf__retain(t) : NULL;
+    gather(view, archive->held_span, offset / view->type.size, (offset + (int64_t)bytes) / view->type.size, data);
+    return true;
 }
 
-skf__archived *skf__archive_add(skf__safetensors *file, skf__stored_tensor description)
+bool skf__archive_add(skf__safetensors *file, const skf__archived_view *view)
 {
     skf__archive *archive = file->archive;
-    const size_t name_size = strlen(description.name) + 1;
-    if (file->count == SKF__SAFETENSORS_MAX_TENSORS) {
-        skf__raise(SKF_ELIMIT, file->input.who, "%s has more than the limit of %d tensors", file->input.path,
-                   SKF__SAFETENSORS_MAX_TENSORS);
-        return NULL;
-    }
+    const char *path = file->input.path, *who = file->input.who;
+    const int64_t count = skf__product(&view->shape, 0, view->shape.rank);
+    if (file->count == SKF__SAFETENSORS_MAX_TENSORS)
+        return skf__fail(SKF_ELIMIT, who, "%s has more than the limit of %d tensors", path,
+                         SKF__SAFETENSORS_MAX_TENSORS);
+    if (view->type.size > 0 && count > view->bytes / view->type.size && count > MOST_REPEATED_ELEMENTS)
+        return skf__fail(
+            SKF_ELIMIT, who,
+            "%s: \"%s\" repeats its elements to fill %s, and the limit for such a view is %d; save its clone()", path,
+            view->name, SKF__DIMS_TEXT(&view->shape), MOST_REPEATED_ELEMENTS);
     if (!SKF__RESERVE(file->tensors, archive->tensor_room, file->count + 1) ||
         !SKF__RESERVE(archive->views, archive->view_room, archive->view_count + 1))
-        return NULL;
-    skf__archived *view = skf__calloc(1, sizeof *view + name_size);
-    if (!view)
-        return NULL;
-    view->zip = archive->zip;
-    description.name = memcpy(view->name, description.name, name_size);
-    description.dtype = skf__stored_dtype(description.stored);
-    description.input = &file->input;
-    description.view = view;
-    description.read_view = read_view;
-    file->tensors[file->count++] = description;
-    return archive->views[archive->view_count++] = view;
+        return false;
+    const size_t name_size = strlen(view->name) + 1;
+    view_file *added = skf__malloc(sizeof *added + name_size);
+    if (!added)
+        return false;
+    archive->views[archive->view_count++] = added;
+    *added = (view_file){{path, who, -1, count * view->type.size, read_view}, file, *view};
+    added->view.name = memcpy(added->name, view->name, name_size);
+    file->tensors[file->count++] = (skf__stored_tensor){
+        added->name, view->shape,      skf__stored_dtype(view->type), view->type_name, view->type, &added->input,
+        0,           added->input.size};
+    return true;
 }
 
 static void close_archive(skf__archive *archive)
@@ -111,6 +114,7 @@ static void close_archive(skf__archive *archive)
     for (size_t i = 0; i < archive->view_count; i++)
         skf__free(archive->views[i]);
     skf__free(archive->views);
+    skf__free(archive->held_span);
     skf__zip_close(archive->zip);
     skf__free(archive);
 }

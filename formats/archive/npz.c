@@ -4,12 +4,20 @@
 
 #include <stdio.h>
 
+#define OTHER_ARRAY "an array of text, objects, records, dates or complex numbers"
+
 enum { LONGEST_NAME = 1024 };
 
-static bool read_start(const void *source, int64_t offset, void *data, size_t bytes)
+typedef struct {
+    skf__input_file input;
+    skf__zip *zip;
+    const skf__zip_member *member;
+} member_file;
+
+static bool read_member(const skf__input_file *input, int64_t offset, void *data, size_t bytes)
 {
-    const skf__archived *view = source;
-    return skf__zip_read(view->zip, &view->member, offset, data, (int64_t)bytes);
+    const member_file *self = (const member_file *)input;
+    return skf__zip_read(self->zip, self->member, offset, data, (int64_t)bytes);
 }
 
 static bool add_array(skf__safetensors *file, const skf__zip_member *member)
@@ -21,28 +29,18 @@ static bool add_array(skf__safetensors *file, const skf__zip_member *member)
     char name[LONGEST_NAME], place[2 * LONGEST_NAME];
     snprintf(name, sizeof name, "%.*s", (int)length, member->name);
     snprintf(place, sizeof place, "%.1000s: %s", input->path, member->name);
-    const skf__archived whole = {file->archive->zip, *member, {0}};
-    const skf__npy_source source = {{place, input->who, -1, member->size}, read_start, &whole};
+    const member_file array = {{place, input->who, -1, member->size, read_member}, file->archive->zip, member};
     skf__npy_header header;
-    if (!skf__npy_describe(&source, &header))
+    if (!skf__npy_describe(&array.input, &header))
         return false;
-    skf__archived *view = skf__archive_add(
-        file, (skf__stored_tensor){.name = name,
-                                   .shape = header.shape,
-                                   .stored = header.type,
-                                   .stored_name = "an array of text, objects, records, dates or complex numbers",
-                                   .offset = header.offset,
-                                   .bytes = header.bytes});
-    if (!view)
-        return false;
-    view->member = *member;
+    skf__archived_view view = {name, OTHER_ARRAY, header.type, header.shape, {0}, *member, header.offset, header.bytes};
     int64_t stride = 1;
     for (int32_t i = 0; header.bytes > 0 && i < header.shape.rank; i++) {
         const int32_t axis = header.fortran_order ? i : header.shape.rank - 1 - i;
-        view->strides[axis] = stride;
+        view.strides[axis] = stride;
         stride *= header.shape.dim[axis];
     }
-    return true;
+    return skf__archive_add(file, &view);
 }
 
 bool skf__npz_list(skf__safetensors *file)

@@ -63,18 +63,11 @@ static bool add_tensor(reading *r, const skf__pickled *call)
         return false;
     if (t.offset + t.bytes > (placed ? placed->storage.count * placed->storage.type->stored.size : member.size))
         return REFUSE(r, SKF_EFORMAT, ": the storage of \"%s\" is too short", r->name);
-    skf__archived *view = skf__archive_add(
-        r->file, (skf__stored_tensor){.name = r->name,
-                                      .shape = t.shape,
-                                      .stored_name = t.type->dtype,
-                                      .stored = {t.type->stored.kind, t.type->stored.size, r->big_endian},
-                                      .offset = t.offset + (placed ? placed->offset : 0),
-                                      .bytes = t.bytes});
-    if (!view)
-        return false;
-    view->member = member;
-    memcpy(view->strides, t.strides, sizeof t.strides);
-    return true;
+    skf__archived_view view = {r->name, t.type->dtype, t.type->stored, t.shape, {0}, member, t.offset, t.bytes};
+    view.type.big_endian = r->big_endian;
+    view.offset += placed ? placed->offset : 0;
+    memcpy(view.strides, t.strides, sizeof t.strides);
+    return skf__archive_add(r->file, &view);
 }
 
 /* Takes note of an entry at the top that holds tensors, so as to tell which is the model's. */

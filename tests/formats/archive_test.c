@@ -1,5 +1,5 @@
 /* PyTorch's files and .npz archives: what loads, and what is refused. */
-#include "core/error.h"
+#include "formats/archive/archive.h"
 #include "tests/sample_archives.h"
 #include "tests/sample_files.h"
 
@@ -31,6 +31,18 @@ TEST_LOOP(each_kind_of_archive_loads_as_a_file_and_from_a_folder, SAMPLE_ARCHIVE
     ASSERT_ERROR(SKF_EFORMAT, "has no \"other\" among its");
     skf_load_tensor(path, NULL);
     ASSERT_ERROR(SKF_EFORMAT, "bias\", \"");
+}
+
+TEST_LOOP(a_view_reads_in_pieces_as_row_major_bytes, 2)
+{
+    ck_assert(write_sample_archive(temp_path("net.pt"), index));
+    skf__safetensors *file = skf__weights_open(temp_path("net.pt"), "load");
+    const skf__stored_tensor *stored = skf__safetensors_find(file, "weight");
+    float piece[3];
+    ck_assert_int_eq(stored->bytes, 6 * sizeof(float));
+    ck_assert(skf__input_read(stored->input, stored->offset + 2 * (int64_t)sizeof(float), piece, sizeof piece));
+    ck_assert(piece[0] == 4 && piece[1] == 1 && piece[2] == 3);
+    skf__safetensors_close(file);
 }
 
 TEST(pytorch_shards_load_through_their_index)
