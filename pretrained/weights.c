@@ -1,4 +1,4 @@
-/* Giving a blank model its values, with no more than one tensor in memory besides the model. */
+/* Giving a blank model its values, a few rows at a time. */
 #include "pretrained/weights.h"
 
 #include "autograd/leaf.h"
@@ -6,6 +6,7 @@
 #include "device/data.h"
 #include "nn/glob.h"
 #include "nn/layers/weight.h"
+#include "quantize/compress.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -20,6 +21,14 @@ typedef struct {
     int64_t numel;
 } job;
 
+/* A tensor whose rows are being read or drawn. */
+typedef struct {
+    const skf__filling *filling;
+    const job *job;
+    skf_dims shape;
+    skf_dtype dtype; /* that its numbers must fit in */
+} reading;
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const job *)a)->item->name, ((const job *)b)->item->name);
@@ -30,7 +39,7 @@ static int has_name(const void *name, const void *entry)
     return strcmp(name, ((const job *)entry)->item->name);
 }
 
-/* The largest come first, so that the others can have the memory that their compression frees. */
+/* The largest come first, so that the others can have any memory that their compression frees. */
 static int by_falling_size(const void *a, const void *b)
 {
     const job *left = a, *right = b;
@@ -120,33 +129,40 @@ static bool check_twin(const skf__filling *f, const job *j, const skf__tensor *r
                       j->stored->name, j->again->name, f->source));
 }
 
-static bool read_value(const skf__filling *f, const job *j, const skf__tensor *value)
+/* As transformers does: biases are zeros, a norm's weights ones, and the rest is normal. */
+static skf__tensor *draw_rows(const reading *r, int64_t count)
 {
-    const skf__stored_tensor *stored = j->stored;
-    if (value->dtype == stored->dtype && value->device->is_host && value->row_major && !j->again)
-        return skf__input_read_tensor(stored->input, stored->offset, stored->stored, value);
-    const int64_t length = value->shape.dim[0], step = skf__max(1, PIECE_ELEMENTS / (value->numel / length));
-    for (int64_t first = 0; first < length; first += step) {
-        const skf__tensor part = skf__part_of(value, 0, first, skf__min(step, length - first));
-        SKF__OWNED skf__tensor *rows = read_rows(f, stored, first, part.shape.dim[0]);
-        if (!rows || !check_range(f, j, rows, value->dtype) || (j->again && !check_twin(f, j, rows, first)) ||
-            !skf__copy(&part, rows))
-            return false;
-    }
-    return true;
+    SKF_SCOPED;
+    skf_dims shape = r->shape;
+    shape.dim[0] = count;
+    const bool is_bias = skf__any_glob_matches("*.bias", r->job->item->name);
+    const skf_tensor drawn = shape.rank == 1 ? skf_full(shape, !is_bias, .device = "cpu")
+                                             : skf_normal(shape, 0, r->filling->deviation, .device = "cpu");
+    skf__tensor *t = skf__resolve(drawn, r->filling->who);
+    return t ? skf__in_order(t, skf__row_major()) : NULL;
 }
 
-/* As transformers does: biases are zeros, a norm's weights ones, and the rest is normal. */
-static bool draw_value(const skf__filling *f, const job *j, const skf__tensor *value)
+static skf__tensor *next_rows(const void *user, int64_t first, int64_t count)
 {
-    if (value->shape.rank == 1)
-        return skf__fill(value, !skf__any_glob_matches("*.bias", j->item->name));
-    const int64_t length = value->shape.dim[0], step = skf__max(1, PIECE_ELEMENTS / (value->numel / length));
-    for (int64_t first = 0; first < length; first += step) {
-        SKF_SCOPED;
-        const skf__tensor part = skf__part_of(value, 0, first, skf__min(step, length - first));
-        const skf__tensor *drawn = skf__resolve(skf_normal(part.shape, 0, f->deviation), f->who);
-        if (!drawn || !skf__force(drawn) || !skf__copy(&part, drawn))
+    const reading *r = user;
+    const job *j = r->job;
+    if (!j->stored)
+        return draw_rows(r, count);
+    SKF__OWNED skf__tensor *rows = read_rows(r->filling, j->stored, first, count);
+    return rows && check_range(r->filling, j, rows, r->dtype) && (!j->again || check_twin(r->filling, j, rows, first))
+               ? skf__retain(rows)
+               : NULL;
+}
+
+static bool fill_value(const job *j, const skf__row_source *source, const skf__tensor *value)
+{
+    const skf__stored_tensor *stored = j->stored;
+    if (stored && value->dtype == stored->dtype && value->device->is_host && value->row_major && !j->again)
+        return skf__input_read_tensor(stored->input, stored->offset, stored->stored, value);
+    for (int64_t first = 0; first < value->shape.dim[0]; first += source->step) {
+        const skf__tensor part = skf__part_of(value, 0, first, skf__min(source->step, value->shape.dim[0] - first));
+        SKF__OWNED skf__tensor *rows = source->read(source->user, first, part.shape.dim[0]);
+        if (!rows || !skf__copy(&part, rows))
             return false;
     }
     return true;
@@ -160,22 +176,28 @@ static bool is_compressed(const skf__filling *f, const skf__named_tensor *item)
 
 static bool run_job(const skf__filling *f, const job *j)
 {
-    skf__named_tensor *item = j->item;
-    const bool compresses = is_compressed(f, item);
-    const skf_dtype dtype = !compresses                                   ? f->dtype
-                            : f->format == SKF_WEIGHTS_F16                ? SKF_F16
-                            : f->format == SKF_WEIGHTS_BF16 || !j->stored ? SKF_BF16
-                                                                          : j->stored->dtype;
-    skf__tensor *value = skf__empty(&item->tensor->shape, dtype, f->device, skf__order_of(item->tensor));
-    const bool ok = value && (j->stored ? read_value(f, j, value) : draw_value(f, j, value));
+    skf_module *owner = j->item->owner;
+    skf__tensor *parameter = j->item->tensor;
+    const bool compresses = is_compressed(f, j->item);
+    /* The module's reference is now the only one, so that packing frees the parameter. */
+    skf__release(parameter);
+    j->item->tensor = NULL;
+    const skf_dtype dtype = !compresses                     ? f->dtype
+                            : f->format == SKF_WEIGHTS_F16  ? SKF_F16
+                            : f->format == SKF_WEIGHTS_BF16 ? SKF_BF16
+                                                            : SKF_F32;
+    const reading r = {f, j, parameter->shape, dtype};
+    const skf__row_source source = {next_rows, &r, skf__max(1, PIECE_ELEMENTS / (j->numel / r.shape.dim[0]))};
+    if (compresses && skf__packs_by_rows(owner, f->format))
+        return skf__compress_from_rows(owner, f->format, &source);
+    skf__tensor *value = skf__empty(&r.shape, dtype, f->device, skf__order_of(parameter));
+    const bool ok = value && fill_value(j, &source, value);
     if (ok) {
         value->storage->parameter = true;
-        skf__adopt(item->tensor, value);
+        skf__adopt(parameter, value);
     }
     skf__release(value);
-    skf__release(item->tensor); /* which compression may then free */
-    item->tensor = NULL;
-    return ok && (!compresses || skf_module_compress(item->owner, f->format) == SKF_OK);
+    return ok && (!compresses || skf_module_compress(owner, f->format) == SKF_OK);
 }
 
 static void warn_of_new_head(const skf__filling *f, const job *jobs, size_t count)

@@ -1,4 +1,6 @@
 /* Storing the weights of linear layers and embeddings in 16, 8 or 4 bits, one at a time. */
+#include "quantize/compress.h"
+
 #include "autograd/leaf.h"
 #include "core/memory.h"
 #include "core/thread.h"
@@ -21,7 +23,8 @@ typedef struct {
     skf_module *top;
     skf_dtype dtype;
     const char *skip;
-    int64_t layers; /* that have been seen */
+    const skf__row_source *source; /* NULL: the weight has its values */
+    int64_t layers;                /* that have been seen */
     /* Of the weight at hand: */
     skf_module *layer;
     const char *name;
@@ -140,27 +143,43 @@ static bool install(const compression *c, skf__tensor *codes, skf__tensor *scale
     return ok;
 }
 
-/* On the host, whose backend alone has the kernel. */
+/* On the host, whose backend alone has the kernel. Takes over `values`, which are the rows from `first` on. */
+static bool pack_rows(const compression *c, skf__tensor *values, int64_t first, const skf__tensor *codes,
+                      const skf__tensor *scales)
+{
+    if (!values)
+        return false;
+    const int64_t rows = values->shape.dim[0];
+    const skf__tensor own_codes = skf__part_of(codes, 0, first, rows),
+                      own_scales = skf__part_of(scales, 0, first, rows);
+    bool overflows = false;
+    const skf__pack_weight_args args = {
+        {c->dtype, rows, values->shape.dim[1], skf__access(&own_codes), skf__access(&own_scales)},
+        values->dtype,
+        skf__access(values),
+        &overflows};
+    const bool ok = SKF__RUN(skf__cpu(), pack_weight, &args) && (!overflows || does_not_fit(c));
+    skf__release(values);
+    return ok;
+}
+
 static bool pack(const compression *c, skf__tensor *weight)
 {
-    const int64_t rows = weight->shape.dim[0], length = weight->shape.dim[1];
+    const int64_t rows = weight->shape.dim[0], length = weight->shape.dim[1], step = c->source ? c->source->step : rows;
     skf__device *host = skf__cpu();
-    SKF__OWNED skf__tensor *values = weight->device == host
-                                         ? skf__in_order(weight, skf__row_major())
-                                         : skf__convert(weight, weight->dtype, host, skf__row_major());
     SKF__OWNED skf__tensor *codes =
         skf__empty(&SKF_DIMS(rows, length / (c->dtype == SKF_U8 ? 2 : 1)), c->dtype, host, skf__row_major());
     SKF__OWNED skf__tensor *scales =
         skf__empty(&SKF_DIMS(rows, length / SKF__WEIGHT_GROUP), SKF_BF16, host, skf__row_major());
-    if (!values || !codes || !scales)
+    if (!codes || !scales)
         return false;
-    bool overflows = false;
-    const skf__pack_weight_args args = {{c->dtype, rows, length, skf__access(codes), skf__access(scales)},
-                                        values->dtype,
-                                        skf__access(values),
-                                        &overflows};
-    if (!SKF__RUN(host, pack_weight, &args) || (overflows && !does_not_fit(c)))
-        return false;
+    for (int64_t first = 0; first < rows; first += step) {
+        skf__tensor *values = c->source ? c->source->read(c->source->user, first, skf__min(step, rows - first))
+                              : weight->device == host ? skf__in_order(weight, skf__row_major())
+                                                       : skf__convert(weight, weight->dtype, host, skf__row_major());
+        if (!pack_rows(c, values, first, codes, scales))
+            return false;
+    }
     SKF__OWNED skf__tensor *own_codes = moved_to(codes, weight->device);
     SKF__OWNED skf__tensor *own_scales = moved_to(scales, weight->device);
     return own_codes && own_scales && install(c, own_codes, own_scales);
@@ -201,6 +220,22 @@ static bool compress_layer(skf_module *m, const char *name, void *user)
     for (size_t i = 0; i < c->sharer_count; i++)
         skf__mark_compressed(c->sharers[i]);
     return true;
+}
+
+bool skf__packs_by_rows(skf_module *layer, skf_weight_format format)
+{
+    SKF_SCOPED;
+    return !skf__is_float(stored_dtypes[format]) && !is_swapped(layer) &&
+           skf__weight_member(layer)->tensor->shape.dim[1] % SKF__WEIGHT_GROUP == 0;
+}
+
+bool skf__compress_from_rows(skf_module *layer, skf_weight_format format, const skf__row_source *source)
+{
+    char name[SKF__LONGEST_MODULE_NAME + 1];
+    compression c = {layer, stored_dtypes[format], .source = source};
+    const bool ok = compress_layer(layer, skf__module_path(layer, name, sizeof name), &c);
+    skf__free(c.sharers);
+    return ok;
 }
 
 skf_status skf_module_compress_with(skf_module *m, skf_weight_format format, const skf_module_compress_options *options)

@@ -106,7 +106,8 @@ static skf_tensor attend(skf_tensor q, skf_tensor k, skf_tensor v, const skf_att
                                   .window = options->window};
     if (attrs.dropout > 0)
         attrs.draw = skf__next_draw();
-    simplify(&attrs, skf_size(q, -2), skf_size(both[0], -2));
+    if (!skf__mode(SKF__MODE_TRACE)) /* whose graph may be run at other lengths */
+        simplify(&attrs, skf_size(q, -2), skf_size(both[0], -2));
     if (inputs[0]->device->is_host && !skf__mode(SKF__MODE_TRACE))
         return skf__attend(q, both[0], both[1], options->mask, attrs);
     const int64_t group = skf__head_group(&inputs[0]->shape, &inputs[1]->shape, &inputs[2]->shape);

@@ -1,6 +1,8 @@
 /* Building models from their folders, and writing those. tests/conformance/ compares them with transformers. */
 #include "tests/tiny_models.h"
 
+#include <stdio.h>
+
 TEST_LOOP(a_saved_folder_gives_the_same_model_and_draws_nothing, TINY_MODELS)
 {
     const char *folder = temp_path("model");
@@ -42,6 +44,21 @@ TEST_LOOP(compressing_while_loading_equals_compressing_afterwards, 3 * TINY_MODE
     }
     skf_module_free(early);
     skf_module_free(late);
+}
+
+TEST_LOOP(loading_never_holds_a_whole_tensor_in_the_dtype_of_its_file, 2)
+{
+    FILE *file = fopen(temp_path("config.json"), "we");
+    fputs("{\"model_type\": \"gpt2\", \"n_embd\": 64, \"n_head\": 1, \"n_layer\": 1, \"vocab_size\": 50000}", file);
+    fclose(file);
+    skf_module *m = skf_nn_pretrained(temp_path(""), .untrained = true);
+    skf_save_pretrained(temp_path(""), m);
+    skf_module_free(m);
+    skf_reset_peak_bytes();
+    m = skf_nn_pretrained(temp_path(""), .dtype = index ? SKF_F32 : SKF_BF16, .weights = index ? SKF_WEIGHTS_NF4 : 0);
+    ASSERT_OK();
+    ck_assert_int_le(skf_counter(SKF_PEAK_BYTES), skf_counter(SKF_LIVE_BYTES) + (2 << 20)); /* of 12.8 MB in the file */
+    skf_module_free(m);
 }
 
 TEST(a_setting_that_is_not_implemented_is_named)
