@@ -86,7 +86,8 @@ def draw_inputs(model: Any) -> dict[str, NDArray[Any]]:
     """In the order of skiff's inputs."""
     config = model.config
     if config.model_type == "vit":
-        return {"pixel_values": random.standard_normal((2, 3, config.image_size, config.image_size), np.float32)}
+        dtype = np.float64 if model.dtype == torch.float64 else np.float32
+        return {"pixel_values": random.standard_normal((2, 3, config.image_size, config.image_size)).astype(dtype)}
     ids = random.integers(config.vocab_size, size=(2, 14))
     inputs = {"input_ids": ids, "attention_mask": (np.arange(14) < [[14], [9]]).astype(np.int64)}
     return inputs if is_causal(model) else inputs | {"token_type_ids": ids % 2}
@@ -104,7 +105,9 @@ def their_logits(theirs: Any, inputs: dict[str, NDArray[Any]]) -> torch.Tensor:
 
 def assert_near(ours: NDArray[Any], theirs: torch.Tensor, what: str, tolerance: float = 1e-4, floor: float = 0) -> None:
     expected = theirs.detach().numpy()
-    np.testing.assert_allclose(ours, expected, 0, tolerance * max(abs(expected).max(), floor), err_msg=what, strict=True)
+    np.testing.assert_allclose(
+        ours, expected, 0, tolerance * max(abs(expected).max(), floor), err_msg=what, strict=True
+    )
 
 
 def compare_logits(ours: Any, theirs: Any) -> None:
@@ -166,7 +169,8 @@ def compare_saved(ours: Any, theirs: Any) -> None:
 
 
 def compare(source: str, theirs: Any, rate: float, has_head: bool = True) -> None:
-    ours = sk.nn_pretrained(source, recompute=True, classes=0 if has_head else theirs.config.num_labels)
+    dtype = sk.F64 if theirs.dtype == torch.float64 else sk.F32
+    ours = sk.nn_pretrained(source, dtype=dtype, recompute=True, classes=0 if has_head else theirs.config.num_labels)
     try:
         assert names_of(ours) == list(theirs.state_dict()), "the names differ"
         for name, parameter in () if has_head else theirs.classifier.named_parameters():
@@ -226,7 +230,9 @@ def main() -> None:
         tally.finish()
     for source, name in PUBLISHED.items():
         with tally.case(source):
-            theirs = getattr(library, name).from_pretrained(source, dtype=torch.float32)
+            # On some images of noise, the published ViT's gradients in f32 differ by more than the tolerance.
+            dtype = torch.float64 if "vit" in source else torch.float32
+            theirs = getattr(library, name).from_pretrained(source, dtype=dtype)
             compare(source, theirs, 1e-4, has_head="bert" not in source)
     tally.finish()
 

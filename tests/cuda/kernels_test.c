@@ -79,6 +79,8 @@ TEST_LOOP(every_sample_gives_the_results_of_the_cpu, 4)
       HEADS(70, 36), HEADS(45, 36), HEADS(45, 8)) \
     X(masked_attention, skf_attention(x[0], x[1], x[2], .mask = x[3], .causal = true, .dropout = 0.3), \
       HEADS(19, 16), HEADS(21, 16), HEADS(21, 8), MASK(19, 21)) \
+    X(grouped_attention, skf_attention(x[0], x[1], x[2], .mask = x[3], .causal = true, .offset = 6, .window = 9, .dropout = 0.2), \
+      RANGE(-1, 1, 2, 4, 11, 8), RANGE(-1, 1, 2, 2, 17, 8), RANGE(-1, 1, 2, 2, 17, 8), REAL(4, 1, 17)) \
     X(wide_attention, skf_attention(x[0], x[1], x[2], .mask = x[3]), HEADS(5, 132), HEADS(40, 132), HEADS(40, 130), MASK(5, 40))
 /* clang-format on */
 
