@@ -10,6 +10,7 @@
 #include "skiff/compress.h"
 #include "skiff/conv.h"
 #include "skiff/create.h"
+#include "skiff/csv.h"
 #include "skiff/custom.h"
 #include "skiff/data.h"
 #include "skiff/debug.h"

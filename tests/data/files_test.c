@@ -1,5 +1,4 @@
 /* Datasets of paired images and masks, of images in every format, and of CSV tables. */
-#include "skiff/csv.h"
 #include "tests/data/batches.h"
 #include "tests/sample_images.h"
 

@@ -1,5 +1,4 @@
 /* Archives, the further image formats, masks and tables, with each allocation and each read failing in turn. */
-#include "skiff/csv.h"
 #include "tests/faults/sweep.h"
 #include "tests/faults/trainee.h"
 #include "tests/sample_archives.h"

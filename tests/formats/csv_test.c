@@ -1,6 +1,5 @@
 /* CSV tables as spreadsheets save them: the same numbers as from a clean one, or the place and the cause. */
 #include "core/error.h"
-#include "skiff/csv.h"
 #include "tests/sample_files.h"
 
 #include <string.h>

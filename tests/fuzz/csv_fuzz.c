@@ -1,5 +1,4 @@
 /* Fuzzes the reader of CSV tables. */
-#include "skiff/csv.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdio.h>

@@ -1,5 +1,4 @@
 /* Misuse of the readers of archives, masks and tables. */
-#include "skiff/csv.h"
 #include "tests/misuse/misuse.h"
 #include "tests/sample_archives.h"
 #include "tests/sample_files.h"
