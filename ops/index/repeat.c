@@ -83,6 +83,15 @@ static bool check_count(double count)
     return count >= 0 || skf__fail(SKF_EINVAL, WHO, "a count of repeats is %.0f, but none can be negative", count);
 }
 
+static bool check_counts(const skf__tensor *repeats, const skf__tensor *x, int32_t axis)
+{
+    if (repeats->shape.rank > 1 || (repeats->numel != 1 && repeats->numel != x->shape.dim[axis]))
+        return skf__fail(SKF_ESHAPE, WHO,
+                         "repeats %s must have one count, or one for each slice along axis %d of input %s",
+                         SKF__DIMS_TEXT(&repeats->shape), axis, SKF__DIMS_TEXT(&x->shape));
+    return skf__check_integers(repeats, WHO, "repeats");
+}
+
 /* Sums in f64, which cannot wrap. */
 static bool read_total(skf_tensor repeats, const skf__tensor *t, int64_t length, double *total)
 {
@@ -102,13 +111,8 @@ static bool find_total(const skf__tensor *x, skf_tensor repeats, int64_t told, r
         total = t->scalar * (double)length;
         if (!check_count(t->scalar))
             return false;
-    } else if (!t || !skf__check_integers(t, WHO, "repeats")) {
-        return false;
-    } else if (t->shape.rank > 1 || (t->numel != 1 && t->numel != length)) {
-        return skf__fail(SKF_ESHAPE, WHO,
-                         "repeats %s must have one count, or one for each slice along axis %d of input %s",
-                         SKF__DIMS_TEXT(&t->shape), attrs->axis, SKF__DIMS_TEXT(&x->shape));
-    } else if ((told <= 0 || skf__can_look(t)) && !read_total(repeats, t, length, &total)) {
+    } else if (!t || !check_counts(t, x, attrs->axis) ||
+               ((told <= 0 || skf__can_look(t)) && !read_total(repeats, t, length, &total))) {
         return false;
     }
     if (total >= 0x1p53)

@@ -84,7 +84,7 @@ static void map_run(const walk *w, scratch *space, const int64_t *offsets, int64
             values[i] = SKF__SIMD(load)(run, args->compute, data, in->dtype, in->strides[w->along], count);
         }
     }
-    for (int64_t i = 0; w->divided_by_zero && i < count; i++)
+    for (int64_t i = 0; w->divided_by_zero && w->inputs > 1 && i < count; i++)
         if (skf__divides_by_zero(args->formula, ((const int64_t *)values[0])[i], ((const int64_t *)values[1])[i]))
             __atomic_store_n(w->divided_by_zero, true, __ATOMIC_RELAXED);
     if (!copies) {

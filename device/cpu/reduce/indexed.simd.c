@@ -159,7 +159,7 @@ static void exchange_own_rows(const void *context, int64_t begin, int64_t end, i
     const job *j = context;
     const skf__indexed_args *args = j->args;
     const int64_t width = args->inner.count;
-    int64_t own[RUN];
+    int64_t own[RUN] = {0};
     for (int64_t done = 0; done < args->count; done += RUN) {
         int64_t found = 0;
         for (int64_t turn = done; turn < skf__min(done + RUN, args->count); turn++) {
