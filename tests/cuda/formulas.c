@@ -62,7 +62,7 @@ void run_formula_case(const formula_case *chosen, const char *device, skf_dtype 
 
 skf__program_args sampler(int32_t index, skf_dtype compute, void *data, int64_t length)
 {
-    const int32_t first = index * SAMPLER_OUTPUTS, left = SKF__FORMULA_COUNT - first;
+    const int32_t first = index * SAMPLER_OUTPUTS, left = FLOAT_FORMULAS - first;
     skf__program_args args = {
         compute, 1, {length}, SAMPLER_INPUTS + (left < SAMPLER_OUTPUTS ? left : SAMPLER_OUTPUTS), .sweep_count = 1};
     for (int32_t i = 0; i < args.operand_count; i++) {

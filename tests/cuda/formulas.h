@@ -23,7 +23,8 @@ void run_formula_case(const formula_case *chosen, const char *device, skf_dtype 
 enum {
     SAMPLER_INPUTS = 3,
     SAMPLER_OUTPUTS = SKF__PROGRAM_OPERANDS - SAMPLER_INPUTS,
-    SAMPLERS = (SKF__FORMULA_COUNT + SAMPLER_OUTPUTS - 1) / SAMPLER_OUTPUTS,
+    FLOAT_FORMULAS = SKF__FORMULA_BITWISE_AND, /* those from here on are for integers, which programs do not take */
+    SAMPLERS = (FLOAT_FORMULAS + SAMPLER_OUTPUTS - 1) / SAMPLER_OUTPUTS,
 };
 /* A program that stores each of its share of the formulas. Its operands lie one after another in `data`, inputs first.
  */
