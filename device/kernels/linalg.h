@@ -21,7 +21,7 @@ struct skf__factor_args {
 };
 
 /* Overwrites each b [size, columns] of a batch with the x for which a x = b. No size is zero. A zero on a's diagonal is
- * SKF_EINVAL. */
+ * an error of status `singular`. */
 struct skf__substitute_args {
     skf_dtype dtype;
     int64_t size, columns;
@@ -32,6 +32,7 @@ struct skf__substitute_args {
     const int32_t *pivots; /* NULL if a is one triangle, and not the factor kernel's L and U */
     bool upper;            /* which triangle */
     void *x;
+    skf_status singular;
     const char *who;
 };
 

@@ -39,7 +39,7 @@ typedef struct {
     skf_tensor *sign; /**< receives each determinant's sign, -1, 0 or 1, in a's dtype */
 } skf_slogdet_options;
 /** The logarithm of the magnitude of each determinant. For a singular matrix that is -infinity, and its gradient is
- * SKF_EINVAL. */
+ * SKF_EGRAD. */
 skf_tensor skf_slogdet_with(skf_tensor a, const skf_slogdet_options *options);
 #define skf_slogdet(...) SKF__CALL1(skf_slogdet_with, skf_slogdet_options, __VA_ARGS__, )
 

@@ -183,6 +183,7 @@ static bool solve_kernel(skf__call *call)
                                  .pivots = factored ? skf__access(call->inputs[PIVOTS]) : NULL,
                                  .upper = attrs->upper,
                                  .x = skf__access(x),
+                                 .singular = attrs->transposed ? SKF_EGRAD : SKF_EINVAL, /* only gradients transpose */
                                  .who = call->op->name};
     for (int32_t axis = 0; axis < args.batch_rank; axis++) {
         args.batch[axis] = x->shape.dim[axis];

@@ -147,7 +147,7 @@ def pixel_shuffle(d: Draw, name: str) -> Case:
     )
 
 
-def draw_boxes(d: Draw, count: int, reach: int, smallest: float) -> Any:
+def draw_boxes(d: Draw, count: int, reach: int, smallest: int) -> Any:
     """On a grid of quarters, which every dtype holds."""
     corners = d.arrays.integers(-8, 4 * reach, [count, 2]) / 4
     return np.concatenate([corners, corners + d.arrays.integers(4 * smallest, 3 * reach, [count, 2]) / 4], axis=1)

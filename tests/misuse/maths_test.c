@@ -8,7 +8,13 @@ MISUSE(einsum)
     const char *invalid =
         PICK(const char *, "ij,jk->ik", "ij,ij->ii", "i.j,ij", "ij,ij->k", "ij,ij->i->j", "ij", "ii,jj", ",", "ij,ij-",
              "ij,...ij...", "abcdefghi,ij", "ij,ij,ij", "ij,kl->ij,kl", "ij,i\377");
-    TRY(einsum, text(wild() ? invalid : valid), parts(), wild() ? up_to(MOST_PARTS) : 2);
+    const skf_tensor *operands = parts();
+    /* A sum over an expanded operand of 2^44 elements is valid, and needs no memory that could run out first. */
+    bool vast = false;
+    for (int i = 0; operands && i < MOST_PARTS; i++)
+        vast |= skf_numel(operands[i]) > INT32_MAX;
+    skf_error_clear();
+    TRY(einsum, text(vast ? "...,..." : wild() ? invalid : valid), operands, wild() ? up_to(MOST_PARTS) : 2);
 }
 
 /* Positive definite, unless spoiled. */

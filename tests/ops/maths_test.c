@@ -35,7 +35,7 @@ TEST_LOOP(a_singular_or_indefinite_matrix_is_named, 2)
     ASSERT_VALUES(sign, 1, 0);
     ASSERT_VALUES(logarithm, 0, -INFINITY);
     skf_backward(skf_sum(logarithm));
-    ASSERT_ERROR(SKF_EINVAL, "singular");
+    ASSERT_ERROR(SKF_EGRAD, "singular");
 }
 
 TEST(cholesky_reads_one_triangle)

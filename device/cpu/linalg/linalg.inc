@@ -6,7 +6,7 @@ SKF__SHARED void TYPED(small_lu)(T *m, int64_t size, int32_t *pivots)
         T *row = m + j * size;
         int64_t best = j;
         for (int64_t k = j + 1; k < size; k++)
-            best = fabs(row[k]) > fabs(row[best]) ? k : best;
+            best = fabs((double)row[k]) > fabs((double)row[best]) ? k : best;
         pivots[j] = (int32_t)best + 1;
         for (T *other = m; best != j && other < m + size * size; other += size) {
             const T held = other[j];
@@ -36,7 +36,7 @@ static void TYPED(small_cholesky)(T *m, int64_t size)
             T rest = below[j];
             for (int64_t k = 0; k < j; k++)
                 rest -= below[k] * row[k];
-            below[j] = below != row ? rest / row[j] : rest > 0 ? (T)sqrt(rest) : rest;
+            below[j] = below != row ? rest / row[j] : rest > 0 ? (T)sqrt((double)rest) : rest;
             if (!(row[j] > 0))
                 return;
         }
@@ -51,7 +51,7 @@ static void TYPED(find_determinant)(const skf__factor_args *args, int64_t index)
     T sign = 1;
     for (int64_t i = 0; i < size; i++) {
         const T value = m[i * size + i];
-        const double next = product * fabs(value);
+        const double next = product * fabs((double)value);
         if (next > 1e-100 && next < 1e100)
             product = next;
         else

@@ -37,7 +37,7 @@ bool SKF__SIMD(substitute)(skf__device *device, const skf__substitute_args *args
     (void)device;
     const int64_t size = args->size, bad = PICK(find_bad_pivot, args->dtype)(args->a.data, args->a_count, size, false);
     if (bad >= 0)
-        return skf__fail(SKF_EINVAL, args->who, "matrix %lld of %lld is singular: pivot %lld is zero",
+        return skf__fail(args->singular, args->who, "matrix %lld of %lld is singular: pivot %lld is zero",
                          (long long)(bad / size), (long long)args->a_count, (long long)(bad % size));
     if (size > SMALL_SIZE && !skf__blas_prepare(skf__max(size, args->columns), args->who))
         return false;

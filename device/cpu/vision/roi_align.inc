@@ -8,7 +8,7 @@ static box_axis TYPED(axis_of)(const skf__roi_align_args *args, int64_t index, i
     const volatile T low = box[2 - axis] * (T)rule->scale, high = box[4 - axis] * (T)rule->scale; /* never fused */
     const T start = low - shift, extent = (high - shift) - start;
     const T bin = (!rule->aligned && extent < 1 ? 1 : extent) / (T)rule->bins[axis];
-    const int64_t samples = rule->samples > 0 ? rule->samples : bin > 0 ? (int64_t)ceil(bin) : 0;
+    const int64_t samples = rule->samples > 0 ? rule->samples : bin > 0 ? (int64_t)ceil((double)bin) : 0;
     box_axis result = {start,
                        samples > 0 ? (double)bin / (double)samples : 0,
                        samples,
