@@ -142,7 +142,7 @@ def sort(d: Draw, name: str) -> Case:
     def theirs(x: torch.Tensor) -> torch.Tensor:
         return x.sort(dim=axis, descending=descending, stable=True).values
 
-    x = d.choice([d.special, d.tied, d.real, d.typed])(shape)
+    x = d.special(shape) if d.chance(0.25) else d.typed(shape) if d.chance(0.33) else d.real_or_tied(shape)
     if d.chance():
         return Case([x], lambda x: ours(x)[0], theirs, (axis, descending))
     return Case([x], ours, lambda x: tuple(x.sort(dim=axis, descending=descending, stable=True)), (axis, descending), 0)
@@ -191,7 +191,7 @@ def repeat_interleave(d: Draw, name: str) -> Case:
 def bitwise(d: Draw, name: str) -> Case:
     shifts, shape = name.endswith("shift"), d.shape(1)
     dtype = d.choice(INTEGERS if shifts else (*INTEGERS, "BOOL"))
-    limits = np.iinfo({"I64": np.int64, "I32": np.int32, "I8": np.int8}.get(dtype, np.uint8))
+    limits = np.iinfo({"I64": "int64", "I32": "int32", "I8": "int8"}.get(dtype, "uint8"))
     a = d.mask(shape) if dtype == "BOOL" else d.input(d.arrays.integers(limits.min, limits.max, shape), dtype)
     other = d.broadcastable(shape) or [1]
     b = d.typed(other, [dtype if d.chance(0.7) else d.choice(["I64", "I32"])])
