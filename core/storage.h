@@ -42,6 +42,7 @@ typedef struct skf__storage {
     int32_t views;    /* live tensors that are views; atomic */
     bool parameter;   /* its low-precision casts are worth caching */
     bool is_gradient; /* it is, or has been, a leaf's */
+    bool applied;     /* an optimizer has taken a step with this version of that gradient */
     bool averaged;    /* a parameter's, while skf_ema_apply() has set its own value aside: the write gate refuses it */
     bool replaced;    /* its layer has been taken out of its tree */
     uint16_t optimizers; /* that hold it */

@@ -214,7 +214,7 @@ static void note_write(skf__tensor *t, const char *who)
 {
     t->storage->version++;
     t->storage->writer = who;
-    t->storage->saved = false;
+    t->storage->saved = t->storage->applied = false;
     if (SKF__UNLIKELY(t->storage->before_export)) {
         skf__buffer_release(t->storage->before_export);
         t->storage->before_export = NULL;

@@ -209,3 +209,42 @@ TEST(a_kill_at_any_moment_leaves_a_whole_checkpoint)
     }
     skf_module_free(m);
 }
+
+/* Each step takes three batches. The checkpoint comes after `stop` of them, if that is not 0. */
+static skf_tensor accumulated_run(skf_dtype dtype, int stop)
+{
+    skf_module *net = NULL;
+    skf_optimizer *optimizer = NULL;
+    for (int batch = 0; batch < 9; batch++) {
+        if (!net || batch == stop) {
+            if (net)
+                skf_save(temp_path("run"), net, .optimizer = optimizer);
+            skf_optimizer_free(optimizer);
+            skf_module_free(net);
+            skf_seed((uint64_t)batch);
+            net = skf_nn_linear(5, 3);
+            skf_module_to(net, .dtype = dtype);
+            optimizer = skf_sgd(net, 0.1, .momentum = 0.9);
+            if (batch > 0)
+                skf_load(temp_path("run"), net, .optimizer = optimizer);
+            ck_assert_int_eq(skf_is_none(skf_grad(skf_module_tensor(net, "weight"))), batch % 3 == 0);
+        }
+        SKF_SCOPED;
+        if (batch % 3 == 0)
+            skf_optimizer_zero_grad(optimizer);
+        skf_backward(skf_sum(skf_square(skf_forward(net, skf_randn(SKF_DIMS(4, 5), .dtype = dtype)))));
+        if (batch % 3 == 2)
+            skf_optimizer_step(optimizer);
+    }
+    const skf_tensor weight = skf_clone(skf_detach(skf_module_tensor(net, "weight")));
+    skf_optimizer_free(optimizer);
+    skf_module_free(net);
+    ASSERT_OK();
+    return weight;
+}
+
+TEST_LOOP(a_run_resumes_between_accumulated_batches, 6)
+{
+    const skf_dtype dtype = index % 2 ? SKF_BF16 : SKF_F32;
+    ASSERT_CLOSE(accumulated_run(dtype, 3 + index / 2), accumulated_run(dtype, 0), 0);
+}

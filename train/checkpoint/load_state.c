@@ -2,12 +2,14 @@
 #include "core/memory.h"
 #include "core/random.h"
 #include "data/dataset.h"
+#include "train/checkpoint/gradients.h"
 #include "train/checkpoint/lbfgs.h"
 
 /* What is set after the commit, because it does not lie in tensors. */
 typedef struct {
     skf__chosen_settings settings[SKF__MAX_SAVED_OPTIMIZERS];
     skf__lbfgs_memory memories[SKF__MAX_SAVED_OPTIMIZERS];
+    skf__read_gradients gradients;
     skf__loader_position position;
     skf__random random;
     skf__seed_counts seed_counts;
@@ -123,6 +125,7 @@ static bool stage_optimizer(skf__loading *loading, size_t index, host_state *hos
     return steps && skf__stage(loading, o->counters.steps, skf__retain(steps)) &&
            stage_status(loading, part, &o->counters, &position) &&
            stage_settings(loading, part, o, &host->settings[index]) &&
+           skf__read_pending_gradients(loading, part, o, &host->gradients) &&
            (o->kind != SKF__LBFGS || skf__read_lbfgs(loading, part, &host->memories[index]));
 }
 
@@ -239,6 +242,7 @@ bool skf__load_state(skf__loading *loading)
         skf__release(host.settings[i].groups);
         skf__lbfgs_forget(&host.memories[i]);
     }
+    skf__finish_gradients(&host.gradients, ok);
     skf__free(host.values);
     return ok;
 }

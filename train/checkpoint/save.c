@@ -4,6 +4,7 @@
 #include "core/random.h"
 #include "core/world.h"
 #include "data/dataset.h"
+#include "train/checkpoint/gradients.h"
 #include "train/checkpoint/lbfgs.h"
 
 #include <stdio.h>
@@ -96,7 +97,8 @@ static bool add_optimizer(contents *file, const skf__checkpoint *checkpoint, skf
     if (!steps || !skf__read_host(o->counters.status, &status) ||
         !add_number(file, skf__state_name(part, "steps", NULL), status.step) ||
         !add_number(file, skf__state_name(part, "parameters", NULL), (double)o->slot_count) ||
-        !add_settings(file, o, part) || !skf__list_lbfgs(&o->memory, part, add, file))
+        !add_settings(file, o, part) || !skf__list_lbfgs(&o->memory, part, add, file) ||
+        !skf__list_gradients(o, part, add, file))
         return false;
     for (size_t i = 0; i < o->slot_count; i++)
         if (!add_number(file, skf__state_name(part, "step", o->slots[i].name),

@@ -218,6 +218,7 @@ bool skf__step(skf_optimizer *o, skf_scaler *scaler, const char *who)
         else if (slot->cast)
             skf__buffer_release(slot->cast);
         slot->cast = NULL;
+        skf__grad_of(slot->parameter)->storage->applied = ok;
     }
     o->unscaled = o->unscaled && !ok;
     return ok;
