@@ -54,6 +54,12 @@ static skf_tensor modulo(const skf__onnx_node *node)
     return skf_mul(skf_remainder(skf_abs(X), skf_abs(INPUT(1))), skf_sign(X));
 }
 
+static skf_tensor shift(const skf__onnx_node *node)
+{
+    return (SKF__ONNX_CHOICE(node, "direction", "LEFT", "RIGHT") ? skf_bitwise_right_shift
+                                                                 : skf_bitwise_left_shift)(X, INPUT(1));
+}
+
 static skf_tensor error_function(skf_tensor x)
 {
     return skf__onnx_like(skf_erf(x), x);
@@ -224,6 +230,8 @@ const skf__onnx_operator skf__onnx_elementwise[] = {
     BINARY("Greater", skf_gt), BINARY("GreaterOrEqual", skf_ge), BINARY("Less", skf_lt), BINARY("LessOrEqual", skf_le),
     BINARY("MatMul", skf_matmul), BINARY("Mul", skf_mul), BINARY("Or", skf_logical_or), BINARY("Pow", power),
     BINARY("PRelu", prelu), BINARY("Sub", skf_sub), BINARY("Xor", skf_logical_xor),
+    BINARY("BitwiseAnd", skf_bitwise_and), BINARY("BitwiseOr", skf_bitwise_or), BINARY("BitwiseXor", skf_bitwise_xor),
+    UNARY("BitwiseNot", skf_bitwise_not), OWN("BitShift", shift),
     VARIADIC("Max", skf_maximum), VARIADIC("Mean", skf_add), VARIADIC("Min", skf_minimum), VARIADIC("Sum", skf_add),
     OWN("Cast", cast), OWN("Celu", celu), OWN("Elu", elu), OWN("Gelu", gelu), OWN("HardSigmoid", hard_sigmoid),
     OWN("IsInf", is_infinite), OWN("LeakyRelu", leaky_relu), OWN("Mod", modulo), OWN("Selu", selu), OWN("Swish", swish),

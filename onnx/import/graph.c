@@ -29,7 +29,7 @@ static const skf__onnx_operator *find_operator(const Onnx__NodeProto *node)
     static const skf__onnx_operator *const tables[] = {
         skf__onnx_elementwise, skf__onnx_reductions, skf__onnx_shapes,      skf__onnx_indexing,
         skf__onnx_resizes,     skf__onnx_layers,     skf__onnx_recurrences, skf__onnx_windows,
-        skf__onnx_attentions,  skf__onnx_random,     skf__onnx_control};
+        skf__onnx_attentions,  skf__onnx_random,     skf__onnx_control,     skf__onnx_detection};
     for (size_t i = 0; i < SKF__COUNT(tables) && is_standard(node->domain); i++)
         for (const skf__onnx_operator *op = tables[i]; op->name; op++)
             if (strcmp(op->name, skf__text(node->op_type)) == 0)

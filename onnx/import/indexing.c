@@ -59,15 +59,22 @@ static skf_tensor gather_elements(const skf__onnx_node *node)
     return skf_gather(X, axis, index);
 }
 
+static skf_tensor scatter(const skf__onnx_node *node, skf_tensor x, int axis, skf_tensor index, skf_tensor updates)
+{
+    static const skf_scatter_reduction reductions[] = {SKF_SCATTER_SUM, SKF_SCATTER_PROD, SKF_SCATTER_AMAX,
+                                                       SKF_SCATTER_AMIN, SKF_SCATTER_MEAN};
+    const int choice = SKF__ONNX_CHOICE(node, "reduction", "none", "add", "mul", "max", "min", "mean");
+    /* Under autocast the two may differ. */
+    updates = skf_to(updates, .dtype = skf_dtype_of(x));
+    return choice == 0 ? skf_scatter(x, axis, index, updates)
+                       : skf_scatter_reduce(x, axis, index, updates, reductions[choice - 1]);
+}
+
 static skf_tensor scatter_elements(const skf__onnx_node *node)
 {
     int32_t axis;
     const skf_tensor index = positions(node, &axis);
-    if (SKF__ONNX_CHOICE(node, "reduction", "none", "add"))
-        return skf_scatter_add(X, axis, index, INPUT(2));
-    /* No position may be listed twice, so each sum has one term. */
-    const skf_tensor hits = skf_scatter_add(skf_full_like(X, 0), axis, index, skf_full_like(INPUT(2), 1));
-    return skf_where(skf_eq(hits, skf_scalar(0)), X, skf_scatter_add(skf_full_like(X, 0), axis, index, INPUT(2)));
+    return scatter(node, X, axis, index, INPUT(2));
 }
 
 /* Input 1 holds a tuple of positions along its last axis, after `batch` axes that it shares with X. Gives each tuple as
@@ -77,7 +84,7 @@ static skf_tensor rows_of_tuples(const skf__onnx_node *node, int64_t batch, int3
     const skf_tensor tuples = skf_to(INPUT(1), .dtype = SKF_I64);
     const skf_dims data = skf_shape(X), listed = skf_shape(tuples);
     const int64_t width = listed.rank > 0 ? listed.dim[listed.rank - 1] : 0;
-    if (batch < 0 || batch >= listed.rank || width < 1 || width > data.rank - batch ||
+    if (batch < 0 || batch >= listed.rank || width > data.rank - batch ||
         memcmp(data.dim, listed.dim, (size_t)batch * sizeof *data.dim) != 0)
         return skf__onnx_refuse(node, SKF_ESHAPE, "indices %s do not fit data %s", SKF__DIMS_TEXT(&listed),
                                 SKF__DIMS_TEXT(&data));
@@ -92,7 +99,7 @@ static skf_tensor rows_of_tuples(const skf__onnx_node *node, int64_t batch, int3
         const skf_tensor checked = skf_index_select(skf__onnx_count(size, SKF_I64, tuples), 0, at);
         row = skf_add(skf_mul(row, skf_scalar(size)), skf_reshape(checked, grouped));
     }
-    return skf_flatten(row, 0, -1);
+    return skf_flatten(skf_expand(row, grouped), 0, -1);
 }
 
 static skf_tensor as_matrix(const skf__onnx_node *node, int32_t first_column)
@@ -118,16 +125,24 @@ static skf_tensor scatter_tuples(const skf__onnx_node *node)
 {
     int32_t first_column = 0;
     const skf_tensor rows = rows_of_tuples(node, 0, &first_column), matrix = as_matrix(node, first_column);
-    const int64_t count = skf_numel(rows), height = skf_size(matrix, 0);
-    const skf_tensor updates = skf_reshape(INPUT(2), SKF_DIMS(count, skf_size(matrix, 1)));
-    if (SKF__ONNX_CHOICE(node, "reduction", "none", "add"))
-        return skf_reshape(skf_index_add(matrix, 0, rows, updates), skf_shape(X));
-    if (skf_error() != SKF_OK)
-        return SKF__POISON;
-    /* The updates go below the matrix, and each row that has one is read from there. No row may be listed twice. */
-    const skf_tensor below = skf_add(skf__onnx_count(count, SKF_I64, rows), skf_scalar(height));
-    const skf_tensor sources = skf_index_add(skf__onnx_count(height, SKF_I64, rows), 0, rows, skf_sub(below, rows));
-    return skf_reshape(skf_index_select(skf_cat((skf_tensor[]){matrix, updates}, 2, 0), 0, sources), skf_shape(X));
+    const skf_dims listed = SKF_DIMS(skf_numel(rows), skf_size(matrix, 1));
+    const skf_tensor index = skf_expand(skf_unsqueeze(rows, 1), listed);
+    return skf_reshape(scatter(node, matrix, 0, index, skf_reshape(INPUT(2), listed)), skf_shape(X));
+}
+
+static skf_tensor nonzero(const skf__onnx_node *node)
+{
+    return skf_transpose(skf_nonzero(X), 0, 1);
+}
+
+/* The condition may be shorter than the axis. */
+static skf_tensor compress(const skf__onnx_node *node)
+{
+    const skf_tensor x = skf__onnx_attribute(node->proto, "axis") ? X : skf_flatten(X, 0, -1);
+    const int32_t axis = skf__onnx_axis(node, skf__onnx_int(node, "axis", 0), skf_shape(x).rank);
+    if (skf_shape(INPUT(1)).rank != 1)
+        return skf__onnx_refuse(node, SKF_ESHAPE, "its condition must be a vector");
+    return skf_index_select(x, axis, skf_squeeze(skf_nonzero(INPUT(1)), 1));
 }
 
 static skf_tensor one_hot(const skf__onnx_node *node)
@@ -182,9 +197,11 @@ static skf_tensor pad(const skf__onnx_node *node)
 }
 
 const skf__onnx_operator skf__onnx_indexing[] = {
+    {"Compress", .run = compress},
     {"Gather", .run = gather},
     {"GatherElements", .run = gather_elements},
     {"GatherND", .run = gather_tuples},
+    {"NonZero", nonzero, .statistics = 1},
     {"OneHot", one_hot, .settings = 2, .statistics = 5},
     {"Pad", pad, .settings = 14},
     {"ScatterElements", .run = scatter_elements},

@@ -1,6 +1,8 @@
-/* ONNX's Gemm and norms. */
+/* ONNX's Gemm, Einsum, Det and norms. */
 #include "onnx/import/graph.h"
 #include "ops/elementwise/elementwise.h"
+
+#include <stdio.h>
 
 static skf_tensor scaled(skf_tensor x, double factor)
 {
@@ -21,6 +23,23 @@ static skf_tensor gemm(const skf__onnx_node *node)
         return skf_linear(a, weight, absent ? SKF_NONE : c);
     const skf_tensor product = scaled(skf_matmul(a, skf_transpose(weight, 0, 1)), alpha);
     return skf__onnx_like(absent ? product : skf_add(product, scaled(c, beta)), X);
+}
+
+static skf_tensor einsum(const skf__onnx_node *node)
+{
+    char equation[1024];
+    const Onnx__AttributeProto *given = skf__onnx_attribute(node->proto, "equation");
+    if (!given || given->s.len >= sizeof equation)
+        return skf__onnx_refuse(node, SKF_EFORMAT, "it needs an equation of fewer than %zu bytes", sizeof equation);
+    snprintf(equation, sizeof equation, "%.*s", (int)given->s.len, given->s.len ? (const char *)given->s.data : "");
+    return skf__onnx_like(skf_einsum(equation, node->inputs, node->proto->n_input), X);
+}
+
+static skf_tensor determinant(const skf__onnx_node *node)
+{
+    skf_tensor sign = SKF_NONE;
+    const skf_tensor logarithm = skf_slogdet(skf_to(X, .dtype = SKF_F64), .sign = &sign);
+    return skf_to(skf_mul(sign, skf_exp(logarithm)), .dtype = skf_dtype_of(X));
 }
 
 static double epsilon(const skf__onnx_node *node)
@@ -112,6 +131,8 @@ static skf_tensor unit_norm(const skf__onnx_node *node)
 
 const skf__onnx_operator skf__onnx_layers[] = {
     {"BatchNormalization", batch_norm, .statistics = 24},
+    {"Det", .run = determinant},
+    {"Einsum", .run = einsum},
     {"Gemm", .run = gemm},
     {"GroupNormalization", .run = group_norm},
     {"InstanceNormalization", .run = instance_norm},

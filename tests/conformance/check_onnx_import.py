@@ -3,6 +3,7 @@
 import logging
 import os
 import subprocess
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -11,12 +12,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import safetensors.torch
 import torch
 import torchvision
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
+from onnx_operators import OPERATORS, check_operator
 from skiff import ROOT, Skiff, SkiffError
 from tally import Tally
 
@@ -56,6 +59,30 @@ class Attention(torch.nn.Module):
         x = x + self.table[:5] + self.shift
         scores: torch.Tensor = self.query(x) @ self.key(x).transpose(1, 2) + self.mask[:5, :5]
         return scores.softmax(-1) @ x
+
+
+class Mixed(torch.nn.Module):
+    """Has all that the exporter folds, renames or leaves out, and attention and stochastic depth, which it spells out."""
+
+    order: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.norm = torch.nn.Conv1d(3, 8, 3, bias=False), torch.nn.BatchNorm1d(8, momentum=0.3)
+        self.first, self.second = torch.nn.LayerNorm(8), torch.nn.LayerNorm(8)
+        self.qkv, self.head, self.twin = torch.nn.Linear(8, 24), torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)
+        self.twin.weight = self.head.weight
+        self.depth = torchvision.ops.StochasticDepth(0.5, "row")
+        self.register_buffer("order", torch.randperm(5))
+        self.register_buffer("scale", torch.rand(8), persistent=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.first(self.norm(self.conv(x)).transpose(1, 2)[:, self.order] * self.scale)
+        q, k, v = self.qkv(x).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4).unbind()
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        y: torch.Tensor = self.twin(self.head(self.second(x + self.depth(mixed))))
+        return y
 
 
 def make_model(name: str) -> torch.nn.Module:
@@ -115,7 +142,7 @@ def check_recurrent(sk: Skiff, kind: str, path: Path) -> None:
 def check_constants(sk: Skiff, path: Path) -> None:
     model, x = Attention().eval(), torch.randn(2, 5, 4)
     torch.onnx.export(model, (x,), path, verbose=False)
-    net = sk.onnx_import(str(path))
+    net = sk.onnx_import_with(path, allow_folded=True)
     ours, theirs = sk.sgd(net, 0.1, weight_decay=0.5), torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.5)
     for _ in range(3):
         with sk.scope():
@@ -131,10 +158,70 @@ def check_constants(sk: Skiff, path: Path) -> None:
     sk.module_free(net)
 
 
+def import_and_listen(sk: Skiff, path: Path, **options: bool) -> tuple[Any, str]:
+    """The module, and what the import printed."""
+    original = os.dup(sys.stderr.fileno())
+    with tempfile.TemporaryFile("w+") as heard:
+        os.dup2(heard.fileno(), sys.stderr.fileno())
+        try:
+            net = sk.onnx_import_with(path, **options)
+        finally:
+            os.dup2(original, sys.stderr.fileno())
+            os.close(original)
+        heard.seek(0)
+        return net, heard.read()
+
+
+def check_recipe(sk: Skiff, path: Path) -> None:
+    """The manual's way there and back gives the weights and statistics that training in PyTorch does."""
+    model, weights = Mixed(), path.with_suffix(".safetensors")
+    batch = torch.export.Dim("batch")
+    torch.onnx.export(
+        model.eval(), (torch.randn(2, 3, 7),), path, optimize=False, dynamic_shapes=[{0: batch}], verbose=False
+    )
+    net, printed = import_and_listen(sk, path, train_batch_norm=True)
+    assert not printed, printed
+    model.train().depth.eval()
+    ours, theirs = sk.sgd(net, 0.1), torch.optim.SGD(model.parameters(), 0.1)
+    for x in torch.randn(3, 4, 3, 7):
+        with sk.scope():
+            sk.optimizer_zero_grad(ours)
+            sk.backward(sk.mean(sk.square(sk.forward(net, x.numpy()))))
+            sk.optimizer_step(ours)
+        theirs.zero_grad()
+        model(x).square().mean().backward()
+        theirs.step()
+    sk.save(weights, net)
+    sk.load(weights, net)
+    back = Mixed()
+    safetensors.torch.load_model(back, weights)
+    for name, tensor in model.state_dict().items():
+        if not name.endswith("num_batches_tracked"):
+            np.testing.assert_allclose(back.state_dict()[name], tensor, atol=1e-5, err_msg=name)
+    sk.optimizer_free(ours)
+    sk.module_free(net)
+
+
+def check_folded(sk: Skiff, path: Path) -> None:
+    """The default export of a model in training warns, drops paths at random, and stops that in evaluation."""
+    model, x = Mixed(), torch.randn(16, 3, 7)
+    torch.onnx.export(model, (x,), path, verbose=False)
+    net, printed = import_and_listen(sk, path)
+    assert "has been folded" in printed and "optimize=False" in printed, printed
+    quiet, printed = import_and_listen(sk, path, allow_folded=True)
+    assert not printed, printed
+    with sk.scope():
+        assert not np.allclose(sk.numpy(sk.forward(net, x.numpy())), sk.numpy(sk.forward(net, x.numpy())))
+        sk.module_train(net, False)
+        np.testing.assert_allclose(sk.numpy(sk.forward(net, x.numpy())), model.eval()(x).detach(), atol=1e-5)
+    sk.module_free(net)
+    sk.module_free(quiet)
+
+
 def check_other_batches(sk: Skiff, model: torch.nn.Module, exported: int, dynamo: bool, path: Path) -> None:
     """Each batch size is refused with both shapes, or gives PyTorch's result."""
     torch.onnx.export(model.eval(), (torch.randn(exported, 5, 4),), path, dynamo=dynamo, verbose=False)
-    net = sk.onnx_import(str(path))
+    net = sk.onnx_import_with(path, allow_folded=True)
     for batch in (1, 4, 8):
         x = torch.randn(batch, 5, 4)
         with sk.scope():
@@ -217,6 +304,14 @@ def main() -> None:
                 check_recurrent(sk, kind, Path(folder) / f"{kind}.onnx")
         with tally.case("constants are not trained"):
             check_constants(sk, Path(folder) / "attention.onnx")
+        with tally.case("weights go back to PyTorch by name"):
+            check_recipe(sk, Path(folder) / "recipe.onnx")
+        with tally.case("a folded file"):
+            check_folded(sk, Path(folder) / "folded.onnx")
+        for name, (_, count) in OPERATORS.items():
+            for seed in range(count):
+                with tally.case(f"{name}, seed {seed}"):
+                    check_operator(sk, name, seed, Path(folder) / "operator.onnx")
         gru = FirstOutput(torch.nn.GRU(4, 4, batch_first=True))
         encoder = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
         for layer, exported, dynamo in [(gru, 4, True), (gru, 1, False), (encoder, 1, True), (Attention(), 4, False)]:

@@ -115,6 +115,16 @@ TEST(positions_count_from_either_end)
     skf_error_clear();
 }
 
+TEST(values_choose_positions)
+{
+    ASSERT_VALUES(RUN("NonZero a", SHAPED(F(0, 2, 3, 0, 0, 6), 2, 3)), 0, 0, 1, 1, 2, 2);
+    const skf_tensor condition = skf_to(F(0, 1), .dtype = SKF_BOOL);
+    ASSERT_VALUES(RUN("Compress axis=-1 a b", matrix(), condition), 2, 5);
+    ASSERT_VALUES(RUN("Compress a b", matrix(), condition), 2);
+    ASSERT_VALUES(RUN("ScatterND a b c", F(1, 2), skf_zeros(SKF_DIMS(1, 0), .dtype = SKF_I64), SHAPED(F(8, 9), 1, 2)),
+                  8, 9);
+}
+
 TEST(a_replaced_element_gets_no_gradient)
 {
     const skf_tensor x = skf_to(F(1, 2, 3), .requires_grad = true), update = skf_to(F(7), .requires_grad = true);
@@ -145,6 +155,19 @@ TEST(unit_norms_one_hots_and_diagonals)
     ASSERT_VALUES(RUN("LpNormalization p=1 a", F(1, -3)), 0.25, -0.75);
     ASSERT_VALUES(RUN("OneHot axis=0 a b c", I(-1, 0, 2), I(2), F(5, 7)), 5, 7, 5, 7, 5, 5);
     ASSERT_VALUES(RUN("EyeLike k=1 a", matrix()), 0, 1, 0, 0, 0, 1);
+}
+
+TEST(determinants_grids_and_boxes)
+{
+    ASSERT_NEAR(RUN("Det a", SHAPED(F(1, 2, 3, 4, 1, 2, 2, 4), 2, 2, 2)), 1e-6, -2, 0);
+    const skf_tensor image = SHAPED(F(1, 2, 3, 4), 1, 1, 2, 2);
+    const skf_tensor mirror = RUN("AffineGrid a b", SHAPED(F(-1, 0, 0, 0, 1, 0), 1, 2, 3), I(1, 1, 2, 2));
+    ASSERT_NEAR(RUN("GridSample a b", image, mirror), 1e-6, 2, 1, 4, 3);
+    ASSERT_NEAR(RUN("RoiAlign a b c", image, SHAPED(F(0, 0, 2, 2), 1, 4), I(0)), 1e-6, 2.5);
+    const skf_tensor boxes = SHAPED(F(0, 0, 2, 2, 2, 3, 0, 0, 5, 5, 6, 6), 1, 3, 4);
+    ASSERT_VALUES(RUN("NonMaxSuppression a b c d", boxes, SHAPED(F(1, 3, 2), 1, 1, 3), I(9), F(0.5F)), 0, 0, 1, 0, 0,
+                  2);
+    ASSERT_SHAPE(RUN("NonMaxSuppression a b", boxes, SHAPED(F(1, 3, 2), 1, 1, 3)), 0, 3);
 }
 
 TEST(random_operators_have_their_distributions_and_follow_the_seed)
