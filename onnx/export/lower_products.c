@@ -168,6 +168,8 @@ static skf_onnx_value fake_quantize(skf_onnx_graph *g)
     return y;
 }
 
+#define NO_FACTORING "ONNX factors no matrix"
+
 const skf__lowering skf__lower_products[] = {
     {"fake_quantize", fake_quantize, NULL},
     {"conv#d", conv, NULL},
@@ -175,5 +177,11 @@ const skf__lowering skf__lower_products[] = {
     {"matmul", matmul, NULL},
     {"linear", linear, NULL},
     {"attention", attention, NULL},
+    {"cholesky", NULL, NO_FACTORING},
+    {"inverse", NULL, NO_FACTORING},
+    {"lu_factor", NULL, NO_FACTORING},
+    {"slogdet", NULL, NO_FACTORING},
+    {"solve", NULL, NO_FACTORING},
+    {"solve_triangular", NULL, NO_FACTORING},
     {0},
 };

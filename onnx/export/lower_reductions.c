@@ -135,6 +135,7 @@ const skf__lowering skf__lower_reductions[] = {
     {"argmax", position, "ArgMax"}, {"argmin", position, "ArgMin"},
     {"softmax", softmax, "Softmax"}, {"log_softmax", softmax, "LogSoftmax"},
     {"cumsum", cumsum, NULL}, {"topk", topk, NULL}, {"sort", topk, NULL}, {"cross_entropy", cross_entropy, NULL},
+    {"ctc_loss", NULL, "ONNX has no such loss"},
     {0},
 };
 /* clang-format on */

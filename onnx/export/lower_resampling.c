@@ -149,7 +149,7 @@ static skf_onnx_value gathered_filter(skf_onnx_graph *g, skf_onnx_value x, int32
 {
     const int64_t most = skf__most_taps(axis);
     skf_dims along = skf__along(axis->output, place, skf__result_shape(g)->rank + 1);
-    along.dim[place + 1] = most;
+    along.dim[1] = most;
     void *cells, *shares;
     const skf_onnx_value windows = skf__emit_array(g, SKF_DIMS(axis->output, most), SKF_I64, &cells);
     const skf_onnx_value share = skf__emit_array(g, along, skf__dtype_of_result(g), &shares);
@@ -166,10 +166,29 @@ static skf_onnx_value gathered_filter(skf_onnx_graph *g, skf_onnx_value x, int32
                             false);
 }
 
+/* Runtimes have these filters for images alone. */
+static skf_onnx_value filtered_at_any_size(skf_onnx_graph *g)
+{
+    const skf__upsample_attrs *attrs = g->call->attrs;
+    const skf_dims *shape = skf__result_shape(g);
+    if (shape->rank != 4 || attrs->size.rank == 0 || (attrs->antialias && (g->opset < 18 || attrs->align_corners)))
+        return skf__refuse(
+            g,
+            "a filter with dynamic sizes needs an image and a .size; antialiasing also opset 18 and no align_corners");
+    const skf_onnx_value unused = g->opset < 13 ? skf__emit_full(g, SKF_DIMS(0), SKF_F32, 0) : 0;
+    skf_onnx_value y =
+        NODE("Resize", skf__operand(g, 0), unused, unused, skf__emit_integers(g, shape->dim, shape->rank));
+    y = WITH_STRING(y, "mode", attrs->mode == SKF_UPSAMPLE_CUBIC ? "cubic" : "linear");
+    y = WITH_STRING(y, "coordinate_transformation_mode", attrs->align_corners ? "align_corners" : "half_pixel");
+    return attrs->antialias
+               ? WITH_FLOAT(WITH_INT(WITH_INT(y, "antialias", 1), "exclude_outside", 1), "cubic_coeff_a", -0.5)
+               : y;
+}
+
 static skf_onnx_value filtered(skf_onnx_graph *g, const skf__resample_axis *axes)
 {
     if (g->job->varies_sizes)
-        return skf__refuse(g, "cubic or antialiased, with sizes that vary");
+        return filtered_at_any_size(g);
     skf_onnx_value x = skf__operand(g, 0);
     for (int32_t place = 2; place < skf__result_shape(g)->rank; place++)
         x = gathered_filter(g, x, place, &axes[place - 2]);

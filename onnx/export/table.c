@@ -47,7 +47,8 @@ const skf__lowering *skf__find_lowering(skf_onnx_target target, const char *op)
                                           skf__lower_products,
                                           skf__lower_resampling,
                                           skf__lower_norms,
-                                          skf__lower_weights};
+                                          skf__lower_weights,
+                                          skf__lower_vision};
     for (size_t i = 0; i < SKF__COUNT(lists); i++)
         for (const skf__lowering *row = lists[i]; row->op; row++)
             if (matches(row->op, op))

@@ -17,7 +17,8 @@ typedef struct {
 
 /* Each file of lowerings has a list that ends with an empty row. */
 extern const skf__lowering skf__lower_elementwise[], skf__lower_shapes[], skf__lower_indexing[],
-    skf__lower_reductions[], skf__lower_products[], skf__lower_resampling[], skf__lower_norms[], skf__lower_weights[];
+    skf__lower_reductions[], skf__lower_products[], skf__lower_resampling[], skf__lower_norms[], skf__lower_weights[],
+    skf__lower_vision[];
 /* What the targets put in their place. */
 skf__lower skf__lower_group_norm_for_ipu, skf__lower_layer_norm_for_ipu;
 

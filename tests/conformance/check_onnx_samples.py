@@ -19,8 +19,7 @@ Handle = sk.headers.types["skf_tensor"]
 library = ctypes.CDLL(str(Path(sk.library._name).with_name("libsamples.so")))
 RANDOM = 1
 VARIANTS = [("STANDARD", 0), ("STANDARD", 21), ("TENSORRT", 0), ("POPART", 0)]
-NEVER = {"compressed_linear", "linear_cross_entropy", "ctc_loss", "grid_sample", "nms", "roi_align"}
-NEVER |= {"solve", "solve_triangular", "inverse", "slogdet", "cholesky"}
+NEVER = {"ctc_loss", "nms", "solve", "solve_triangular", "inverse", "slogdet", "cholesky"}
 REFUSED = {
     "STANDARD": {"randint", "randperm", "multinomial"},
     "TENSORRT": {"randint", "randperm", "multinomial", "dropout"},
@@ -82,6 +81,8 @@ def check(row: Sample, target: str, opset: int, path: Path) -> bool:
         y[0] = Handle(row.call(x))
 
     refused = row.op.decode() in REFUSED[target] | NEVER or (row.op == b"attention" and row.traits & RANDOM)
+    if row.op in (b"grid_sample", b"roi_align"):
+        refused = target == "POPART" or (inputs[0].ndim == 5 and opset < 20)
     try:
         sk.onnx_export_many(
             path, container, forward, inputs, len(inputs), 1,

@@ -69,6 +69,22 @@ TEST(windows_and_resizes_follow_the_image_size)
     skf_module_free(m);
 }
 
+FORWARD(filtered)
+{
+    const skf_tensor small = skf_upsample(x, .size = SKF_DIMS(4, 5), .mode = SKF_UPSAMPLE_CUBIC, .antialias = true);
+    return skf_upsample(small, .size = SKF_DIMS(skf_size(x, 2), 9), .mode = SKF_UPSAMPLE_CUBIC);
+}
+
+TEST(filters_follow_the_image_size)
+{
+    skf_module *m = skf_module_new(filtered, 0);
+    skf_onnx_export(PATH, m, skf_randn(SKF_DIMS(1, 2, 8, 8)), .dynamic_axes = "_ _ height width");
+    ASSERT_ERROR(SKF_EUNSUPPORTED, "opset 18");
+    skf_onnx_export(PATH, m, skf_randn(SKF_DIMS(1, 2, 8, 8)), .dynamic_axes = "_ _ height width", .opset = 18);
+    assert_same_at(m, skf_randn(SKF_DIMS(1, 2, 19, 3)));
+    skf_module_free(m);
+}
+
 FORWARD(in_patches)
 {
     return skf_amax(skf_reshape(x, SKF_DIMS(skf_size(x, 0) / 7, 7, skf_size(x, 1) / 7, 7)), .axes = SKF_DIMS(1, 3));

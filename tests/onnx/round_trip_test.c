@@ -1,12 +1,24 @@
 /* Every op sample is exported and imported again, and gives what it gave. */
 #include "tests/samples/trial.h"
 
+#include <string.h>
+
 static const sample *exported_row;
 
 static void call_row(skf_module *m, const skf_tensor *inputs, skf_tensor *outputs)
 {
     (void)m;
     outputs[0] = exported_row->call(inputs);
+}
+
+static bool is_refused(const sample *row, int32_t opset, skf_tensor x)
+{
+    static const char *const never[] = {"cholesky", "ctc_loss", "inverse",         "nms",
+                                        "slogdet",  "solve",    "solve_triangular"};
+    bool listed = strcmp(row->op, "grid_sample") == 0 && opset < 20 && skf_shape(x).rank == 5;
+    for (size_t i = 0; i < sizeof never / sizeof *never; i++)
+        listed |= strcmp(row->op, never[i]) == 0;
+    return listed;
 }
 
 static void round_trip(const sample *row, int variant)
@@ -27,6 +39,10 @@ static void round_trip(const sample *row, int variant)
     skf_onnx_export_many(temp_path("sample.onnx"), container, call_row, x, count, 1, .target = variants[variant].target,
                          .opset = variants[variant].opset);
     skf_module_free(container);
+    if (is_refused(row, variants[variant].opset, x[0])) {
+        ASSERT_ERROR(SKF_EUNSUPPORTED, row->op);
+        return;
+    }
     skf_module *imported = skf_onnx_import(temp_path("sample.onnx"));
     skf_onnx_run(imported, x, count, &actual, 1);
     skf_module_free(imported);
