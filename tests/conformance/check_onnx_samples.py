@@ -17,7 +17,7 @@ sk = Skiff()
 tally = Tally()
 Handle = sk.headers.types["skf_tensor"]
 library = ctypes.CDLL(str(Path(sk.library._name).with_name("libsamples.so")))
-RANDOM = 1
+RANDOM, READS = 1, 8
 VARIANTS = [("STANDARD", 0), ("STANDARD", 21), ("TENSORRT", 0), ("POPART", 0)]
 NEVER = {"ctc_loss", "nms", "solve", "solve_triangular", "inverse", "slogdet", "cholesky"}
 REFUSED = {
@@ -69,6 +69,18 @@ def with_batch(row: Sample, inputs: list[Array], fixed: set[int], batch: int) ->
     return resized
 
 
+def indexing_refusal(row: Sample, target: str, opset: int) -> str:
+    """What the error says of an indexing op that cannot be exported, which is not always the sample's own."""
+    if row.traits & READS:
+        return "reads a value"
+    if row.op.endswith(b"shift"):
+        return "" if target == "STANDARD" else "only the standard target shifts"
+    if opset < 18 and (row.op in (b"bitwise_and", b"bitwise_xor", b"bitwise_not") or b"SCATTER_AM" in row.text):
+        return "opset 18"
+    adds = row.op == b"scatter_reduce" or b".accumulate" in row.text or b".output_size" in row.text
+    return "opset 1" if adds and target == "POPART" else ""
+
+
 def check(row: Sample, target: str, opset: int, path: Path) -> bool:
     """Returns whether the batch was dynamic."""
     inputs = inputs_of(row)
@@ -83,6 +95,8 @@ def check(row: Sample, target: str, opset: int, path: Path) -> bool:
     refused = row.op.decode() in REFUSED[target] | NEVER or (row.op == b"attention" and row.traits & RANDOM)
     if row.op in (b"grid_sample", b"roi_align"):
         refused = target == "POPART" or (inputs[0].ndim == 5 and opset < 20)
+    reason = indexing_refusal(row, target, opset)
+    refused = refused or reason
     try:
         sk.onnx_export_many(
             path, container, forward, inputs, len(inputs), 1,
@@ -90,7 +104,7 @@ def check(row: Sample, target: str, opset: int, path: Path) -> bool:
             input_names=",".join(f"x{i}" for i in range(len(inputs))), fixed_inputs=",".join(f"x{i}" for i in fixed),
         )  # fmt: skip
     except SkiffError as error:
-        assert refused and error.status == sk.EUNSUPPORTED and row.op.decode() in str(error), str(error)
+        assert refused and error.status == sk.EUNSUPPORTED and (reason or row.op.decode()) in str(error), str(error)
         return False
     assert not refused, "was not refused"
     run = load(path, target)

@@ -21,6 +21,17 @@ static bool is_refused(const sample *row, int32_t opset, skf_tensor x)
     return listed;
 }
 
+/* What the error says of an indexing op that cannot be exported, or NULL. */
+static const char *indexing_refusal(const sample *row, skf_onnx_target target, int32_t opset)
+{
+    if (row->traits & SAMPLE_READS)
+        return "reads a value";
+    if (strstr(row->op, "_shift"))
+        return target == SKF_ONNX_STANDARD ? NULL : "only the standard target shifts";
+    const bool takes_integers = strstr(row->op, "bitwise_") && row->inputs[0].dtype != SKF_BOOL;
+    return opset < 18 && (takes_integers || strstr(row->text, "SCATTER_AM")) ? "opset 18" : NULL;
+}
+
 static void round_trip(const sample *row, int variant)
 {
     static const struct {
@@ -41,6 +52,11 @@ static void round_trip(const sample *row, int variant)
     skf_module_free(container);
     if (is_refused(row, variants[variant].opset, x[0])) {
         ASSERT_ERROR(SKF_EUNSUPPORTED, row->op);
+        return;
+    }
+    const char *reason = indexing_refusal(row, variants[variant].target, variants[variant].opset);
+    if (reason) {
+        ASSERT_ERROR(SKF_EUNSUPPORTED, reason);
         return;
     }
     skf_module *imported = skf_onnx_import(temp_path("sample.onnx"));
