@@ -11,8 +11,8 @@ conformance: all $(VENV_READY) ## compare with PyTorch, PaddlePaddle and the oth
 conformance-%:
 	$(Q)OMP_WAIT_POLICY=passive $(RUN_PEER) tests/conformance/check_$*.py
 
-# check_finetune.py runs these.
-conformance: $(BUILD)/bin/finetune $(BUILD)/bin/classify
+# check_finetune.py and check_finetune_lm.py run these.
+conformance: $(addprefix $(BUILD)/bin/,finetune classify finetune_lm generate)
 
 .PHONY: references
 references: $(VENV_READY) ## regenerate the tests' reference values from PyTorch

@@ -22,6 +22,11 @@ $(BUILD)/bin/bench: $(BENCH_SOURCES) $(wildcard bench/*.h) $(PUBLIC_HEADERS) | $
 demo: all ## train a convnet on Fashion-MNIST
 	@cd $(BUILD) && bin/fashion_mnist
 
+$(BUILD)/tests/draw_weights: tests/examples/draw_weights.c $(PUBLIC_HEADERS) | $(SHARED)
+	$(call say,CC,$<)
+	@mkdir -p $(@D)
+	$(Q)$(LINK_PROGRAM)
+
 .PHONY: check-examples
-check-examples: all ## run every example and the benchmark briefly
+check-examples: all $(BUILD)/tests/draw_weights ## run every example and the benchmark briefly
 	@tests/examples/check $(BUILD)
