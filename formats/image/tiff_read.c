@@ -7,13 +7,13 @@
 #include <stdio.h>
 #include <tiffio.h>
 
-#define TIFF_SYMBOLS(X)                                                                                            \
-    X(TIFFOpenOptionsAlloc)                                                                                        \
-    X(TIFFOpenOptionsFree)                                                                                         \
-    X(TIFFOpenOptionsSetMaxSingleMemAlloc) X(TIFFOpenOptionsSetErrorHandlerExtR)                                   \
-        X(TIFFOpenOptionsSetWarningHandlerExtR) X(TIFFClientOpenExt) X(TIFFClose) X(TIFFGetFieldDefaulted)         \
-            X(TIFFSetField) X(TIFFRGBAImageOK) X(TIFFReadRGBAImageOriented) X(TIFFIsTiled) X(TIFFReadEncodedStrip) \
-                X(TIFFReadEncodedTile)
+#define TIFF_SYMBOLS(X)                                                                                             \
+    X(TIFFOpenOptionsAlloc)                                                                                         \
+    X(TIFFOpenOptionsFree)                                                                                          \
+    X(TIFFOpenOptionsSetMaxSingleMemAlloc)                                                                          \
+    X(TIFFOpenOptionsSetErrorHandlerExtR) X(TIFFOpenOptionsSetWarningHandlerExtR) X(TIFFClientOpenExt) X(TIFFClose) \
+        X(TIFFGetFieldDefaulted) X(TIFFSetField) X(TIFFRGBAImageOK) X(TIFFReadRGBAImageOriented) X(TIFFIsTiled)     \
+            X(TIFFReadEncodedStrip) X(TIFFReadEncodedTile)
 
 /* A strip or a tile may take the first, and the second for each byte of the file. */
 enum { USUAL_PIECE_BYTES = 1 << 26, BEST_RATIO = 4096 };
@@ -172,13 +172,15 @@ static bool put_labels(const source *from, const uint8_t *piece, int64_t row_byt
     return true;
 }
 
-static bool decode_labels(source *from, skf__box *box)
+/* Of one sample for each pixel, as int32_t. */
+static bool decode_numbers(source *from, skf__box *box)
 {
     skf__image_reader *reader = from->reader;
     const int bits = short_field(from, TIFFTAG_BITSPERSAMPLE), format = short_field(from, TIFFTAG_SAMPLEFORMAT);
     if ((format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_INT) || bits == 0 || 32 % bits != 0)
         return skf__image_unsupported(reader, "samples that are not integers of 1, 2, 4, 8, 16 or 32 bits");
-    if (!skf__image_frame(reader, box, true))
+    if (!skf__image_frame(reader, box, true) ||
+        !skf__scratch_get(&reader->pixels, (size_t)box->width * (size_t)box->height * sizeof(int32_t)))
         return false;
     const bool is_tiled = library.TIFFIsTiled(from->tiff);
     const int64_t width = is_tiled ? long_field(from, TIFFTAG_TILEWIDTH) : (uint32_t)box->width;
@@ -204,6 +206,19 @@ static bool decode_labels(source *from, skf__box *box)
     return piece != NULL;
 }
 
+/* libtiff's own conversion of 16-bit grey misplaces the rows of a tile that reaches past the right edge. */
+static bool decode_deep_grey(source *from, skf__box *box)
+{
+    skf__image_reader *reader = from->reader;
+    const int32_t inversion = short_field(from, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_MINISWHITE ? UINT16_MAX : 0;
+    if (!decode_numbers(from, box))
+        return false;
+    for (int64_t i = 0; i < (int64_t)box->width * box->height; i++)
+        memset((uint8_t *)reader->pixels.data + 3 * i, ((((int32_t *)reader->pixels.data)[i] ^ inversion) + 128) / 257,
+               3);
+    return true;
+}
+
 static bool decode(source *from, skf__box *box)
 {
     const uint16_t compression = short_field(from, TIFFTAG_COMPRESSION),
@@ -215,8 +230,15 @@ static bool decode(source *from, skf__box *box)
                                  orientation >= 1 && orientation <= 8 ? orientation : 1);
     if (from->reader->wants_labels && (compression == COMPRESSION_JPEG || compression == COMPRESSION_OJPEG))
         return skf__image_unsupported(from->reader, "lossy compression, which does not keep labels");
-    return from->reader->wants_labels && short_field(from, TIFFTAG_SAMPLESPERPIXEL) == 1 ? decode_labels(from, box)
-                                                                                         : decode_colors(from, box);
+    const bool has_one_sample = short_field(from, TIFFTAG_SAMPLESPERPIXEL) == 1;
+    if (from->reader->wants_labels && has_one_sample)
+        return decode_numbers(from, box);
+    const bool is_grey = short_field(from, TIFFTAG_PHOTOMETRIC) <= PHOTOMETRIC_MINISBLACK;
+    if (is_grey && !has_one_sample && library.TIFFIsTiled(from->tiff))
+        return skf__image_unsupported(from->reader, "tiles of grey and alpha");
+    const bool is_deep =
+        short_field(from, TIFFTAG_BITSPERSAMPLE) == 16 && short_field(from, TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_UINT;
+    return is_grey && has_one_sample && is_deep ? decode_deep_grey(from, box) : decode_colors(from, box);
 }
 
 bool skf__tiff_decode(skf__image_reader *reader, skf__box *box)

@@ -12,7 +12,7 @@ import torchvision
 import transformers
 from safetensors.torch import load_file, save_file
 
-from skiff import Skiff, SkiffError
+from skiff import Skiff
 from tally import Tally
 
 sk = Skiff()

@@ -186,7 +186,9 @@ def check_torch_checkpoints(path):
             theirs(torch.randn(3)).sum().backward()
             optimizer.step()
             state = theirs.state_dict(prefix=prefix)
-            torch.save({"optimizer": optimizer.state_dict(), key: state, **rest}, path, _use_new_zipfile_serialization=as_zip)
+            torch.save(
+                {"optimizer": optimizer.state_dict(), key: state, **rest}, path, _use_new_zipfile_serialization=as_zip
+            )
             sk.load(path, ours)
             for name, value in theirs.state_dict().items():
                 np.testing.assert_array_equal(sk.numpy(sk.module_tensor(ours, name)), value)

@@ -2,6 +2,7 @@
 
 import colorsys
 import itertools
+import struct
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def check_decoding(path):
     forms += [("BMP", mode, {}) for mode in ("1", "L", "P", "RGB", "RGBA")]
     forms += [("GIF", mode, {"interlace": i}) for mode in ("L", "P") for i in (False, True)]
     forms += [("GIF", "P", {"transparency": 3})]
-    forms += [("TIFF", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
+    forms += [("TIFF", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")]
     forms += [("TIFF", "RGB", {"compression": c}) for c in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg")]
     forms += [("TIFF", "1", {"compression": "group4"}), ("TIFF", "RGB", {"big_tiff": True})]
     forms += [("PPM", mode, {}) for mode in ("1", "L", "RGB")]
@@ -87,7 +88,8 @@ def check_decoding(path):
             if mode == "CMYK":
                 image = Image.merge(mode, [*image.split()[:3], photo(67, 93).convert("L")])
             image.save(path, kind, **options)
-            assert_levels(sk.numpy(sk.image_read(path)), planes(upright(path)), 0)
+            truncates = (kind, mode) == ("TIFF", "CMYK")  # libtiff does, where Pillow rounds
+            assert_levels(sk.numpy(sk.image_read(path)), planes(upright(path)), int(truncates))
     with tally.case("decode 16-bit PNG"), sk.scope():
         levels = random.integers(0, 65536, (9, 7), np.uint16)
         Image.fromarray(levels).save(path, "PNG")
@@ -97,6 +99,40 @@ def check_decoding(path):
             pixels = random.integers(0, 256, (channels, 5, 6), np.uint8)
             sk.png_write(path, pixels / 255)
             np.testing.assert_array_equal(np.atleast_3d(np.asarray(Image.open(path))).transpose(2, 0, 1), pixels)
+
+
+def write_tiled_tiff(path, samples):
+    """Pillow writes no tiles. These are six, of 16 x 16 pixels, and those at the edges reach past the image."""
+    height, width, channels = samples.shape
+    padded = np.pad(samples, ((0, 32 - height), (0, 48 - width), (0, 0)))
+    tiles = [padded[y : y + 16, x : x + 16].tobytes() for y in (0, 16) for x in (0, 16, 32)]
+    size = len(tiles[0])
+    fields = {
+        256: width,
+        257: height,
+        258: 8 * samples.itemsize,
+        262: 1 + (channels > 2),
+        277: channels,
+        322: 16,
+        323: 16,
+    }
+    entries = [struct.pack("<HHII", tag, 3, 1, value) for tag, value in fields.items()]
+    entries += [struct.pack("<HHII", 324, 4, 6, 8), struct.pack("<HHII", 325, 4, 6, 32)]
+    entries += [struct.pack("<HHII", 338, 3, 1, 2)] * (channels == 4)
+    header = struct.pack("<4s13I", b"II*", 56 + 6 * size, *range(56, 56 + 6 * size, size), *[size] * 6)
+    path.write_bytes(b"".join([header, *tiles, struct.pack("<H", len(entries)), *entries, bytes(4)]))
+
+
+def check_tiles(path):
+    for dtype, channels in itertools.product(("uint8", "uint16"), (1, 3, 4)):
+        with tally.case(f"tiled TIFF of {channels} {dtype}"), sk.scope():
+            largest = np.iinfo(dtype).max
+            samples = random.integers(0, largest, (20, 35, channels)).astype(dtype)
+            write_tiled_tiff(path, samples)
+            colours = np.broadcast_to(samples[..., :3], (20, 35, 3)).transpose(2, 0, 1)
+            assert_levels(sk.numpy(sk.image_read(path)), colours / largest, 0.5)
+            if channels == 1:
+                np.testing.assert_array_equal(sk.numpy(sk.mask_read(path)), samples[..., 0])
 
 
 def check_masks(path):
@@ -214,6 +250,7 @@ def check_folder(root):
 
 with tempfile.TemporaryDirectory() as folder:
     check_decoding(Path(folder, "image"))
+    check_tiles(Path(folder, "tiles"))
     check_masks(Path(folder, "mask"))
     check_pairs(Path(folder, "pairs"))
     check_resizing(Path(folder, "photo.jpg"))
