@@ -183,7 +183,10 @@ bool skf__table_open(skf__csv_table *table, const char *path, const char *const 
         ok = !lists[i] || choose_named(table, &names[i], &table->chosen[i]);
     skf__csv_cells_free(&names[0]);
     skf__csv_cells_free(&names[1]);
-    return ok && (lists[0] || choose_the_rest(table)) && skf__csv_find_decimal(table);
+    if (!ok || (!lists[0] && !choose_the_rest(table)) || !skf__csv_find_decimal(table))
+        return false;
+    skf__csv_drop_totals(table);
+    return true;
 }
 
 void skf__table_close(skf__csv_table *table)

@@ -34,8 +34,9 @@ bool skf__csv_refuse(const skf__csv_table *table, const skf__csv_row *row, int32
                      const char *cause);
 
 /* The steps of opening. The first splits the text, and finds the separator and the header, which should have the names
- * that `wanted` lists in its rows. The second finds the decimal mark. */
+ * that `wanted` lists in its rows. The second finds the decimal mark, which the third needs. */
 bool skf__csv_find_header(skf__csv_table *table, const char *text, const skf__csv_cells wanted[2]);
 bool skf__csv_find_decimal(skf__csv_table *table);
+void skf__csv_drop_totals(skf__csv_table *table);
 
 #endif

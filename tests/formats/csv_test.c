@@ -49,6 +49,13 @@ TEST(columns_are_chosen_by_name_among_any_others)
     ASSERT_SHAPE(skf_csv_read(table("x,y\n"), "y"), 0, 1);
 }
 
+TEST(a_last_row_is_left_out_if_it_is_called_a_total_and_is_one)
+{
+    ASSERT_VALUES(skf_csv_read(table("name;x\na;1,5\nb;2\nTotal;3,5\n"), "x"), 1.5, 2);
+    ASSERT_VALUES(skf_csv_read(table("name,x\na,1\nb,2\nTotal,7\n"), "x"), 1, 2, 7);
+    ASSERT_VALUES(skf_csv_read(table("name,x\na,1\nb,2\nc,3\n"), "x"), 1, 2, 3);
+}
+
 TEST(options_settle_what_the_file_does_not)
 {
     ASSERT_VALUES(skf_csv_read(table("x;y\n1,125;2\n"), "x", .decimal = ','), 1.125);
