@@ -177,9 +177,9 @@ void skf__weights_narrow(skf__safetensors *file, const char *prefix)
 static skf__tensor *read_named(const skf__safetensors *file, const char *name)
 {
     enum { MOST_LISTED = 8 };
-    const skf__stored_tensor *stored = name               ? skf__safetensors_find(file, name)
-                                       : file->count == 1 ? file->tensors
-                                                          : NULL;
+    if (!name && file->count == 1)
+        return skf__safetensors_read(file, file->tensors);
+    const skf__stored_tensor *stored = name ? skf__safetensors_find(file, name) : NULL;
     if (stored)
         return skf__safetensors_read(file, stored);
     char names[1024] = "";

@@ -83,7 +83,8 @@ static void consider_key(reading *r)
         strlen(r->name) >= sizeof r->file->usual_key)
         return;
     r->best_rank = rank;
-    strcpy(r->file->usual_key, rank > 0 || r->other_dicts++ == 0 ? r->name : "");
+    const char *key = rank > 0 || r->other_dicts++ == 0 ? r->name : "";
+    memcpy(r->file->usual_key, key, strlen(key) + 1);
 }
 
 static bool visit(reading *r, const skf__pickled *value, int depth);
