@@ -7,14 +7,25 @@
 
 #include <zip.h>
 
-#define ZIP_SYMBOLS(X)                                                                                            \
-    X(zip_source_function_create)                                                                                 \
-    X(zip_source_seek_compute_offset)                                                                             \
-    X(zip_source_free)                                                                                            \
-    X(zip_open_from_source)                                                                                       \
-    X(zip_discard) X(zip_get_num_entries) X(zip_get_name) X(zip_name_locate) X(zip_stat_index) X(zip_fopen_index) \
-        X(zip_fseek) X(zip_fread) X(zip_fclose) X(zip_get_error) X(zip_file_get_error) X(zip_error_code_zip)      \
-            X(zip_error_strerror) X(zip_error_fini)
+#define ZIP_SYMBOLS(X)                \
+    X(zip_source_function_create)     \
+    X(zip_source_seek_compute_offset) \
+    X(zip_source_free)                \
+    X(zip_open_from_source)           \
+    X(zip_discard)                    \
+    X(zip_get_num_entries)            \
+    X(zip_get_name)                   \
+    X(zip_name_locate)                \
+    X(zip_stat_index)                 \
+    X(zip_fopen_index)                \
+    X(zip_fseek)                      \
+    X(zip_fread)                      \
+    X(zip_fclose)                     \
+    X(zip_get_error)                  \
+    X(zip_file_get_error)             \
+    X(zip_error_code_zip)             \
+    X(zip_error_strerror)             \
+    X(zip_error_fini)
 
 enum { BEST_DEFLATE_RATIO = 1032, LONGEST_SKIP = 1 << 15, LONGEST_READ = 1 << 30 };
 

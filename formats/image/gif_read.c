@@ -5,11 +5,16 @@
 
 #include <gif_lib.h>
 
-#define GIF_SYMBOLS(X)                                                                                         \
-    X(DGifOpen)                                                                                                \
-    X(DGifCloseFile)                                                                                           \
-    X(DGifGetRecordType) X(DGifGetExtension) X(DGifGetExtensionNext) X(DGifExtensionToGCB) X(DGifGetImageDesc) \
-        X(DGifGetLine) X(GifErrorString)
+#define GIF_SYMBOLS(X)      \
+    X(DGifOpen)             \
+    X(DGifCloseFile)        \
+    X(DGifGetRecordType)    \
+    X(DGifGetExtension)     \
+    X(DGifGetExtensionNext) \
+    X(DGifExtensionToGCB)   \
+    X(DGifGetImageDesc)     \
+    X(DGifGetLine)          \
+    X(GifErrorString)
 
 typedef struct {
     skf__image_reader *reader;

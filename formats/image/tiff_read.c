@@ -7,13 +7,21 @@
 #include <stdio.h>
 #include <tiffio.h>
 
-#define TIFF_SYMBOLS(X)                                                                                             \
-    X(TIFFOpenOptionsAlloc)                                                                                         \
-    X(TIFFOpenOptionsFree)                                                                                          \
-    X(TIFFOpenOptionsSetMaxSingleMemAlloc)                                                                          \
-    X(TIFFOpenOptionsSetErrorHandlerExtR) X(TIFFOpenOptionsSetWarningHandlerExtR) X(TIFFClientOpenExt) X(TIFFClose) \
-        X(TIFFGetFieldDefaulted) X(TIFFSetField) X(TIFFRGBAImageOK) X(TIFFReadRGBAImageOriented) X(TIFFIsTiled)     \
-            X(TIFFReadEncodedStrip) X(TIFFReadEncodedTile)
+#define TIFF_SYMBOLS(X)                     \
+    X(TIFFOpenOptionsAlloc)                 \
+    X(TIFFOpenOptionsFree)                  \
+    X(TIFFOpenOptionsSetMaxSingleMemAlloc)  \
+    X(TIFFOpenOptionsSetErrorHandlerExtR)   \
+    X(TIFFOpenOptionsSetWarningHandlerExtR) \
+    X(TIFFClientOpenExt)                    \
+    X(TIFFClose)                            \
+    X(TIFFGetFieldDefaulted)                \
+    X(TIFFSetField)                         \
+    X(TIFFRGBAImageOK)                      \
+    X(TIFFReadRGBAImageOriented)            \
+    X(TIFFIsTiled)                          \
+    X(TIFFReadEncodedStrip)                 \
+    X(TIFFReadEncodedTile)
 
 /* A strip or a tile may take the first, and the second for each byte of the file. */
 enum { USUAL_PIECE_BYTES = 1 << 26, BEST_RATIO = 4096 };

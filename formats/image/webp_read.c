@@ -6,11 +6,15 @@
 #include <webp/decode.h>
 #include <webp/demux.h>
 
-#define WEBP_SYMBOLS(X)                                                                         \
-    X(WebPDemuxInternal)                                                                        \
-    X(WebPDemuxDelete)                                                                          \
-    X(WebPDemuxGetI) X(WebPDemuxGetFrame) X(WebPDemuxGetChunk) X(WebPInitDecoderConfigInternal) \
-        X(WebPGetFeaturesInternal) X(WebPDecode)
+#define WEBP_SYMBOLS(X)              \
+    X(WebPDemuxInternal)             \
+    X(WebPDemuxDelete)               \
+    X(WebPDemuxGetI)                 \
+    X(WebPDemuxGetFrame)             \
+    X(WebPDemuxGetChunk)             \
+    X(WebPInitDecoderConfigInternal) \
+    X(WebPGetFeaturesInternal)       \
+    X(WebPDecode)
 
 enum { LOSSLESS = 2 };
 

@@ -8,9 +8,15 @@
 #include <csv.h>
 #include <string.h>
 
-#define CSV_SYMBOLS(X) \
-    X(csv_init)        \
-    X(csv_free) X(csv_set_delim) X(csv_set_blk_size) X(csv_get_buffer_size) X(csv_parse) X(csv_fini) X(csv_error)
+#define CSV_SYMBOLS(X)     \
+    X(csv_init)            \
+    X(csv_free)            \
+    X(csv_set_delim)       \
+    X(csv_set_blk_size)    \
+    X(csv_get_buffer_size) \
+    X(csv_parse)           \
+    X(csv_fini)            \
+    X(csv_error)
 
 enum { SAMPLE_ROWS = 100, SAMPLE_CELLS = 1 << 20, LONGEST_FEED = 1 << 14 };
 
