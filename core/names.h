@@ -2,17 +2,20 @@
 #ifndef SKF_CORE_NAMES_H
 #define SKF_CORE_NAMES_H
 
-#include "core/table.h"
+#include "core/memory.h"
 
 enum { SKF__LONGEST_NAME = 200 };
 
 typedef struct {
-    UT_hash_handle hh;
     void *value; /* the owner's; NULL at first */
     char text[];
 } skf__name;
 
-typedef skf__name *skf__names; /* NULL is empty */
+/* All zeros is empty. */
+typedef struct {
+    skf__name **slots; /* probed linearly, and at most half full */
+    size_t count, slot_count;
+} skf__names;
 
 /* The entry for the first `longest` bytes of `text`. NULL, with no error raised, if the set is full or memory is out.
  */

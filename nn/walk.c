@@ -1,7 +1,7 @@
 /* Listing all the tensors of a tree, and the public calls that go through such a list. */
 #include "autograd/leaf.h"
+#include "core/hash.h"
 #include "core/memory.h"
-#include "core/table.h"
 #include "nn/layers/weight.h"
 
 #include <stdio.h>
@@ -46,25 +46,23 @@ static bool list_tree(skf_module *m, const char *prefix, skf__tensor_list *list)
     return ok;
 }
 
-/* Sets `first`. */
-static bool find_ties(skf__tensor_list *list, const char *who)
+/* Sets `first`, by way of a half-empty table of the items that come first with their tensors. */
+static bool find_ties(skf__tensor_list *list)
 {
-    struct {
-        UT_hash_handle hh;
-    } *const rows = skf__calloc(list->count, sizeof *rows), *table = NULL, *first;
-    bool ok = rows != NULL;
-    for (size_t i = 0; ok && i < list->count; i++) {
-        HASH_FIND_PTR(table, &list->items[i].tensor, first);
-        if (!first) {
-            first = &rows[i];
-            HASH_ADD_KEYPTR(hh, table, &list->items[i].tensor, sizeof(void *), first);
-            ok = SKF__WAS_ADDED(first) || skf__fail(SKF_ENOMEM, who, "out of host memory for a table of tensors");
-        }
-        list->items[i].first = (size_t)(first - rows);
+    const size_t slot_count = 2 * list->count + 1;
+    const skf__named_tensor **slots = skf__calloc(slot_count, sizeof *slots);
+    if (!slots)
+        return false;
+    for (size_t i = 0; i < list->count; i++) {
+        skf__named_tensor *item = &list->items[i];
+        size_t at = skf__mix(0, (uintptr_t)item->tensor) % slot_count;
+        while (slots[at] && slots[at]->tensor != item->tensor)
+            at = (at + 1) % slot_count;
+        slots[at] = slots[at] ? slots[at] : item;
+        item->first = (size_t)(slots[at] - list->items);
     }
-    HASH_CLEAR(hh, table);
-    skf__free(rows);
-    return ok;
+    skf__free(slots);
+    return true;
 }
 
 /* Whoever lists a tree goes on to read its tensors without the dispatcher. */
@@ -79,7 +77,7 @@ static bool finish_writes(const skf__tensor_list *list)
 bool skf__list_tensors(skf_module *m, const char *who, skf__tensor_list *list)
 {
     SKF__BLAME(who);
-    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list, who) && finish_writes(list))
+    if (skf__given(m, who, "the module") && list_tree(m, "", list) && find_ties(list) && finish_writes(list))
         return true;
     skf__tensor_list_free(list);
     return false;
