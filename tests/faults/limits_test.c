@@ -1,4 +1,6 @@
 /* Files past a limit, and small files that claim a great deal, are refused quickly and in little memory. */
+#include "core/observe/profile.h"
+#include "core/thread.h"
 #include "device/cuda/runtime/plans.h"
 #include "formats/safetensors.h"
 #include "tests/faults/heap.h"
@@ -288,17 +290,25 @@ TEST(a_large_picture_in_a_tiny_file_is_still_read)
     ASSERT_NEAR(skf_min(skf_image_read(path)), 1e-6, 0.2);
 }
 
-TEST(a_product_without_room_for_openblas_fails_and_works_later)
+static bool product_uses_openblas(skf_tensor ones)
+{
+    skf__notes notes = {0};
+    skf__self()->kernel_notes = &notes;
+    ASSERT_VALUES(skf_min(skf_matmul(ones, ones)), 128);
+    skf__self()->kernel_notes = NULL;
+    return strstr(notes.text, "openblas");
+}
+
+TEST(a_product_without_room_for_openblas_does_without_it_until_there_is)
 {
 #ifdef __SANITIZE_ADDRESS__
     SKIP("AddressSanitizer needs terabytes of address space");
 #endif
-    const skf_tensor ones = skf_ones(SKF_DIMS(64, 64), .dtype = SKF_F64);
+    const skf_tensor ones = skf_ones(SKF_DIMS(128, 128), .dtype = SKF_F64);
     struct rlimit before;
     ck_assert_int_eq(getrlimit(RLIMIT_AS, &before), 0);
     ck_assert_int_eq(setrlimit(RLIMIT_AS, &(struct rlimit){300 * MIB, before.rlim_max}), 0);
-    skf_item(skf_max(skf_matmul(ones, ones)));
-    ASSERT_ERROR(SKF_ENOMEM, "ulimit -v");
+    ck_assert(!product_uses_openblas(ones));
     ck_assert_int_eq(setrlimit(RLIMIT_AS, &before), 0);
-    ASSERT_VALUES(skf_max(skf_matmul(ones, ones)), 64);
+    ck_assert(product_uses_openblas(ones));
 }

@@ -1,9 +1,9 @@
-/* f64 convolution by im2col and OpenBLAS, in either order, with a workspace of bounded size. */
+/* f64 convolution by im2col and matrix products, in either order, with a workspace of bounded size. */
 #include "core/observe/profile.h"
 #include "device/allocator.h"
 #include "device/cpu/conv/geometry.h"
 #include "device/cpu/product/product.h"
-#include "device/cpu/runtime/blas.h"
+#include "device/cpu/product/strided.h"
 #include "device/cpu/runtime/cpu.h"
 
 enum { WORKSPACE_DOUBLES = 1 << 19 }; /* or one patch, if that is more */
@@ -61,26 +61,26 @@ static void scatter_channels(const void *context, int64_t begin, int64_t end, in
 }
 
 /* Without a workspace the convolution is pointwise, and x is its own patches. */
-static bool run_chunk(const skf__conv_args *args, const chunk *c, void *w, skf__strided y)
+static void run_chunk(const skf__conv_args *args, const chunk *c, void *w, skf__strided y)
 {
     const int64_t filters = args->out_channels / args->groups;
     const skf__strided patches = c->patches ? (skf__strided){c->patches, c->length, 1}
                                             : (skf__strided){c->x + c->first * c->x_cell, c->x_cell, c->x_channel};
     if (args->pass == SKF__CONV_INPUT_GRADIENT) {
-        if (!skf__blas_product(SKF_F64, c->count, c->length, filters, y, (skf__strided){w, c->length, 1}, patches,
-                               false))
-            return false;
+        skf__strided_product(
+            (skf__product_args){SKF_F64, c->count, c->length, filters, y, {w, c->length, 1}, patches, false});
         if (c->patches)
             skf__parallel_for(c->channels, c->count * skf__window_taps(c->window), scatter_channels, c);
-        return true;
+        return;
     }
     if (c->patches)
         skf__parallel_for(c->count, c->length, gather_outputs, c);
     if (args->pass == SKF__CONV_FORWARD)
-        return skf__blas_product(SKF_F64, c->count, filters, c->length, patches, (skf__strided){w, 1, c->length}, y,
-                                 false);
-    return skf__blas_product(SKF_F64, filters, c->length, c->count, (skf__strided){y.data, y.column, y.row}, patches,
-                             (skf__strided){w, c->length, 1}, true);
+        skf__strided_product(
+            (skf__product_args){SKF_F64, c->count, filters, c->length, patches, {w, 1, c->length}, y, false});
+    else
+        skf__strided_product((skf__product_args){
+            SKF_F64, filters, c->length, c->count, {y.data, y.column, y.row}, patches, {w, c->length, 1}, true});
 }
 
 bool skf__im2col_conv(skf__device *device, const skf__conv_args *args)
@@ -116,9 +116,8 @@ bool skf__im2col_conv(skf__device *device, const skf__conv_args *args)
             double *y = (double *)args->y + image * args->out_channels * outputs + group * filters * y_channel;
             for (c.first = 0; c.first < outputs; c.first += most) {
                 c.count = skf__min(most, outputs - c.first);
-                if (!run_chunk(args, &c, (double *)args->w + group * filters * c.length,
-                               (skf__strided){y + c.first * y_cell, y_cell, y_channel}))
-                    return false;
+                run_chunk(args, &c, (double *)args->w + group * filters * c.length,
+                          (skf__strided){y + c.first * y_cell, y_cell, y_channel});
             }
         }
     return true;

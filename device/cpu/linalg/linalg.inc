@@ -71,7 +71,7 @@ static void TYPED(factor_matrices)(const void *context, int64_t begin, int64_t e
     for (int64_t index = begin; index < end; index++) {
         T *m = (T *)args->matrices + index * size * size;
         int32_t *pivots = args->pivots ? args->pivots + index * size : NULL;
-        if (size > SMALL_SIZE)
+        if (by_lapack(size, size))
             skf__lapack_factor(COMPUTE, size, m, pivots);
         else if (pivots && size == 3) /* unrolled, for geometry */
             TYPED(small_lu)(m, 3, pivots);
@@ -116,7 +116,7 @@ SKF__SHARED void TYPED(small_triangle)(const skf__triangle *a, int64_t size, T *
 
 static void TYPED(solve_triangle)(const skf__triangle *a, T *x, int64_t columns)
 {
-    if (a->size > SMALL_SIZE)
+    if (by_lapack(a->size, columns))
         skf__blas_substitute(COMPUTE, a, x, columns);
     else if (a->size == 3 && columns == 3)
         TYPED(small_triangle)(a, 3, x, 3);

@@ -1,10 +1,14 @@
-/* Factoring and solving on the CPU: by LAPACK, except for matrices so small that a call would cost more than they do.
- */
+/* Factoring and solving on the CPU: by LAPACK, or by plain loops for small matrices and where it is missing. */
 #include "device/kernels/linalg.h"
 #include "device/cpu/arch/vectors.h"
 #include "device/cpu/runtime/blas.h"
 
 enum { SMALL_SIZE = 16, FEW_COLUMNS = 8, THREADED_SIZE = 128 };
+
+static bool by_lapack(int64_t size, int64_t columns)
+{
+    return size > SMALL_SIZE && (size | columns) <= INT32_MAX && skf__blas_is_loaded();
+}
 
 #define SKF__TEMPLATE "device/cpu/linalg/linalg.inc"
 #include "device/cpu/arch/instantiate.h"
@@ -22,8 +26,8 @@ bool SKF__SIMD(factor)(skf__device *device, const skf__factor_args *args)
 {
     (void)device;
     const int64_t size = args->size;
-    if (size > SMALL_SIZE && !skf__blas_prepare(size, args->pivots ? "lu_factor" : "cholesky"))
-        return false;
+    if (size > SMALL_SIZE)
+        skf__blas_load();
     for_each_matrix(args->count, size, size, PICK(factor_matrices, args->dtype), args);
     const int64_t bad = args->pivots ? -1 : PICK(find_bad_pivot, args->dtype)(args->matrices, args->count, size, true);
     return bad < 0 || skf__fail(SKF_EINVAL, "cholesky",
@@ -39,8 +43,8 @@ bool SKF__SIMD(substitute)(skf__device *device, const skf__substitute_args *args
     if (bad >= 0)
         return skf__fail(args->singular, args->who, "matrix %lld of %lld is singular: pivot %lld is zero",
                          (long long)(bad / size), (long long)args->a_count, (long long)(bad % size));
-    if (size > SMALL_SIZE && !skf__blas_prepare(skf__max(size, args->columns), args->who))
-        return false;
+    if (size > SMALL_SIZE)
+        skf__blas_load();
     int64_t count = 1;
     for (int32_t axis = 0; axis < args->batch_rank; axis++)
         count *= args->batch[axis];

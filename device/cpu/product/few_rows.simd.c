@@ -110,15 +110,31 @@ SKF__INLINE void multiply_strips(const skf__weight_product_args *args, skf_dtype
     }
 }
 
-static void multiply_range(const void *context, int64_t begin, int64_t end, int32_t thread)
+static void multiply_f32_range(const void *context, int64_t begin, int64_t end, int32_t thread)
 {
     (void)thread;
     const skf__weight_product_args args = *(const skf__weight_product_args *)context;
-    SKF__FOR_FORMAT(args.weight.dtype, multiply_strips(&args, format, begin, end))
+    multiply_strips(&args, SKF_F32, begin, end);
+}
+
+static void multiply_range(const void *context, int64_t begin, int64_t end, int32_t thread)
+{
+    const skf__weight_product_args args = *(const skf__weight_product_args *)context;
+    SKF__FOR_FORMAT(args.weight.dtype, format == SKF_F32 ? multiply_f32_range(context, begin, end, thread)
+                                                         : multiply_strips(&args, format, begin, end))
+}
+
+static void share_strips(const skf__weight_product_args *args, skf__range_body body)
+{
+    skf__parallel_for(skf__ceil_div(args->weight.rows, TILE_LINES), TILE_LINES * args->weight.length, body, args);
 }
 
 void SKF__SIMD(few_rows)(const skf__weight_product_args *args)
 {
-    skf__parallel_for(skf__ceil_div(args->weight.rows, TILE_LINES), TILE_LINES * args->weight.length, multiply_range,
-                      args);
+    share_strips(args, multiply_range);
+}
+
+void SKF__SIMD(few_f32_rows)(const skf__weight_product_args *args)
+{
+    share_strips(args, multiply_f32_range);
 }

@@ -61,16 +61,17 @@ static bool finish(skf__device *device, const skf__matmul_args *args, const void
            skf__finish_product(device, out, NULL, args->epilogue);
 }
 
-static bool by_blas(skf__device *device, const skf__matmul_args *args)
+static bool by_strides(skf__device *device, const skf__matmul_args *args)
 {
-    skf__note_kernel("openblas");
+    const char *kernel = "strided";
     for (int64_t i = 0; i < product_count(args); i++) {
         const skf__strided out = {skf__element(args->out, args->dtype, i * args->rows * args->columns), args->columns,
                                   1};
-        if (!skf__blas_product(args->dtype, args->rows, args->columns, args->depth, matrix_at(args, &args->a, i),
-                               matrix_at(args, &args->b, i), out, false))
-            return false;
+        kernel = skf__strided_product((skf__product_args){args->dtype, args->rows, args->columns, args->depth,
+                                                          matrix_at(args, &args->a, i), matrix_at(args, &args->b, i),
+                                                          out, false});
     }
+    skf__note_kernel(kernel);
     return finish(device, args, args->bias);
 }
 
@@ -85,7 +86,8 @@ static bool by_few_rows(skf__device *device, const skf__matmul_args *args)
 {
     skf__note_kernel("few_rows");
     const skf__weight_matrix weight = {SKF_F32, args->columns, args->depth, (void *)args->b.data, NULL};
-    SKF__SIMD(few_rows)(&(skf__weight_product_args){weight, false, args->rows, args->a.data, args->bias, args->out});
+    SKF__SIMD(few_f32_rows)
+    (&(skf__weight_product_args){weight, false, args->rows, args->a.data, args->bias, args->out});
     return finish(device, args, NULL);
 }
 
@@ -107,7 +109,7 @@ static bool in_f32(skf__device *device, const skf__matmul_args *args)
         skf__min(skf__min(args->rows, args->columns), args->depth) >= HUGE_SIDE && skf__blas_is_tuned();
     if ((is_vector || is_huge) &&
         (args->rows | args->columns | args->depth | args->a.leading | args->b.leading) <= INT32_MAX)
-        return by_blas(device, args);
+        return by_strides(device, args);
     skf__note_kernel("gemm");
     return SKF__SIMD(gemm)(device, &(skf__gemm){.rows = args->rows,
                                                 .columns = args->columns,
@@ -172,7 +174,7 @@ bool SKF__SIMD(matmul)(skf__device *device, const skf__matmul_args *args)
         return in_f32(device, args);
     const double multiplies = (double)args->rows * (double)args->columns * (double)args->depth;
     if (args->dtype == SKF_F64 && multiplies >= LIBRARY_MULTIPLIES)
-        return by_blas(device, args);
+        return by_strides(device, args);
     if (!skf__is_low(args->dtype)) {
         skf__parallel_for(output_of(args).outer, args->columns * args->depth,
                           args->dtype == SKF_F64 ? double_rows : integer_rows, args);

@@ -75,5 +75,7 @@ static inline bool skf__has_few_rows(int64_t count, int64_t length)
     return count <= MOST_ROWS && length >= SKF__WEIGHT_GROUP && length <= SKF__LONGEST_FEW_ROWS;
 }
 void SKF__SIMD(few_rows)(const skf__weight_product_args *args);
+/* The same for an f32 weight alone, so that a static program need not hold the code of the other formats. */
+void SKF__SIMD(few_f32_rows)(const skf__weight_product_args *args);
 
 #endif

@@ -17,11 +17,11 @@
 #include <sys/mman.h>
 
 #define LIBRARY "libopenblas.so.0"
-#define BLAS_FUNCTIONS(X)                                                                                           \
-    X(cblas_sgemm)                                                                                                  \
-    X(cblas_dgemm)                                                                                                  \
-    X(cblas_sgemv) X(cblas_dgemv) X(cblas_strsm) X(cblas_dtrsm) X(cblas_strsv) X(cblas_dtrsv) X(sgetrf_) X(dgetrf_) \
-        X(spotrf_) X(dpotrf_) X(openblas_get_corename)
+#define BLAS_FUNCTIONS(X) \
+    X(cblas_sgemm)        \
+    X(cblas_dgemm)        \
+    X(cblas_strsm)        \
+    X(cblas_dtrsm) X(cblas_strsv) X(cblas_dtrsv) X(sgetrf_) X(dgetrf_) X(spotrf_) X(dpotrf_) X(openblas_get_corename)
 
 static struct {
     BLAS_FUNCTIONS(SKF__POINTER_TO)
@@ -50,32 +50,34 @@ static void find_functions(void)
     __atomic_store_n(&blas.ready, skf__load_library(&library, &blas, &blas.why), __ATOMIC_RELEASE);
 }
 
-static skf_status load(void)
+bool skf__blas_is_loaded(void)
 {
-    static skf__once_flag once = SKF__ONCE_INIT;
-    if (__atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE))
-        return SKF_OK;
-    if (!has_room())
-        return SKF_ENOMEM;
-    skf__once(&once, find_functions);
-    return __atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE) ? SKF_OK : SKF_EUNSUPPORTED;
+    return __atomic_load_n(&blas.ready, __ATOMIC_ACQUIRE);
 }
 
-static bool require(const char *who)
+bool skf__blas_load(void)
 {
+    static skf__once_flag once = SKF__ONCE_INIT;
+    static bool has_warned;
     skf__cpu_threads();
-    const skf_status status = load();
-    return status == SKF_OK ||
-           skf__fail(status, who, "%s",
-                     status == SKF_ENOMEM
-                         ? "OpenBLAS needs 128 MiB of address space for each thread; raise `ulimit -v`, "
-                           "or lower OMP_NUM_THREADS"
-                         : blas.why.text);
+    if (skf__blas_is_loaded())
+        return true;
+    const bool fits = has_room();
+    if (fits)
+        skf__once(&once, find_functions);
+    if (skf__blas_is_loaded())
+        return true;
+    if (!__atomic_exchange_n(&has_warned, true, __ATOMIC_RELAXED))
+        skf__warn(
+            "OpenBLAS", "using skiff's own kernels, which may be slower, because %s",
+            fits ? blas.why.text
+                 : "it needs 128 MiB of address space for each thread; raise `ulimit -v`, or lower OMP_NUM_THREADS");
+    return false;
 }
 
 bool skf__blas_is_tuned(void)
 {
-    if (load() != SKF_OK)
+    if (!skf__blas_load())
         return false;
     const char *core = blas.openblas_get_corename();
     if (skf__cpu_isa() == SKF__ISA_AVX512)
@@ -95,56 +97,21 @@ static blas_layout layout_of(skf__strided m, int64_t rows, int64_t columns)
     return (blas_layout){CblasTrans, columns == 1 ? rows : m.column};
 }
 
-static skf__strided transposed(skf__strided m)
+bool skf__blas_product(const skf__product_args *args)
 {
-    return (skf__strided){m.data, m.column, m.row};
-}
-
-/* BLAS's matrix-vector product reads its matrix once, where its matrix product would pack it. */
-static void times_vector(skf_dtype dtype, int32_t rows, int32_t depth, skf__strided a, skf__strided x, skf__strided y,
-                         bool accumulate)
-{
-    const blas_layout layout = layout_of(a, rows, depth);
-    const int32_t lines = layout.transpose == CblasTrans ? depth : rows, length = rows + (depth - lines);
-    const int32_t x_step = depth == 1 ? 1 : (int32_t)x.row, y_step = rows == 1 ? 1 : (int32_t)y.row;
-    /* Some releases scale the old values by zero, which leaves NaN as it is. */
-    for (int64_t i = 0; !accumulate && i < rows; i++)
-        skf__store_double(y.data, dtype, i * y_step, 0);
-    if (dtype == SKF_F32)
-        blas.cblas_sgemv(CblasRowMajor, layout.transpose, lines, length, 1, a.data, (int32_t)layout.leading, x.data,
-                         x_step, 1, y.data, y_step);
-    else
-        blas.cblas_dgemv(CblasRowMajor, layout.transpose, lines, length, 1, a.data, (int32_t)layout.leading, x.data,
-                         x_step, 1, y.data, y_step);
-}
-
-bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t depth, skf__strided a, skf__strided b,
-                       skf__strided c, bool accumulate)
-{
-    if ((rows | columns | depth | a.row | a.column | b.row | b.column | c.row | c.column) > INT_MAX)
-        return skf__fail(SKF_ELIMIT, "matmul", "an %s matrix has a length or a stride of more than %d elements",
-                         skf__dtype_name(dtype), INT_MAX);
-    const blas_layout out = layout_of(c, rows, columns);
-    if (columns > 1 && (rows == 1 || out.transpose == CblasTrans))
-        return skf__blas_product(dtype, columns, rows, depth, transposed(b), transposed(a), transposed(c), accumulate);
-    if (!require("matmul"))
+    const skf__strided a = args->a, b = args->b, c = args->c;
+    if ((args->rows | args->columns | args->depth | a.row | a.column | b.row | b.column | c.row) > INT_MAX ||
+        !skf__blas_load())
         return false;
-    const int32_t m = (int32_t)rows, n = (int32_t)columns, k = (int32_t)depth;
-    const blas_layout left = layout_of(a, rows, depth), right = layout_of(b, depth, columns);
-    if (columns == 1)
-        times_vector(dtype, m, k, a, b, c, accumulate);
-    else if (dtype == SKF_F32)
+    const int32_t m = (int32_t)args->rows, n = (int32_t)args->columns, k = (int32_t)args->depth;
+    const blas_layout left = layout_of(a, m, k), right = layout_of(b, k, n), out = layout_of(c, m, n);
+    if (args->dtype == SKF_F32)
         blas.cblas_sgemm(CblasRowMajor, left.transpose, right.transpose, m, n, k, 1, a.data, (int32_t)left.leading,
-                         b.data, (int32_t)right.leading, accumulate ? 1 : 0, c.data, (int32_t)out.leading);
+                         b.data, (int32_t)right.leading, args->accumulate ? 1 : 0, c.data, (int32_t)out.leading);
     else
         blas.cblas_dgemm(CblasRowMajor, left.transpose, right.transpose, m, n, k, 1, a.data, (int32_t)left.leading,
-                         b.data, (int32_t)right.leading, accumulate ? 1 : 0, c.data, (int32_t)out.leading);
+                         b.data, (int32_t)right.leading, args->accumulate ? 1 : 0, c.data, (int32_t)out.leading);
     return true;
-}
-
-bool skf__blas_prepare(int64_t size, const char *who)
-{
-    return size <= INT_MAX ? require(who) : skf__fail(SKF_ELIMIT, who, "a matrix has a side of over %d", INT_MAX);
 }
 
 void skf__lapack_factor(skf_dtype dtype, int64_t size, void *matrix, int32_t *pivots)

@@ -2,20 +2,14 @@
 #ifndef SKF_DEVICE_CPU_RUNTIME_BLAS_H
 #define SKF_DEVICE_CPU_RUNTIME_BLAS_H
 
-#include "skiff/tensor.h"
-
-/* Element (i, j) is at i * row + j * column, and one of the two is 1. */
-typedef struct {
-    void *data;
-    int64_t row, column;
-} skf__strided;
+#include "device/cpu/product/strided.h"
 
 /* Whether OpenBLAS has kernels for the instruction set in use. On a processor it does not know, it has only SSE's. */
 bool skf__blas_is_tuned(void);
 
-/* c = a b, or c += a b, by OpenBLAS, in f32 or f64. Sizes and strides past 32 bits are SKF_ELIMIT. */
-bool skf__blas_product(skf_dtype dtype, int64_t rows, int64_t columns, int64_t depth, skf__strided a, skf__strided b,
-                       skf__strided c, bool accumulate);
+/* Computes a product whose c has dense rows. False, with no error, if the library is missing or the sizes or strides
+ * are past 32 bits. */
+bool skf__blas_product(const skf__product_args *args);
 
 /* One triangle of a dense, row-major matrix. */
 typedef struct {
@@ -26,9 +20,10 @@ typedef struct {
     bool transposed; /* it stands for its transpose */
 } skf__triangle;
 
-/* Loads the library for matrices with sides up to `size`. After it the next two cannot fail, and any thread of a team
- * may call them. */
-bool skf__blas_prepare(int64_t size, const char *who);
+/* Tries to load the library. If that fails, it prints one notice and raises no error. */
+bool skf__blas_load(void);
+/* Once this is true, any thread of a team may call the next two, with sizes of up to INT_MAX. */
+bool skf__blas_is_loaded(void);
 /* LAPACK's getrf, or for NULL `pivots` its potrf, as device/kernels/linalg.h describes them. Where potrf stops, it
  * leaves a zero on the diagonal. It does not touch the upper triangle. */
 void skf__lapack_factor(skf_dtype dtype, int64_t size, void *matrix, int32_t *pivots);
