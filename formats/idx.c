@@ -3,18 +3,15 @@
 
 #include "core/memory.h"
 #include "device/data.h"
-#include "formats/input_file.h"
-
-#include <fcntl.h>
-#include <unistd.h>
-#include <zlib.h>
+#include "formats/gzip.h"
 
 #define MAX_DECOMPRESSED ((int64_t)4 << 30)
 enum { BEST_DEFLATE_RATIO = 1032, USUAL_DEFLATE_RATIO = 8 };
 
 typedef struct {
     const skf__input_file *file;
-    gzFile stream; /* passes a plain file through */
+    skf__gzip *stream; /* NULL for a plain file */
+    int64_t position;  /* in a plain file */
     skf__stored_type type;
     skf_dims shape;
     int64_t bytes;
@@ -26,23 +23,20 @@ static bool truncated(const reader *r)
                      r->file->path);
 }
 
-/* Raises the stream's error, if it has one. */
-static bool check_stream(const reader *r)
+/* Returns how many of the next `bytes` there were, or -1 after an error. */
+static int64_t read_next(reader *r, void *data, size_t bytes)
 {
-    int code;
-    gzerror(r->stream, &code);
-    if (code == Z_BUF_ERROR)
-        return truncated(r);
-    if (code == Z_ERRNO)
-        return skf__fail(SKF_EIO, r->file->who, "cannot read %s: %m", r->file->path);
-    if (code == Z_MEM_ERROR)
-        return skf__fail(SKF_ENOMEM, r->file->who, "out of memory for reading %s", r->file->path);
-    return code == Z_OK || skf__fail(SKF_EFORMAT, r->file->who, "%s has damaged gzip data", r->file->path);
+    if (r->stream)
+        return skf__gzip_read(r->stream, r->file, data, bytes);
+    const int64_t start = r->position, count = skf__min((int64_t)bytes, r->file->size - start);
+    r->position += count;
+    return skf__input_read(r->file, start, data, (size_t)count) ? count : -1;
 }
 
-static bool read_exactly(const reader *r, void *data, size_t bytes)
+static bool read_exactly(reader *r, void *data, size_t bytes)
 {
-    return gzfread(data, 1, bytes, r->stream) == bytes || (check_stream(r) && truncated(r));
+    const int64_t read = read_next(r, data, bytes);
+    return read == (int64_t)bytes || (read >= 0 && truncated(r));
 }
 
 static bool read_header(reader *r)
@@ -58,7 +52,7 @@ static bool read_header(reader *r)
         return skf__input_refuse(file, "an IDX file");
     if (!read_exactly(r, magic, sizeof magic))
         return false;
-    const bool plain = gzdirect(r->stream);
+    const bool plain = !r->stream;
     if (magic[0] != 0 || magic[1] != 0 || magic[2] >= 16 || types[magic[2]].size == 0)
         return plain ? skf__input_refuse(file, "an IDX file")
                      : skf__fail(SKF_EFORMAT, file->who, "%s does not unpack to an IDX file", file->path);
@@ -81,7 +75,7 @@ static bool read_header(reader *r)
 }
 
 /* Memory grows with the data that has really arrived. The last block has room for the widened elements. */
-static void *read_elements(const reader *r, size_t final_bytes)
+static void *read_elements(reader *r, size_t final_bytes)
 {
     const size_t wanted = (size_t)r->bytes;
     char *data = NULL;
@@ -103,10 +97,11 @@ static void *read_elements(const reader *r, size_t final_bytes)
 }
 
 /* Reading past the end is also what checks gzip's CRC. */
-static bool check_end(const reader *r)
+static bool check_end(reader *r)
 {
-    if (gzgetc(r->stream) < 0)
-        return check_stream(r);
+    const int64_t more = read_next(r, &(char){0}, 1);
+    if (more <= 0)
+        return more == 0;
     return skf__fail(SKF_EFORMAT, r->file->who, "%s has more data than its shape %s", r->file->path,
                      SKF__DIMS_TEXT(&r->shape));
 }
@@ -132,18 +127,15 @@ static skf__tensor *read_tensor(reader *r)
 skf__tensor *skf__idx_read(const char *path, const char *who)
 {
     SKF__INPUT skf__input_file file;
-    if (!skf__input_open(&file, path, who))
+    char start[2] = {0};
+    if (!skf__input_open(&file, path, who) ||
+        !skf__input_read(&file, 0, start, (size_t)skf__min(file.size, sizeof start)))
         return NULL;
-    const int descriptor = fcntl(file.descriptor, F_DUPFD_CLOEXEC, 0); /* for zlib to close */
-    reader r = {.file = &file, .stream = descriptor >= 0 ? gzdopen(descriptor, "rb") : NULL};
-    if (!r.stream) {
-        skf__raise(descriptor >= 0 ? SKF_ENOMEM : SKF_EIO, who, "cannot open %s: %m", path);
-        if (descriptor >= 0)
-            close(descriptor);
+    reader r = {.file = &file};
+    if (memcmp(start, "\x1f\x8b", 2) == 0 && !(r.stream = skf__gzip_open(&file)))
         return NULL;
-    }
-    gzbuffer(r.stream, 1 << 16);
     skf__tensor *t = read_tensor(&r);
-    gzclose_r(r.stream);
+    if (r.stream)
+        skf__gzip_close(r.stream);
     return t;
 }

@@ -8,10 +8,10 @@ $(BUILD)/generated/%.pb-c.c $(BUILD)/generated/%.pb-c.h: %.proto
 	@mkdir -p $(@D)
 	$(Q)protoc-c --c_out=$(BUILD)/generated $<
 
-$(BUILD)/obj/%.pb-c.o: $(BUILD)/generated/%.pb-c.c
+$(BUILD)/obj/%.pb-c.o: $(BUILD)/generated/%.pb-c.c formats/protobuf.h
 	$(call say,CC,$<)
 	@mkdir -p $(@D)
-	$(Q)$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+	$(Q)$(CC) $(LIBRARY_CFLAGS) $(CPPFLAGS) $(CFLAGS) -DSKF__GENERATED -include formats/protobuf.h -c $< -o $@
 
 $(OBJECTS): | $(PROTO_HEADERS)
 .PHONY: generated

@@ -1,12 +1,11 @@
 /* A dataset of text: all of a file's tokens in one array, and its samples as spans of that array. */
 #include "core/blame.h"
+#include "core/hash.h"
 #include "core/memory.h"
 #include "data/sequences.h"
 #include "data/text/labels.h"
 #include "data/text/tokenizer.h"
 #include "skiff/loss.h"
-
-#include <zlib.h>
 
 enum { USUAL_LENGTH = 1024, MAX_LENGTH = 1 << 30 };
 
@@ -220,9 +219,10 @@ static bool finish(building *b)
         return false;
     for (size_t i = 0; b->labels.order && i < source->span_count; i++)
         source->spans[i].label = b->labels.order[source->spans[i].label];
-    const uLong of_tokens = crc32_z(0, (const Bytef *)source->tokens.items, source->tokens.count * sizeof(int32_t));
-    source->base.checksum =
-        (uint32_t)crc32_z(of_tokens, (const Bytef *)source->spans, source->span_count * sizeof(span));
+    uint64_t digest = skf__hash_words(source->spans, source->span_count * sizeof(span));
+    for (size_t i = 0; i < source->tokens.count; i++)
+        digest = skf__mix(digest, (uint32_t)source->tokens.items[i]);
+    source->base.checksum = (uint32_t)(digest >> 32) | 1;
     source->base.length = (int64_t)source->span_count;
     return true;
 }

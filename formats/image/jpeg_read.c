@@ -1,4 +1,6 @@
 /* JPEG by libjpeg-turbo, decoding only the rows and columns that are wanted. */
+#include "core/library.h"
+#include "core/sync.h"
 #include "formats/image/codec.h"
 
 #include <setjmp.h>
@@ -8,6 +10,23 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+
+/* libjpeg-turbo comes with the structs of one of three releases of libjpeg. */
+#if JPEG_LIB_VERSION >= 80
+#define LIBRARY "libjpeg.so.8"
+#define PACKAGE "libjpeg-turbo8"
+#elif JPEG_LIB_VERSION >= 70
+#define LIBRARY "libjpeg.so.7"
+#define PACKAGE NULL
+#else
+#define LIBRARY "libjpeg.so.62"
+#define PACKAGE "libjpeg62-turbo"
+#endif
+
+#define JPEG_FUNCTIONS(X)                                                                                       \
+    X(jpeg_CreateDecompress)                                                                                    \
+    X(jpeg_crop_scanline) X(jpeg_destroy_decompress) X(jpeg_input_complete) X(jpeg_mem_src) X(jpeg_read_header) \
+        X(jpeg_read_scanlines) X(jpeg_save_markers) X(jpeg_skip_scanlines) X(jpeg_start_decompress) X(jpeg_std_error)
 
 /* Each progressive scan passes over the whole image, so a small file with very many would take minutes. */
 enum { MAX_SCANS = 256 };
@@ -22,6 +41,18 @@ typedef struct {
     skf__image_reader *reader;
     jmp_buf escape;
 } decoder;
+
+static struct {
+    JPEG_FUNCTIONS(SKF__POINTER_TO)
+    skf__reason why;
+    bool ready;
+} library;
+
+static void load_libjpeg(void)
+{
+    const skf__library wanted = {LIBRARY, "libjpeg-turbo", PACKAGE, {LIBRARY}, .symbols = SKF__SYMBOLS(JPEG_FUNCTIONS)};
+    library.ready = skf__load_library(&wanted, &library, &library.why);
+}
 
 static void on_error(j_common_ptr codec)
 {
@@ -84,7 +115,7 @@ static void cmyk_to_rgb(uint8_t *row, size_t width, bool inverted)
 static void check_rest(decoder *d)
 {
     struct jpeg_decompress_struct *codec = &d->codec;
-    if (codec->output_scanline == codec->output_height || jpeg_input_complete(codec) ||
+    if (codec->output_scanline == codec->output_height || library.jpeg_input_complete(codec) ||
         codec->unread_marker == JPEG_EOI)
         return;
     const uint8_t *rest = codec->src->next_input_byte;
@@ -100,23 +131,23 @@ static bool decode_box(decoder *d, int32_t shrink, skf__box *box)
     codec->out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
     codec->scale_num = 1;
     codec->scale_denom = (unsigned)shrink;
-    jpeg_start_decompress(codec);
+    library.jpeg_start_decompress(codec);
 
     /* Chroma is interpolated from its neighbours, so a margin keeps the box as a whole decode would have it. */
     JDIMENSION left = (JDIMENSION)skf__max(box->left - 8, 0);
     JDIMENSION width = (JDIMENSION)skf__min(box->left + box->width + 8, codec->output_width) - left;
     if (width < codec->output_width)
-        jpeg_crop_scanline(codec, &left, &width);
+        library.jpeg_crop_scanline(codec, &left, &width);
     box->left = (int32_t)left;
     box->width = (int32_t)width;
     if (box->top > 0)
-        jpeg_skip_scanlines(codec, (JDIMENSION)box->top);
+        library.jpeg_skip_scanlines(codec, (JDIMENSION)box->top);
 
     const size_t row_bytes = (size_t)width * 3;
     uint8_t *pixels = skf__scratch_get(&d->reader->pixels, row_bytes * (size_t)box->height + width);
     for (size_t y = 0; pixels && y < (size_t)box->height; y++) {
         JSAMPROW row = pixels + y * row_bytes;
-        if (jpeg_read_scanlines(codec, &row, 1) != 1)
+        if (library.jpeg_read_scanlines(codec, &row, 1) != 1)
             ERREXIT(codec, JERR_TOO_LITTLE_DATA);
         if (cmyk)
             cmyk_to_rgb(row, width, codec->saw_Adobe_marker);
@@ -129,22 +160,26 @@ static bool run(decoder *d, int32_t shrink, skf__box *box)
 {
     if (setjmp(d->escape))
         return false;
-    jpeg_create_decompress(&d->codec);
+    library.jpeg_CreateDecompress(&d->codec, JPEG_LIB_VERSION, sizeof d->codec);
     d->codec.progress = &d->progress;
-    jpeg_mem_src(&d->codec, d->reader->file.data, d->reader->file_size);
+    library.jpeg_mem_src(&d->codec, d->reader->file.data, d->reader->file_size);
     if (!box)
-        jpeg_save_markers(&d->codec, JPEG_APP0 + 1, 0xffff);
-    jpeg_read_header(&d->codec, TRUE);
+        library.jpeg_save_markers(&d->codec, JPEG_APP0 + 1, 0xffff);
+    library.jpeg_read_header(&d->codec, TRUE);
     return box ? decode_box(d, shrink, box) : accept_header(d);
 }
 
 bool skf__jpeg_decode(skf__image_reader *reader, int32_t shrink, skf__box *box)
 {
+    static skf__once_flag once = SKF__ONCE_INIT;
+    skf__once(&once, load_libjpeg);
+    if (!library.ready)
+        return skf__image_lacks_library(reader, library.why.text);
     decoder d = {.reader = reader, .progress.progress_monitor = on_progress};
-    d.codec.err = jpeg_std_error(&d.errors);
+    d.codec.err = library.jpeg_std_error(&d.errors);
     d.errors.error_exit = on_error;
     d.errors.emit_message = on_message;
     const bool ok = run(&d, shrink, box);
-    jpeg_destroy_decompress(&d.codec);
+    library.jpeg_destroy_decompress(&d.codec);
     return ok;
 }

@@ -1,8 +1,8 @@
 /* PNG by libpng, with every colour type and depth turned into 8-bit RGB, or into labels. */
 #include "core/memory.h"
 #include "formats/image/codec.h"
+#include "formats/image/libpng.h"
 
-#include <png.h>
 #include <string.h>
 
 enum { BEST_DEFLATE_RATIO = 1032, MAX_SIDE = 1 << 20 };
@@ -17,8 +17,8 @@ typedef enum { READ_HEADER, CHECK_ROWS, KEEP_ROWS } task;
 
 static void on_error(png_structp codec, png_const_charp text)
 {
-    skf__image_damaged(png_get_error_ptr(codec), text);
-    png_longjmp(codec, 1);
+    skf__image_damaged(skf__libpng.png_get_error_ptr(codec), text);
+    skf__libpng.png_longjmp(codec, 1);
 }
 
 static void on_warning(png_structp codec, png_const_charp text)
@@ -29,7 +29,7 @@ static void on_warning(png_structp codec, png_const_charp text)
 static png_voidp allocate(png_structp codec, png_alloc_size_t bytes)
 {
     void *block = skf__malloc(bytes);
-    ((source *)png_get_mem_ptr(codec))->starved |= !block;
+    ((source *)skf__libpng.png_get_mem_ptr(codec))->starved |= !block;
     return block;
 }
 
@@ -41,24 +41,25 @@ static void release(png_structp codec, png_voidp block)
 
 static void read_bytes(png_structp codec, png_bytep data, size_t bytes)
 {
-    source *from = png_get_io_ptr(codec);
+    source *from = skf__libpng.png_get_io_ptr(codec);
     if (bytes > from->reader->file_size - from->position)
-        png_error(codec, "it is truncated");
+        skf__libpng.png_error(codec, "it is truncated");
     memcpy(data, (const uint8_t *)from->reader->file.data + from->position, bytes);
     from->position += bytes;
 }
 
 static bool accept_header(png_structp codec, png_infop info, skf__image_reader *reader)
 {
-    const int64_t width = png_get_image_width(codec, info), height = png_get_image_height(codec, info);
+    const int64_t width = skf__libpng.png_get_image_width(codec, info),
+                  height = skf__libpng.png_get_image_height(codec, info);
     if (width > MAX_SIDE || height > MAX_SIDE)
         return skf__fail(SKF_ELIMIT, reader->who, "%s claims %lld x %lld pixels, and the limit for a side is %d",
                          reader->path, (long long)width, (long long)height, MAX_SIDE);
     png_bytep exif = NULL;
     png_uint_32 exif_size = 0;
-    png_get_eXIf_1(codec, info, &exif_size, &exif);
+    skf__libpng.png_get_eXIf_1(codec, info, &exif_size, &exif);
     return skf__image_accept(reader, width, height,
-                             (int64_t)png_get_rowbytes(codec, info) * height / BEST_DEFLATE_RATIO,
+                             (int64_t)skf__libpng.png_get_rowbytes(codec, info) * height / BEST_DEFLATE_RATIO,
                              skf__exif_orientation(exif, exif_size));
 }
 
@@ -73,26 +74,27 @@ static void widen(void *frame, int64_t count, int64_t sample_bytes, int64_t pixe
 
 static bool decode_all(png_structp codec, png_infop info, skf__image_reader *reader, skf__box *box)
 {
-    const int64_t channels = png_get_channels(codec, info), sample_bytes = png_get_bit_depth(codec, info) == 16 ? 2 : 1;
+    const int64_t channels = skf__libpng.png_get_channels(codec, info),
+                  sample_bytes = skf__libpng.png_get_bit_depth(codec, info) == 16 ? 2 : 1;
     if (reader->wants_labels && channels >= 3 && sample_bytes == 2)
         return skf__image_unsupported(reader, "several channels that are not of 8 bits, which are no labels");
     uint8_t *pixels = skf__image_frame(reader, box, channels < 3);
     if (!pixels)
         return false;
     if (reader->holds_labels) {
-        png_set_packing(codec);
+        skf__libpng.png_set_packing(codec);
     } else {
-        png_set_expand(codec);
-        png_set_scale_16(codec);
-        png_set_gray_to_rgb(codec);
-        png_set_strip_alpha(codec);
+        skf__libpng.png_set_expand(codec);
+        skf__libpng.png_set_scale_16(codec);
+        skf__libpng.png_set_gray_to_rgb(codec);
+        skf__libpng.png_set_strip_alpha(codec);
     }
-    const int passes = png_set_interlace_handling(codec);
-    png_read_update_info(codec, info);
-    const size_t row_bytes = png_get_rowbytes(codec, info);
+    const int passes = skf__libpng.png_set_interlace_handling(codec);
+    skf__libpng.png_read_update_info(codec, info);
+    const size_t row_bytes = skf__libpng.png_get_rowbytes(codec, info);
     for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < (size_t)box->height; y++)
-            png_read_row(codec, pixels + y * row_bytes, NULL);
+            skf__libpng.png_read_row(codec, pixels + y * row_bytes, NULL);
     if (reader->holds_labels)
         widen(pixels, (int64_t)box->width * box->height, sample_bytes, channels * sample_bytes);
     return true;
@@ -100,22 +102,23 @@ static bool decode_all(png_structp codec, png_infop info, skf__image_reader *rea
 
 static bool check_rows(png_structp codec, png_infop info)
 {
-    const int64_t rows = png_set_interlace_handling(codec) * (int64_t)png_get_image_height(codec, info);
+    const int64_t rows =
+        skf__libpng.png_set_interlace_handling(codec) * (int64_t)skf__libpng.png_get_image_height(codec, info);
     for (int64_t row = 0; row < rows; row++)
-        png_read_row(codec, NULL, NULL);
+        skf__libpng.png_read_row(codec, NULL, NULL);
     return true;
 }
 
 static bool run(png_structp codec, png_infop info, source *from, task what, skf__box *box)
 {
-    if (setjmp(png_jmpbuf(codec)))
+    if (setjmp(*skf__libpng.png_set_longjmp_fn(codec, longjmp, sizeof(jmp_buf))))
         return false;
-    png_set_read_fn(codec, from, read_bytes);
-    png_set_user_limits(codec, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    skf__libpng.png_set_read_fn(codec, from, read_bytes);
+    skf__libpng.png_set_user_limits(codec, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     /* Text and colour profiles are compressed, and would be unpacked for nothing. */
-    png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
-    png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
-    png_read_info(codec, info);
+    skf__libpng.png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    skf__libpng.png_set_keep_unknown_chunks(codec, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
+    skf__libpng.png_read_info(codec, info);
     if (what == READ_HEADER)
         return accept_header(codec, info, from->reader);
     return what == CHECK_ROWS ? check_rows(codec, info) : decode_all(codec, info, from->reader, box);
@@ -123,12 +126,15 @@ static bool run(png_structp codec, png_infop info, source *from, task what, skf_
 
 static bool read_png(skf__image_reader *reader, task what, skf__box *box)
 {
+    const char *missing = skf__load_libpng();
+    if (missing)
+        return skf__image_lacks_library(reader, missing);
     source from = {.reader = reader};
-    png_structp codec =
-        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, &from, allocate, release);
-    png_infop info = png_create_info_struct(codec);
+    png_structp codec = skf__libpng.png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning, &from,
+                                                             allocate, release);
+    png_infop info = skf__libpng.png_create_info_struct(codec);
     const bool ok = info ? run(codec, info, &from, what, box) : skf__image_starved(reader);
-    png_destroy_read_struct(&codec, &info, NULL);
+    skf__libpng.png_destroy_read_struct(&codec, &info, NULL);
     return ok && !from.starved;
 }
 

@@ -8,10 +8,10 @@
 #include "core/tracer.h"
 #include "device/data.h"
 #include "formats/image/image.h"
+#include "formats/image/libpng.h"
 #include "skiff/files.h"
 
 #include <math.h>
-#include <png.h>
 
 enum { GAP = 2, MAX_SIDE = 1000000 /* libpng's */ };
 
@@ -58,13 +58,16 @@ static void paint(uint8_t *canvas, const skf__png *png, const grid *g, const flo
 static bool compress(const uint8_t *canvas, skf__png *png, const char *who)
 {
     static const png_uint_32 formats[] = {PNG_FORMAT_GRAY, PNG_FORMAT_GA, PNG_FORMAT_RGB, PNG_FORMAT_RGBA};
+    const char *missing = skf__load_libpng();
+    if (missing)
+        return skf__fail(SKF_EUNSUPPORTED, who, "cannot encode a PNG: %s", missing);
     png_image image = {.version = PNG_IMAGE_VERSION,
                        .width = (png_uint_32)png->width,
                        .height = (png_uint_32)png->height,
                        .format = formats[png->channels - 1]};
     png_alloc_size_t bytes = PNG_IMAGE_PNG_SIZE_MAX(image);
     uint8_t *data = skf__malloc(bytes);
-    if (!data || !png_image_write_to_memory(&image, data, &bytes, 0, canvas, 0, NULL)) {
+    if (!data || !skf__libpng.png_image_write_to_memory(&image, data, &bytes, 0, canvas, 0, NULL)) {
         skf__free(data);
         return skf__fail(SKF_ENOMEM, who, "cannot encode a PNG: %s", image.message);
     }

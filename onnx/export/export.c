@@ -2,6 +2,7 @@
 #include "core/blame.h"
 #include "core/memory.h"
 #include "core/thread.h"
+#include "formats/protobuf.h"
 #include "nn/evaluation.h"
 #include "onnx/export/table.h"
 
@@ -114,7 +115,8 @@ static skf_status export_module(const char *path, skf_module *m, skf_onnx_forwar
         skf__raise(SKF_EINVAL, SKF__EXPORT, "it cannot run inside a forward pass that is being traced");
     if (skf_error() != SKF_OK || !skf__given(path, SKF__EXPORT, "the path") ||
         !skf__given(examples, SKF__EXPORT, "examples") || !SKF__COPY_OPTIONS(&job.options, options, SKF__EXPORT) ||
-        !check_options(&job.options) || !skf__list_tensors(m, SKF__EXPORT, &job.parameters))
+        !check_options(&job.options) || !skf__require_protobuf(SKF__EXPORT) ||
+        !skf__list_tensors(m, SKF__EXPORT, &job.parameters))
         return skf_error();
     skf_onnx_graph graphs[1 + SKF__MOST_TRACES] = {0};
     const skf__random random = *skf__stream();

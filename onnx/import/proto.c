@@ -5,6 +5,7 @@
 #include "core/memory.h"
 #include "device/data.h"
 #include "formats/input_file.h"
+#include "formats/protobuf.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -48,7 +49,7 @@ static void release(void *context, void *block)
 void *skf__read_message(const char *path, const ProtobufCMessageDescriptor *type)
 {
     SKF__INPUT skf__input_file file;
-    if (!skf__input_open(&file, path, SKF__IMPORT))
+    if (!skf__input_open(&file, path, SKF__IMPORT) || !skf__require_protobuf(SKF__IMPORT))
         return NULL;
     if (file.size > INT32_MAX) {
         skf__raise(SKF_ELIMIT, SKF__IMPORT, "%s is larger than protobuf's 2 GiB; save it with external data", path);
@@ -58,8 +59,9 @@ void *skf__read_message(const char *path, const ProtobufCMessageDescriptor *type
     uint8_t *bytes = skf__malloc(size);
     limits left = {(uintptr_t)__builtin_frame_address(0), SPARE_BYTES + SWELLING * size, NULL, false};
     const bool read = bytes && skf__input_read(&file, 0, bytes, size);
-    void *message =
-        read ? protobuf_c_message_unpack(type, &(ProtobufCAllocator){allocate, release, &left}, size, bytes) : NULL;
+    void *message = read ? skf__protobuf()->protobuf_c_message_unpack(
+                               type, &(ProtobufCAllocator){allocate, release, &left}, size, bytes)
+                         : NULL;
     skf__free(bytes);
     if (left.exceeded)
         skf__raise(SKF_ELIMIT, SKF__IMPORT, "%s %s", path, left.exceeded);
@@ -70,7 +72,8 @@ void *skf__read_message(const char *path, const ProtobufCMessageDescriptor *type
 
 void skf__free_message(void *message)
 {
-    protobuf_c_message_free_unpacked(message, &(ProtobufCAllocator){allocate, release, NULL});
+    if (message)
+        skf__protobuf()->protobuf_c_message_free_unpacked(message, &(ProtobufCAllocator){allocate, release, NULL});
 }
 
 static char *value_if_key(const Onnx__StringStringEntryProto *entry, const char *key)
@@ -91,7 +94,8 @@ static Onnx__StringStringEntryProto *unpack_entry(const ProtobufCMessageUnknownF
 
 char *skf__onnx_metadata(const ProtobufCMessage *message, uint32_t field, const char *key)
 {
-    const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(message->descriptor, field);
+    const ProtobufCFieldDescriptor *known =
+        skf__protobuf()->protobuf_c_message_descriptor_get_field(message->descriptor, field);
     size_t count = 0;
     Onnx__StringStringEntryProto **entries = NULL;
     if (known) {

@@ -1,5 +1,6 @@
 /* TensorBoard's event files: protobuf messages, each framed by its length and two checksums. */
 #include "core/memory.h"
+#include "formats/protobuf.h"
 #include "train/logs/event.pb-c.h"
 #include "train/logs/metrics.h"
 
@@ -45,7 +46,8 @@ bool skf__events_open(skf__log_file *file, const char *folder, int64_t resume_st
     Skf__Board__Event event = SKF__BOARD__EVENT__INIT;
     event.wall_time = time;
     event.file_version = "brain.Event:2";
-    if (!skf__format_path(file->path, who, "%s/events.out.tfevents.%010lld.%06lld.%ld", folder, microseconds / 1000000,
+    if (!skf__require_protobuf(who) ||
+        !skf__format_path(file->path, who, "%s/events.out.tfevents.%010lld.%06lld.%ld", folder, microseconds / 1000000,
                           microseconds % 1000000, (long)getpid()) ||
         !skf__log_file_open(file, who) || !write_event(file, &event, who))
         return false;

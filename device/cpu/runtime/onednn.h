@@ -8,7 +8,7 @@
 
 typedef enum {
     SKF__ONEDNN_DONE,
-    SKF__ONEDNN_DECLINED, /* it has no fast kernel for this; nothing was written or raised */
+    SKF__ONEDNN_DECLINED, /* it is missing, or has no fast kernel for this; nothing was written or raised */
     SKF__ONEDNN_FAILED,
 } skf__onednn_result;
 

@@ -27,7 +27,7 @@ extern const int32_t skf__onednn_forward_names[];
 static inline bool kernel_name_has(const_dnnl_primitive_desc_t description, const char *text)
 {
     const char *name = NULL;
-    dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, &name);
+    skf__dnnl.dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, &name);
     return name && strstr(name, text);
 }
 
