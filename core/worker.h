@@ -7,8 +7,8 @@
 #include <signal.h>
 #include <uv.h>
 
-/* The thread inherits a mask that leaves signals from outside to the program's own threads. */
-static inline bool skf__start_worker(uv_thread_t *thread, uv_thread_cb run, void *argument, const char *who)
+/* The thread inherits a mask that leaves signals from outside to the program's own threads. Returns libuv's status. */
+static inline int skf__spawn(uv_thread_t *thread, uv_thread_cb run, void *argument)
 {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF};
     sigset_t blocked, old;
@@ -18,6 +18,13 @@ static inline bool skf__start_worker(uv_thread_t *thread, uv_thread_cb run, void
     pthread_sigmask(SIG_BLOCK, &blocked, &old);
     const int code = uv_thread_create(thread, run, argument);
     pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return code;
+}
+
+/* The same, where a failure is an error. */
+static inline bool skf__start_worker(uv_thread_t *thread, uv_thread_cb run, void *argument, const char *who)
+{
+    const int code = skf__spawn(thread, run, argument);
     return code == 0 || skf__fail(SKF_ENOMEM, who, "cannot start a worker thread: %s", uv_strerror(code));
 }
 

@@ -133,6 +133,15 @@ static void leave_job(int status, void *unused)
         world.transport->leave();
 }
 
+#ifndef __GLIBC__
+/* Only glibc tells the exit status, for which a pending error has to stand. */
+static void leave_by_error(void)
+{
+    leave_job(skf_error() != SKF_OK, NULL);
+}
+#define on_exit(handler, argument) atexit(leave_by_error)
+#endif
+
 void skf__leave_job_at_exit(void)
 {
     on_exit(leave_job, NULL);

@@ -99,23 +99,6 @@ static bool add_tensor(skf__safetensors *file, const char *name, const json_t *d
     return true;
 }
 
-/* For any struct that starts with its name. */
-static int by_name(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-const char *skf__sort_by_name(void *items, size_t count, size_t size)
-{
-    qsort(items, count, size, by_name);
-    for (size_t i = 1; i < count; i++) {
-        const void *item = (char *)items + i * size;
-        if (by_name((const char *)item - size, item) == 0)
-            return *(const char *const *)item;
-    }
-    return NULL;
-}
-
 static bool check_unique(const skf__safetensors *file, const char *repeated)
 {
     return !repeated || REFUSE(file, SKF_EFORMAT, " has a damaged header: the duplicate key \"%s\"", repeated);
@@ -234,12 +217,12 @@ void skf__safetensors_close(skf__safetensors *file)
 
 const skf__stored_tensor *skf__safetensors_find(const skf__safetensors *file, const char *name)
 {
-    return bsearch(&name, file->tensors, file->count, sizeof *file->tensors, by_name);
+    return skf__find_by_name(name, file->tensors, file->count, sizeof *file->tensors);
 }
 
 const char *skf__safetensors_metadata(const skf__safetensors *file, const char *key)
 {
-    const skf__metadata *item = bsearch(&key, file->metadata, file->metadata_count, sizeof *item, by_name);
+    const skf__metadata *item = skf__find_by_name(key, file->metadata, file->metadata_count, sizeof *item);
     return item ? item->value : NULL;
 }
 

@@ -2,6 +2,7 @@
 #ifndef SKF_FORMATS_SAFETENSORS_H
 #define SKF_FORMATS_SAFETENSORS_H
 
+#include "formats/by_name.h"
 #include "formats/input_file.h"
 
 enum { SKF__SAFETENSORS_MAX_HEADER = 256 << 20, SKF__SAFETENSORS_MAX_TENSORS = 1000000 };
@@ -63,7 +64,5 @@ bool skf__safetensors_write(const char *path, const skf__safetensors_entry *entr
 
 /* What the format calls a dtype, such as "F32". */
 const char *skf__safetensors_type_name(skf_dtype dtype);
-/* Sorts structs that start with a pointer to their name, and returns a name that two of them have, or NULL. */
-const char *skf__sort_by_name(void *items, size_t count, size_t size);
 
 #endif

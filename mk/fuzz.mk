@@ -19,7 +19,7 @@ $(BUILD)/obj/fuzz/%.o: %.c | generated
 $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%_fuzz.o $(FUZZ_OBJECTS)
 	$(call say,LINK,$@)
 	@mkdir -p $(@D)
-	$(Q)$(FUZZ_CC) $(FUZZ_SANITIZER) $(LDFLAGS) $^ $(LIBRARY_LIBS:-fopenmp=-lgomp) -o $@
+	$(Q)$(FUZZ_CC) $(FUZZ_SANITIZER) $(LDFLAGS) $^ $(LIBRARY_LIBS:-fopenmp=-lgomp) $(shell $(PKG_CONFIG) --libs zlib libjpeg) -o $@
 
 .PHONY: fuzz
 fuzz: $(FUZZERS:%=$(BUILD)/fuzz/%) ## fuzz each file reader for FUZZ_SECONDS; needs clang and libclang-rt-dev

@@ -14,19 +14,17 @@ gpu-kit:
 check-gpu-kit:
 	@echo 'skipped check-gpu-kit: the CUDA backend is not built'
 else
-# The names that SKIFF_CUDA_DISABLE takes, the first library that each source file opens by name, and the workloads
-# that are formulas.
+# The names that SKIFF_CUDA_DISABLE takes, and the workloads that are formulas.
 kit_paths = $(shell echo 'SKF__CUDA_PATHS(TEXT)' | $(CC) -E -P -D'TEXT(name,text)=text' $(LIBRARY_CFLAGS) $(CUDA_INCLUDES) \
 	-imacros device/cuda/runtime/gpu.h - | tail -n 1 | tr -d '"')
-kit_opened = $(shell grep -m 1 -ohE '"lib[a-z_-]+\.so\.[0-9]+"' $(SOURCES) | tr -d '"')
 kit_formulas = $(shell grep -oP '^ +FORMULA\W\K\w+' bench/workloads.c)
 
 KIT_PROGRAMS := $(BUILD)/bin/bench $(BUILD)/bin/fashion_mnist
 
 gpu-kit: $(SHARED) $(CUDA_LIBRARY) $(EMULATOR) $(KIT_PROGRAMS) tests
 	$(call say,PACK,$(GPU_KIT))
-	$(Q)ARCHS='$(CUDA_ARCHS)' PATHS='$(kit_paths)' OPENED='$(kit_opened)' NVIDIA_FOLDERS='$(CUDA_FOLDERS)' \
-		SEARCHED="$(OPENBLAS_DIR) /usr/lib/$$($(CC) -print-multiarch) /usr/lib64 /usr/lib" DATA='$(FASHION_MNIST)' \
+	$(Q)opened=$$($(LIST_LOADED)) && OPENED=$$opened \
+		ARCHS='$(CUDA_ARCHS)' PATHS='$(kit_paths)' NVIDIA_FOLDERS='$(CUDA_FOLDERS)' DATA='$(FASHION_MNIST)' \
 		BINARIES='$(SHARED).$(SOVERSION) $(CUDA_LIBRARY) $(EMULATOR) $(KIT_PROGRAMS)' \
 		FORMULAS='$(kit_formulas)' MOST_BYTES=$(GPU_KIT_MOST_BYTES) \
 		tools/gpu-kit/pack $(BUILD) $(notdir $(TEST_PROGRAMS))

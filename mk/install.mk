@@ -16,7 +16,8 @@ fill_in = sed -e 's|@PREFIX@|$(call escaped,$(PREFIX))|' -e 's|@VERSION@|$(VERSI
 	-e 's|@LIBDIR@|$(call escaped,$(subst ^$(PREFIX)/,$${prefix}/,^$(LIBDIR)))|' \
 	-e 's|@INCLUDEDIR@|$(call escaped,$(subst ^$(PREFIX)/,$${prefix}/,^$(INCLUDEDIR)))|' -e 's|dir=^|dir=|' \
 	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
-	-e 's|@RPATH@|$(PC_RPATH)|' -e 's|@LIBS@|$(strip $(LIBRARY_LIBS))|' tools/packaging/$(1).in \
+	-e 's|@RPATH@|$(PC_RPATH)|' -e 's|@LIBS@|$(strip $(LIBRARY_LIBS))|' -e 's|@STATIC_LIBS@|$(strip $(STATIC_LIBS))|' \
+	tools/packaging/$(1).in \
 	| install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/$(2)/$(1)'
 REFRESH_LOADER = $(if $(DESTDIR),:,[ "$$(id -u)" != 0 ] || ldconfig 2>/dev/null || :)
 
@@ -51,7 +52,8 @@ package: all ## build a Debian package under build/
 	$(Q)rm -rf $(BUILD)/package
 	$(Q)$(MAKE) install DESTDIR=$(BUILD)/package PREFIX=/usr INCLUDEDIR=/usr/include DOCDIR=/usr/share/doc/skiff \
 		LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH)
-	$(Q)tools/packaging/make-deb $(BUILD)/package $(VERSION) $(BUILD)/skiff_$(VERSION)_$$(dpkg --print-architecture).deb
+	$(Q)loaded=$$($(LIST_LOADED)) && tools/packaging/make-deb $(BUILD)/package $(VERSION) \
+		$(BUILD)/skiff_$(VERSION)_$$(dpkg --print-architecture).deb $$loaded
 
 check-install: all ## install and package into a temporary folder, and train from there in C, C++ and Python
 	@MAKE='$(MAKE)' tests/install/check $(BUILD) $(ARGS)

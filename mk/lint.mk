@@ -1,6 +1,6 @@
 # Formatting and static checks. `make tidy` remembers the files that passed, until they or a header change.
 
-CODE_FOLDERS := include $(LAYERS) examples bench tests tools
+CODE_FOLDERS := include $(LAYERS) minimal examples bench tests tools
 C_FILES = $(shell find $(CODE_FOLDERS) -name '*.[ch]' -o -name '*.inc' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 # Files that need an optional toolkit's headers add its flags to TIDY_FLAGS, or leave this list when it is missing.
 TIDY_FILES = $(filter-out $(TIDY_SKIPPED),$(filter %.c,$(C_FILES)))
@@ -16,6 +16,7 @@ lint: ## check formatting and the order of includes
 tidy: generated ## run clang-tidy
 	$(Q)$(MAKE) $(TIDY_FILES:%=$(BUILD)/tidy/%.passed)
 
+$(BUILD)/tidy/minimal/%: TIDY_FLAGS += -Wno-unused-parameter
 TIDY_HEADERS := $(wildcard include/skiff/*.h $(FOLDERS:%=%/*.h) $(FOLDERS:%=%/*.inc))
 $(BUILD)/tidy/%.passed: % .clang-tidy $(TIDY_HEADERS)
 	@mkdir -p $(@D)

@@ -6,7 +6,7 @@ LINK_PROGRAM = $(CC) $(PUBLIC_CFLAGS) $(CPPFLAGS) $(CFLAGS) $(filter %.c,$^) $(L
 	-Wl,-rpath,'$$ORIGIN/../lib' -lskiff -lm -o $@
 PUBLIC_HEADERS := include/skiff.h $(wildcard include/skiff/*.h)
 
-all: $(EXAMPLES) $(if $(BENCH_SOURCES),$(BUILD)/bin/bench)
+all: $(if $(MINIMAL),,$(EXAMPLES) $(if $(BENCH_SOURCES),$(BUILD)/bin/bench))
 
 $(BUILD)/bin/%: examples/%.c $(wildcard examples/*.h) $(PUBLIC_HEADERS) | $(SHARED)
 	$(call say,CC,$<)

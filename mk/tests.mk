@@ -4,7 +4,13 @@
 TEST_FOLDERS := $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.c))))
 TEST_PROGRAMS := $(patsubst %,$(BUILD)/tests/%,$(filter-out stress,$(TEST_FOLDERS)))
 TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/*.c))
-TEST_LIBS = $(shell pkg-config --libs check)
+TEST_LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs check $(if $(MINIMAL),,zlib libjpeg libpng))
+# A minimal build runs the tests that need no sample files, such as `make MINIMAL=1 test-device`.
+ifneq ($(MINIMAL),)
+TEST_SUPPORT := $(patsubst %,$(BUILD)/obj/tests/%.o,runner assertions numbers scarce)
+$(BUILD)/obj/tests/%: LIBRARY_CFLAGS += $(if $(filter onednn,$(LEFT_OUT)),-DSKF__WITHOUT_onednn)
+$(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/*.c tests/*/*.c)): $(BUILD)/compiler_choice $(BUILD)/library_choice
+endif
 
 define test_rule
 $$(BUILD)/tests/$(1): $$(patsubst %.c,$$(BUILD)/obj/%.o,$$(wildcard tests/$(1)/*.c)) $$(TEST_SUPPORT) $$(OBJECTS)

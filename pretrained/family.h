@@ -2,6 +2,7 @@
 #ifndef SKF_PRETRAINED_FAMILY_H
 #define SKF_PRETRAINED_FAMILY_H
 
+#include "formats/json.h"
 #include "nn/models/transformer.h"
 
 enum { SKF__TENSOR_NAME_BYTES = 512 };

@@ -11,7 +11,7 @@
 
 static bool can_run_in_int8(const skf__tensor *t)
 {
-    return t && t->dtype == SKF_F32 && t->device->backend->int8 && t->numel > 0;
+    return t && t->dtype == SKF_F32 && (t->device->is_host || t->device->backend->int8) && t->numel > 0;
 }
 
 bool skf__has_int8_kernel(const skf__product_layer *layer)

@@ -5,11 +5,14 @@
 #include "core/handle.h"
 #include "core/thread.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+#ifdef __GLIBC__
 #include <dlfcn.h>
 #include <execinfo.h>
-#include <inttypes.h>
 #include <link.h>
-#include <stdio.h>
+#endif
 
 enum { SIZE_CLASSES = 64, LEAST_WAIT = 1 << 20, DEEPEST_STACK = 64 };
 
@@ -63,6 +66,7 @@ static bool shows_a_loop(const census *c, const limits *limit)
     return c->idle >= limit->handles;
 }
 
+#ifdef __GLIBC__
 static const struct link_map *object_at(const void *address, Dl_info *info)
 {
     void *object = NULL;
@@ -85,6 +89,9 @@ static void locate_caller(char *text, size_t size)
         }
     }
 }
+#else
+#define locate_caller(text, size) /* other C libraries cannot walk the stack */
+#endif
 
 static void warn(const skf__frame *frame, const census *c, int64_t graph_bytes)
 {

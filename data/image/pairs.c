@@ -3,7 +3,7 @@
 #include "core/files/folders.h"
 #include "core/memory.h"
 #include "data/image/files.h"
-#include "formats/safetensors.h"
+#include "formats/by_name.h"
 
 #include <stdlib.h>
 

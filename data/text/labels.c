@@ -2,7 +2,7 @@
 #include "data/text/labels.h"
 
 #include "core/memory.h"
-#include "formats/safetensors.h"
+#include "formats/by_name.h"
 
 #include <math.h>
 

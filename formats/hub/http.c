@@ -42,12 +42,6 @@ static void load_curl(void)
         skf__load_library(&library, &curl, &curl.why) && curl.curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
-bool skf__is_commit(const char *text)
-{
-    const size_t length = strspn(text, "0123456789abcdef");
-    return length >= 40 && length < SKF__COMMIT_BYTES && !text[length];
-}
-
 static int64_t number_after(const char *text, const char *mark)
 {
     const char *at = strstr(text, mark);

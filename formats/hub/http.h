@@ -4,6 +4,8 @@
 
 #include "core/error.h"
 
+#include <string.h>
+
 enum { SKF__COMMIT_BYTES = 65, SKF__HEADER_BYTES = 256 };
 
 /* Texts are "" and numbers are -1 where the server gave none. */
@@ -32,6 +34,10 @@ typedef struct {
 /* Raises an error only if no request can be made at all. A request that fails says so in `answer`. */
 bool skf__http_ask(const skf__http_request *request, skf__http_answer *answer, const char *who);
 /* Whether this is the name of a commit: 40 to 64 hexadecimal digits. */
-bool skf__is_commit(const char *text);
+static inline bool skf__is_commit(const char *text)
+{
+    const size_t length = strspn(text, "0123456789abcdef");
+    return length >= 40 && length < SKF__COMMIT_BYTES && !text[length];
+}
 
 #endif

@@ -140,10 +140,3 @@ bool skf__csv_split(skf__csv_cells *cells, const skf__csv_text *source, bool is_
     library.csv_free(&parser);
     return ok;
 }
-
-void skf__csv_cells_free(skf__csv_cells *cells)
-{
-    skf__free(cells->text);
-    skf__free(cells->starts);
-    skf__free(cells->rows);
-}

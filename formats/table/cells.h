@@ -2,7 +2,7 @@
 #ifndef SKF_FORMATS_TABLE_CELLS_H
 #define SKF_FORMATS_TABLE_CELLS_H
 
-#include "core/error.h"
+#include "core/memory.h"
 
 enum { SKF__CSV_MAX_COLUMNS = 1 << 20, SKF__CSV_MAX_CELL = 1 << 20 };
 
@@ -29,7 +29,13 @@ typedef struct {
 
 /* Replaces the cells. A sample is only the first rows, and ends with no error where the text is not valid. */
 bool skf__csv_split(skf__csv_cells *cells, const skf__csv_text *source, bool is_sample);
-void skf__csv_cells_free(skf__csv_cells *cells);
+
+static inline void skf__csv_cells_free(skf__csv_cells *cells)
+{
+    skf__free(cells->text);
+    skf__free(cells->starts);
+    skf__free(cells->rows);
+}
 
 /* "" past the row's end. */
 static inline const char *skf__csv_cell(const skf__csv_cells *cells, const skf__csv_row *row, int32_t column)

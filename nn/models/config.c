@@ -1,6 +1,7 @@
 /* Reading the settings of a config.json. */
 #include "nn/models/config.h"
 
+#include "formats/json.h"
 #include "skiff/elementwise.h"
 
 #include <inttypes.h>
@@ -8,6 +9,11 @@
 #include <string.h>
 
 enum { VALUE_BYTES = 200, MOST_LAYERS = 4096, LARGEST_COUNT = 1 << 30 };
+
+bool skf__has_setting(const skf__config *config, const char *key)
+{
+    return json_object_get(config->json, key) != NULL;
+}
 
 json_t *skf__setting(const skf__config *config, const char *key)
 {

@@ -3,8 +3,10 @@
 #ifndef SKF_NN_MODELS_CONFIG_H
 #define SKF_NN_MODELS_CONFIG_H
 
-#include "formats/json.h"
+#include "core/error.h"
 #include "skiff/tensor.h"
+
+typedef struct json_t json_t;
 
 typedef struct {
     json_t *json; /* an object */
@@ -15,6 +17,8 @@ typedef skf_tensor (*skf__activation)(skf_tensor x);
 
 /* NULL for a setting that is absent or null. */
 json_t *skf__setting(const skf__config *config, const char *key);
+/* Whether the setting is there, even as null. */
+bool skf__has_setting(const skf__config *config, const char *key);
 /* SKF_EFORMAT: the setting is not what it `must` be. Returns false. */
 bool skf__bad_setting(const skf__config *config, const char *key, const char *must);
 /* SKF_EUNSUPPORTED, with the setting's value. Returns false. */

@@ -1,5 +1,6 @@
 /* Llama, Mistral and Qwen2, with the names of transformers. */
 #include "core/thread.h"
+#include "formats/json.h"
 #include "nn/models/transformer.h"
 
 #include <math.h>

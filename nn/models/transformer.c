@@ -40,7 +40,7 @@ skf_tensor skf__dropped(const skf_module *m, skf_tensor x, double p)
 
 skf_module *skf__token_embedding(const skf__config *config, int64_t rows, int64_t width, int64_t usual_padding)
 {
-    const int64_t fallback = json_object_get(config->json, "pad_token_id") ? INT64_MIN : usual_padding;
+    const int64_t fallback = skf__has_setting(config, "pad_token_id") ? INT64_MIN : usual_padding;
     const int64_t padding = skf__integer_setting(config, "pad_token_id", fallback, -rows, rows - 1);
     const skf_embedding_options options = {
         .struct_size = sizeof options, .has_padding = true, .padding_index = padding};

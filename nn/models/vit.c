@@ -1,4 +1,5 @@
 /* The vision transformer with a classifier, with the names of transformers. */
+#include "formats/json.h"
 #include "nn/models/encoder.h"
 
 #include <inttypes.h>

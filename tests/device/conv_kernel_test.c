@@ -1,6 +1,7 @@
 /* Every algorithm of the CPU's convolution kernel, in every pass, against a plain loop in f64. */
 #include "core/observe/profile.h"
 #include "device/cpu/conv/geometry.h"
+#include "device/cpu/runtime/cpu.h"
 #include "device/device.h"
 #include "device/kernels/formulas.h"
 #include "device/kernels/int8.h"
@@ -274,6 +275,9 @@ TEST(the_rules_pick_an_algorithm_that_is_right)
 
 TEST(onednn_agrees_wherever_it_has_a_kernel)
 {
+#ifdef SKF__WITHOUT_onednn
+    SKIP("this build leaves out oneDNN");
+#endif
     int passes = 0;
     for (state = 4; index < 30; index++) {
         skf__conv_args args = random_conv(between(1, 2), 8 * between(1, 2), 8 * between(1, 2));
@@ -342,9 +346,8 @@ static bool check_int8_pass(skf__conv_args conv, int64_t weight_step)
     skf__self()->kernel_notes = &notes;
     for (int run = 0; run < 2; run++) {
         memset(sums.data, 0xff, (size_t)sums.count * sizeof(float));
-        ck_assert(
-            skf__cpu()->backend->int8(skf__cpu(), &(skf__int8_args){conv, &kept, 1, ones.data, .step_count = 1,
-                                                                    .result = {sums.data, 0}, .seen = &(uint32_t){0}}));
+        ck_assert(skf__cpu_int8(skf__cpu(), &(skf__int8_args){conv, &kept, 1, ones.data, .step_count = 1,
+                                                              .result = {sums.data, 0}, .seen = &(uint32_t){0}}));
         for (int64_t i = 0; i < sums.count; i++)
             if (((float *)sums.data)[i] != sums.values[i])
                 ck_abort_msg("%s, pass %d, %d to %d channels in %d groups: element %d is %g, not %g", notes.text,
@@ -386,6 +389,10 @@ TEST_LOOP(int8_sums_are_exact_in_any_geometry, 3)
 
 TEST_LOOP(int8_sums_cross_group_and_thread_boundaries, 3)
 {
+#ifdef SKF__WITHOUT_onednn
+    if (int8_algorithms[index] == SKF__CONV_ONEDNN)
+        SKIP("this build leaves out oneDNN");
+#endif
     omp_set_num_threads(index == 1 ? 5 : 2);
     const skf__conv_args convs[] = {square_conv(13, 1, 32, 1, 28, 3, 1),  square_conv(2, 3, 24, 1, 41, 7, 2),
                                     square_conv(3, 32, 40, 1, 14, 3, 1),  square_conv(5, 8, 100, 1, 29, 1, 1),

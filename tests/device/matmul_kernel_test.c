@@ -114,6 +114,9 @@ TEST(more_threads_than_cores_change_no_result)
 
 TEST(onednn_gives_the_same_products)
 {
+#ifdef SKF__WITHOUT_onednn
+    SKIP("this build leaves out oneDNN");
+#endif
     const int32_t forms[] = {0, 1, 4, 5, 16};
     for (size_t i = 0; i < SKF__COUNT(forms); i++) {
         check(SKF_F32, (int64_t[]){1, 33, 47, 29}, forms[i], true);

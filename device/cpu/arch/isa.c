@@ -25,8 +25,9 @@ static skf__isa isa_limit(void)
 
 static void detect(void)
 {
-    const skf__isa limit = isa_limit();
+    skf__isa limit = isa_limit();
 #ifdef __x86_64__
+    limit = limit < SKF__LAST_ISA ? limit : SKF__LAST_ISA;
     if (limit < SKF__ISA_AVX2 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return;
     isa = SKF__ISA_AVX2;

@@ -13,8 +13,17 @@ bool skf__cpu_has_bf16(void);
 
 /* The copies of SKF__SIMD(name), in the order of skf__isa, each after `prefix`. mk/library.mk has the same list. */
 #ifdef __x86_64__
+#if defined(SKF__WITHOUT_avx2)
+#define SKF__EACH_COPY(prefix, name) prefix skf__##name##_baseline
+#define SKF__LAST_ISA SKF__ISA_BASELINE
+#elif defined(SKF__WITHOUT_avx512)
+#define SKF__EACH_COPY(prefix, name) prefix skf__##name##_baseline, prefix skf__##name##_avx2
+#define SKF__LAST_ISA SKF__ISA_AVX2
+#else
 #define SKF__EACH_COPY(prefix, name) \
     prefix skf__##name##_baseline, prefix skf__##name##_avx2, prefix skf__##name##_avx512
+#define SKF__LAST_ISA SKF__ISA_AVX512
+#endif
 enum { SKF__IS_X86 = true };
 #else
 #define SKF__EACH_COPY(prefix, name) prefix skf__##name##_baseline

@@ -7,4 +7,7 @@ void SKF__SIMD(add_kernels)(skf__backend *table)
     SKF__KERNELS(ADD_KERNEL)
     ADD_KERNEL(program)
 #undef ADD_KERNEL
+    table->int8 = skf__cpu_int8;
+    table->quantize = skf__cpu_quantize;
+    table->dequantize = skf__cpu_dequantize;
 }

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-#if defined(__x86_64__) && !defined(__clang__) && __GLIBC_MINOR__ >= 35
+#if defined(__x86_64__) && !defined(__clang__) && __GLIBC_MINOR__ >= 35 && !defined(SKF__WITHOUT_mvec)
 #define SKF__VECTOR_ABI __attribute__((simd("notinbranch")))
 SKF__VECTOR_ABI float logf(float), log1pf(float), log2f(float), log10f(float), expm1f(float), erff(float);
 SKF__VECTOR_ABI float sinf(float), cosf(float), tanf(float), powf(float, float);

@@ -55,15 +55,7 @@ table_filler SKF__COPIES(add_kernels);
 
 static void start(void)
 {
-    backend = (skf__backend){reserve,
-                             unreserve,
-                             copy,
-                             copy,
-                             synchronize,
-                             .accelerates = accelerates,
-                             .int8 = skf__cpu_int8,
-                             .quantize = skf__cpu_quantize,
-                             .dequantize = skf__cpu_dequantize};
+    backend = (skf__backend){reserve, unreserve, copy, copy, synchronize, .accelerates = accelerates};
     SKF__BEST(add_kernels)(&backend);
 }
 

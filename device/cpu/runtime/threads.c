@@ -2,7 +2,7 @@
 #include "core/shape.h"
 #include "core/sync.h"
 #include "core/thread.h"
-#include "device/cpu/runtime/cpu.h"
+#include "device/cpu/runtime/team.h"
 
 #include <limits.h>
 #include <omp.h>
@@ -77,15 +77,8 @@ void skf__parallel_for(int64_t count, int64_t cost, skf__range_body body, const 
         work = INT64_MAX;
     const int64_t useful = skf__min(count, work / ELEMENTS_PER_THREAD);
     const int32_t team = useful > 1 ? skf__cpu_threads() : 1, parts = (int32_t)skf__min(useful, team);
-    if (parts <= 1) {
-        if (count > 0)
-            body(context, 0, count, 0);
-        return;
-    }
-    /* Always the whole team, since libgomp ends the threads that a smaller one leaves out. */
-#pragma omp parallel for schedule(static, 1)
-    for (int32_t part = 0; part < parts; part++) {
-        const int64_t share = count / parts, extra = count % parts, begin = part * share + skf__min(part, extra);
-        body(context, begin, begin + share + (part < extra), part);
-    }
+    if (parts > 1)
+        skf__run_on_team(&(skf__loop){body, context, count, parts});
+    else if (count > 0)
+        body(context, 0, count, 0);
 }
