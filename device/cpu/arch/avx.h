@@ -2,14 +2,26 @@
 #ifndef SKF_DEVICE_CPU_ARCH_AVX_H
 #define SKF_DEVICE_CPU_ARCH_AVX_H
 
+#ifdef SKF__SIMULATED_AVX512
+#include "device/cpu/arch/simulated_avx512.h"
+#else
 #include <immintrin.h>
+/* Assembly keeps a step of a product in its place: left alone, GCC reorders them until it has to spill the sums. */
+#define SKF__IN_PLACE(sum) __asm__("" : "+v"(sum))
+#define SKF__MULTIPLY_ADD(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b) : "memory")
+#endif
 
-enum { SKF__FAST_PAIRS = true };
+typedef int16_t skf__int8_term;
+
+SKF__INLINE bool skf__has_fast_terms(void)
+{
+    return true;
+}
 
 SKF__INLINE skf__floats skf__multiply_add(skf__floats sum, float factor, skf__floats row)
 {
     const skf__floats factors = factor - (skf__floats){0};
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factors), "v"(row) : "memory");
+    SKF__MULTIPLY_ADD(sum, factors, row);
     return sum;
 }
 
@@ -28,7 +40,7 @@ SKF__INLINE uint8_t skf__eight_positive(const float *values)
     return (uint8_t)_mm256_movemask_ps(_mm256_cmp_ps(_mm256_loadu_ps(values), _mm256_setzero_ps(), _CMP_NLE_UQ));
 }
 
-SKF__INLINE void skf__widen_sixteen(int16_t *out, const int8_t *in)
+SKF__INLINE void skf__get_sixteen_terms(skf__int8_term *out, const int8_t *in)
 {
     _mm256_storeu_si256((__m256i *)out, _mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)in)));
 }

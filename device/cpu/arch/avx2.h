@@ -15,9 +15,9 @@ SKF__INLINE void skf__put_part(float *target, skf__floats value, int64_t count)
     skf__put_in_pieces(target, value, count); /* the masked store takes dozens of cycles on AMD processors */
 }
 
-SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
+SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
 {
-    return (skf__float_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)source));
+    return (skf__floats)((skf__float_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)source)) << 16);
 }
 
 SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
@@ -97,9 +97,11 @@ SKF__INLINE skf__wide_words skf__multiply_low(skf__wide_words a, uint32_t b)
     return (skf__wide_words)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
 }
 
-SKF__INLINE skf__integers skf__multiply_pairs(skf__integers a, skf__integers b)
+SKF__INLINE skf__integers skf__add_terms(skf__integers sum, skf__integers a, skf__integers b)
 {
-    return (skf__integers)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    sum += (skf__integers)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    SKF__IN_PLACE(sum);
+    return sum;
 }
 
 #endif

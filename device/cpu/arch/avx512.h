@@ -14,9 +14,9 @@ SKF__INLINE void skf__put_part(float *target, skf__floats value, int64_t count)
     _mm512_mask_storeu_ps(target, (__mmask16)((1U << count) - 1), (__m512)value);
 }
 
-SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
+SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
 {
-    return (skf__float_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source));
+    return (skf__floats)((skf__float_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)source)) << 16);
 }
 
 SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
@@ -94,9 +94,11 @@ SKF__INLINE skf__wide_words skf__multiply_low(skf__wide_words a, uint32_t b)
     return (skf__wide_words)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
 }
 
-SKF__INLINE skf__integers skf__multiply_pairs(skf__integers a, skf__integers b)
+SKF__INLINE skf__integers skf__add_terms(skf__integers sum, skf__integers a, skf__integers b)
 {
-    return (skf__integers)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    sum += (skf__integers)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    SKF__IN_PLACE(sum);
+    return sum;
 }
 
 #endif

@@ -7,8 +7,14 @@
 #include <emmintrin.h>
 #endif
 
-/* Whether skf__multiply_pairs() is faster than two products of floats. */
-enum { SKF__FAST_PAIRS = false };
+/* A factor of an int8 product. Each lane holds as many as fit. */
+typedef int16_t skf__int8_term;
+
+/* Whether this processor has skf__add_terms(), and runs it faster than the same products of floats. */
+SKF__INLINE bool skf__has_fast_terms(void)
+{
+    return false;
+}
 
 /* These two touch only the first `count` floats, which are fewer than a register. Missing lanes read as zero. */
 SKF__INLINE skf__floats skf__get_part(const float *source, int64_t count)
@@ -24,10 +30,9 @@ SKF__INLINE void skf__put_part(float *target, skf__floats value, int64_t count)
     skf__put_in_pieces(target, value, count);
 }
 
-/* A 16-bit word in the low half of each lane. */
-SKF__INLINE skf__float_words skf__get_halves(const uint16_t *source)
+SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
 {
-    return __builtin_convertvector(*(const skf__half_words *)source, skf__float_words);
+    return (skf__floats)(__builtin_convertvector(*(const skf__half_words *)source, skf__float_words) << 16);
 }
 
 SKF__INLINE skf__floats skf__get_f16(const uint16_t *source)
@@ -118,12 +123,12 @@ SKF__INLINE skf__wide_words skf__multiply_low(skf__wide_words a, uint32_t b)
 #endif
 }
 
-/* a[0] * b[0] + a[1] * b[1] of the 16-bit halves of each lane. */
-SKF__INLINE skf__integers skf__multiply_pairs(skf__integers a, skf__integers b)
+/* Adds to each lane the dot product of its terms in a and b. */
+SKF__INLINE skf__integers skf__add_terms(skf__integers sum, skf__integers a, skf__integers b)
 {
     const skf__integers a_low = (skf__integers)((skf__float_words)a << 16) >> 16,
                         b_low = (skf__integers)((skf__float_words)b << 16) >> 16;
-    return a_low * b_low + (a >> 16) * (b >> 16);
+    return sum + a_low * b_low + (a >> 16) * (b >> 16);
 }
 
 /* sum + factor * row, kept in its place in the loop: left alone, GCC hoists loads until it has to spill the sums. */
@@ -157,7 +162,7 @@ SKF__INLINE uint8_t skf__eight_positive(const float *values)
     return (uint8_t)byte;
 }
 
-SKF__INLINE void skf__widen_sixteen(int16_t *out, const int8_t *in)
+SKF__INLINE void skf__get_sixteen_terms(skf__int8_term *out, const int8_t *in)
 {
     for (int32_t i = 0; i < 16; i++)
         out[i] = (int16_t)in[i];

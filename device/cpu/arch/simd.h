@@ -5,20 +5,24 @@
 #include "core/shape.h"
 #include "device/cpu/runtime/cpu.h"
 
-/* SKF__SIMD(name) is this instruction set's copy of an external function; SKF__LANES floats fill a register;
- * vectors.h includes SKF__OPERATIONS. */
+/* SKF__SIMD(name) is this instruction set's copy of an external function; SKF__LANES floats fill each of
+ * SKF__REGISTERS; vectors.h includes SKF__OPERATIONS. */
 #if defined(SKF__FOR_avx512)
 #define SKF__SIMD(name) skf__##name##_avx512
 #define SKF__OPERATIONS "device/cpu/arch/avx512.h"
-enum { SKF__LANES = 16 };
+enum { SKF__LANES = 16, SKF__REGISTERS = 32 };
 #elif defined(SKF__FOR_avx2)
 #define SKF__SIMD(name) skf__##name##_avx2
 #define SKF__OPERATIONS "device/cpu/arch/avx2.h"
-enum { SKF__LANES = 8 };
+enum { SKF__LANES = 8, SKF__REGISTERS = 16 };
+#elif defined(SKF__HAS_NEON)
+#define SKF__SIMD(name) skf__##name##_neon
+#define SKF__OPERATIONS "device/cpu/arch/neon.h"
+enum { SKF__LANES = 4, SKF__REGISTERS = 32 };
 #else
 #define SKF__SIMD(name) skf__##name##_baseline
 #define SKF__OPERATIONS "device/cpu/arch/baseline.h"
-enum { SKF__LANES = 4 };
+enum { SKF__LANES = 4, SKF__REGISTERS = 16 };
 #endif
 
 /* Kernel NAME of the backend is the function SKF__SIMD(NAME). */

@@ -1,11 +1,12 @@
 /* f32 maths that the compiler can vectorize.
  * exp, tanh and erfc, which activations and softmax live on, are inline so that they fuse into their loops. The rest
- * are glibc's libmvec, within 4 ulp. SLEEF has the same symbols, and crashes at load in a program that also links -lm.
- */
+ * are within 4 ulp: glibc's libmvec on x86-64, and neon_math.h on Arm. SLEEF has libmvec's symbols, and crashes at load
+ * in a program that also links -lm. */
 #ifndef SKF_DEVICE_CPU_ARCH_VECTOR_MATH_H
 #define SKF_DEVICE_CPU_ARCH_VECTOR_MATH_H
 
 #include "core/dtype.h"
+#include "device/cpu/arch/isa.h"
 
 #include <math.h>
 
@@ -13,6 +14,13 @@
 #define SKF__VECTOR_ABI __attribute__((simd("notinbranch")))
 SKF__VECTOR_ABI float logf(float), log1pf(float), log2f(float), log10f(float), expm1f(float), erff(float);
 SKF__VECTOR_ABI float sinf(float), cosf(float), tanf(float), powf(float, float);
+#endif
+
+/* The f32 formulas that this instruction set has written out for whole registers. */
+#ifdef SKF__HAS_NEON
+#include "device/cpu/arch/neon_math.h"
+#else
+#define SKF__REGISTER_FORMULAS(X)
 #endif
 
 /* Within 2 ulp. exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and exp(r) by its Taylor series. */

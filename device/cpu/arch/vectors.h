@@ -79,6 +79,11 @@ SKF__INLINE void skf__put_in_pieces(float *target, skf__floats value, int64_t co
 }
 
 #include SKF__OPERATIONS
+#ifdef SKF__HAS_NEON
+#include "device/cpu/arch/neon_tiles.h"
+#else
+#include "device/cpu/arch/compiled_tiles.h"
+#endif
 
 /* These two touch only the first `count` floats, or a whole register if there are more. Missing lanes read as zero. */
 SKF__INLINE skf__floats skf__get_first(const float *source, int64_t count)
@@ -94,11 +99,6 @@ SKF__INLINE void skf__put_first(float *target, skf__floats value, int64_t count)
         skf__put(target, value);
     else
         skf__put_part(target, value, count);
-}
-
-SKF__INLINE skf__floats skf__get_bf16(const uint16_t *source)
-{
-    return (skf__floats)(skf__get_halves(source) << 16);
 }
 
 /* Rounds as skf__to_bf16() does. */

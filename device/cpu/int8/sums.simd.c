@@ -1,4 +1,4 @@
-/* The sums of an int8 convolution where oneDNN's would be inexact or slow: patches of 16-bit integers times filters. */
+/* The sums of an int8 convolution where oneDNN's would be inexact or slow: patches of integers times filters. */
 #include "core/observe/profile.h"
 #include "device/cpu/conv/conv.h"
 
@@ -27,42 +27,43 @@ static bool multiply_floats(skf__device *device, const skf__conv_args *args)
 enum {
     BLOCK_BYTES = 24 << 10, /* of patches, unless the fewest rows take more */
     FEWEST_ROWS = 8 * SKF__TILE_ROWS,
-    CHUNK = 16, /* elements that are widened at once */
+    CHUNK = 16,                         /* terms that are gathered at once */
+    TERMS = 4 / sizeof(skf__int8_term), /* in a word, which is one lane */
 };
 
 typedef int32_t sums __attribute__((vector_size(SKF__LANES * 4), may_alias));
-typedef int16_t chunk __attribute__((vector_size(CHUNK * 2), aligned(2), may_alias));
-typedef int32_t pair __attribute__((may_alias));
+typedef skf__int8_term chunk __attribute__((vector_size(CHUNK * sizeof(skf__int8_term)), aligned(1), may_alias));
+typedef int32_t word __attribute__((may_alias));
 
 typedef struct {
     const skf__conv_args *args;
     int64_t channels, filters; /* in a group */
-    int64_t depth, pairs, leading;
+    int64_t depth, words, leading;
     int64_t rows, block_rows, blocks, panels, parts; /* a job is one group's block of rows by part of its panels */
-    const int16_t *weights;                          /* [groups][panels][pairs][SKF__PANEL][2] */
-    int16_t *patches;                                /* [threads][block_rows][leading] */
+    const skf__int8_term *weights;                   /* [groups][panels][words][SKF__PANEL][TERMS] */
+    skf__int8_term *patches;                         /* [threads][block_rows][leading] */
 } tiling;
 
-static void pack_weights(const tiling *p, int16_t *packed, size_t bytes)
+static void pack_weights(const tiling *p, skf__int8_term *packed, size_t bytes)
 {
     memset(packed, 0, bytes);
     for (int64_t channel = 0; channel < p->args->out_channels; channel++) {
         const int64_t filter = channel % p->filters, panel = channel / p->filters * p->panels + filter / SKF__PANEL;
         const int8_t *weights = (const int8_t *)p->args->w + channel * p->depth;
-        int16_t *column = packed + (panel * p->pairs * SKF__PANEL + filter % SKF__PANEL) * 2;
+        skf__int8_term *column = packed + (panel * p->words * SKF__PANEL + filter % SKF__PANEL) * TERMS;
         for (int64_t i = 0; i < p->depth; i++)
-            column[i / 2 * SKF__PANEL * 2 + i % 2] = (int16_t)weights[i];
+            column[i / TERMS * SKF__PANEL * TERMS + i % TERMS] = (skf__int8_term)weights[i];
     }
 }
 
 /* Both touch up to a chunk more than `count`. */
-SKF__INLINE void widen(int16_t *out, const int8_t *in, int64_t count)
+SKF__INLINE void copy(skf__int8_term *out, const int8_t *in, int64_t count)
 {
     for (int64_t i = 0; i < count; i += CHUNK)
-        skf__widen_sixteen(out + i, in + i);
+        skf__get_sixteen_terms(out + i, in + i);
 }
 
-SKF__INLINE void clear(int16_t *out, int64_t count)
+SKF__INLINE void clear(skf__int8_term *out, int64_t count)
 {
     for (int64_t i = 0; i < count; i += CHUNK) {
         *(chunk *)(out + i) = (chunk){0};
@@ -71,7 +72,8 @@ SKF__INLINE void clear(int16_t *out, int64_t count)
 }
 
 /* `count` patches along one line of the result, from its cell `first`. */
-static void gather_line(const tiling *p, const int8_t *x, int64_t line, int64_t first, int64_t count, int16_t *out)
+static void gather_line(const tiling *p, const int8_t *x, int64_t line, int64_t first, int64_t count,
+                        skf__int8_term *out)
 {
     const skf__window_axis *axis = p->args->window.axis, width = axis[2];
     const int64_t cell = p->args->in_channels, leading = p->leading, step = width.stride * cell;
@@ -89,37 +91,42 @@ static void gather_line(const tiling *p, const int8_t *x, int64_t line, int64_t 
             const int64_t length = inside ? width.input * cell : 0;
             for (int64_t k = 0; k < runs; k++, out += run) {
                 int64_t start = (first * width.stride - width.before + k * width.dilation) * cell;
-                for (int16_t *patch = out; patch < out + count * leading; patch += leading, start += step) {
+                for (skf__int8_term *patch = out; patch < out + count * leading; patch += leading, start += step) {
                     if (SKF__LIKELY(start >= 0 && start + run <= length)) {
-                        widen(patch, in + start, run);
+                        copy(patch, in + start, run);
                         continue;
                     }
                     const int64_t begin = skf__min(skf__max(-start, 0), run);
                     const int64_t end = skf__max(skf__min(length - start, run), begin);
                     clear(patch, begin);
                     if (begin < end)
-                        widen(patch + begin, in + start + begin, end - begin);
+                        copy(patch + begin, in + start + begin, end - begin);
                     clear(patch + end, run - end);
                 }
             }
         }
 }
 
-SKF__INLINE void multiply_tile(const tiling *p, const int16_t *patches, const int16_t *panel, float *out, int32_t rows,
-                               int64_t columns)
+SKF__INLINE void multiply_tile(const tiling *p, const skf__int8_term *patches, const skf__int8_term *panel, float *out,
+                               int32_t rows, int64_t columns)
 {
-    sums totals[SKF__TILE_ROWS][SKF__TILE_VECTORS] = {{{0}}};
-    const int64_t leading = p->leading / 2;
-    const sums *weights = (const sums *)panel;
-    for (const pair *in = (const pair *)patches, *end = in + p->pairs; in < end; in++, weights += SKF__TILE_VECTORS) {
+    skf__integers totals[SKF__TILE_ROWS][SKF__TILE_VECTORS] = {{{0}}};
+    const int64_t leading = p->leading / TERMS;
+    const int64_t done =
+        rows == SKF__TILE_ROWS ? skf__start_tile_of_terms(totals, patches, leading, panel, p->words) : 0;
+    const sums *weights = (const sums *)panel + done * SKF__TILE_VECTORS;
+    const word *in = (const word *)patches + done, *end = (const word *)patches + p->words;
+    for (; in < end; in++, weights += SKF__TILE_VECTORS) {
+        sums filters[SKF__TILE_VECTORS];
+        SKF__UNROLL
+        for (int32_t v = 0; v < SKF__TILE_VECTORS; v++)
+            filters[v] = weights[v];
         SKF__UNROLL
         for (int32_t row = 0; row < rows; row++) {
             const sums values = (sums){0} + in[row * leading];
             SKF__UNROLL
-            for (int32_t v = 0; v < SKF__TILE_VECTORS; v++) {
-                totals[row][v] += skf__multiply_pairs(values, weights[v]);
-                __asm__("" : "+v"(totals[row][v])); /* or all products are made first, and spill */
-            }
+            for (int32_t v = 0; v < SKF__TILE_VECTORS; v++)
+                totals[row][v] = skf__add_terms(totals[row][v], values, filters[v]);
         }
     }
     SKF__UNROLL
@@ -132,11 +139,11 @@ SKF__INLINE void multiply_tile(const tiling *p, const int16_t *patches, const in
     }
 }
 
-static void multiply_panel(const tiling *p, const int16_t *patches, const int16_t *panel, float *out, int64_t rows,
-                           int64_t columns)
+static void multiply_panel(const tiling *p, const skf__int8_term *patches, const skf__int8_term *panel, float *out,
+                           int64_t rows, int64_t columns)
 {
     for (int64_t row = 0; row < rows;) {
-        const int16_t *in = patches + row * p->leading;
+        const skf__int8_term *in = patches + row * p->leading;
         float *first = out + row * p->args->out_channels;
         if (rows - row >= SKF__TILE_ROWS) {
             multiply_tile(p, in, panel, first, SKF__TILE_ROWS, columns);
@@ -156,7 +163,7 @@ static void run_jobs(const void *context, int64_t begin, int64_t end, int32_t th
     const tiling *p = context;
     const skf__conv_args *args = p->args;
     const int64_t width = args->window.axis[2].output;
-    int16_t *patches = p->patches + thread * p->block_rows * p->leading;
+    skf__int8_term *patches = p->patches + thread * p->block_rows * p->leading;
     for (int64_t job = begin; job < end; job++) {
         const int64_t part = job % p->parts, group = job / p->parts % args->groups;
         const int64_t first = skf__part_start(p->rows, SKF__TILE_ROWS, p->blocks, job / p->parts / args->groups);
@@ -170,7 +177,7 @@ static void run_jobs(const void *context, int64_t begin, int64_t end, int32_t th
         float *out = (float *)args->y + first * args->out_channels + group * p->filters;
         for (int64_t panel = skf__part_start(p->panels, 1, p->parts, part);
              panel < skf__part_start(p->panels, 1, p->parts, part + 1); panel++)
-            multiply_panel(p, patches, p->weights + (group * p->panels + panel) * p->pairs * SKF__PANEL * 2,
+            multiply_panel(p, patches, p->weights + (group * p->panels + panel) * p->words * SKF__PANEL * TERMS,
                            out + panel * SKF__PANEL, rows, p->filters - panel * SKF__PANEL);
     }
 }
@@ -179,12 +186,12 @@ static bool multiply_integers(skf__device *device, const skf__conv_args *args, s
 {
     tiling p = {args, args->in_channels / args->groups, .filters = args->out_channels / args->groups};
     p.depth = p.channels * skf__window_taps(&args->window);
-    p.pairs = skf__ceil_div(p.depth, 2);
-    p.leading = 2 * skf__spread(p.pairs + CHUNK / 2);
+    p.words = skf__ceil_div(p.depth, TERMS);
+    p.leading = TERMS * skf__spread(p.words + CHUNK / TERMS);
     p.rows = args->batch * skf__window_outputs(&args->window);
     p.panels = skf__ceil_div(p.filters, SKF__PANEL);
     const int64_t threads = skf__threads_for((double)skf__max(p.rows, 16) * (double)skf__conv_weights(args));
-    p.blocks = skf__ceil_div(p.rows, skf__max(BLOCK_BYTES / 2 / p.leading, FEWEST_ROWS));
+    p.blocks = skf__ceil_div(p.rows, skf__max(BLOCK_BYTES / (int64_t)sizeof(skf__int8_term) / p.leading, FEWEST_ROWS));
     /* Threads share out whichever is longer, the rows or the filters. */
     p.parts = p.filters > p.rows ? skf__min(threads, p.panels) : 1;
     p.blocks = p.parts > 1 ? p.blocks : skf__round_up(p.blocks, threads);
@@ -193,10 +200,10 @@ static bool multiply_integers(skf__device *device, const skf__conv_args *args, s
     const skf__packing *packing;
     for (int32_t slot = 0; (packing = skf__kept_at(kept, slot)) && packing->forget;)
         slot++;
-    const size_t bytes = (size_t)(args->groups * p.panels * p.pairs * SKF__PANEL) * sizeof(pair);
+    const size_t bytes = (size_t)(args->groups * p.panels * p.words * SKF__PANEL) * sizeof(word);
     skf__packing *fresh = packing ? NULL : skf__packing_new(device, bytes);
     SKF__WORKSPACE skf__memory memory =
-        skf__allocate(device, (size_t)(skf__cpu_threads() * p.block_rows * p.leading) * sizeof(int16_t));
+        skf__allocate(device, (size_t)(skf__cpu_threads() * p.block_rows * p.leading) * sizeof(skf__int8_term));
     if (!memory.data || (!packing && !fresh)) {
         skf__packing_free(fresh);
         return false;
@@ -205,7 +212,7 @@ static bool multiply_integers(skf__device *device, const skf__conv_args *args, s
         pack_weights(&p, fresh->memory.data, bytes);
     p.weights = (fresh ? fresh : packing)->memory.data;
     p.patches = memory.data;
-    skf__note_kernel("pairs");
+    skf__note_kernel(TERMS == 2 ? "pairs" : "quads");
     skf__parallel_for(p.blocks * args->groups * p.parts, threads > 1 ? SKF__WHOLE_THREAD : 0, run_jobs, &p);
     if (fresh && !skf__keep_packing(kept, fresh))
         skf__packing_free(fresh);
@@ -214,7 +221,8 @@ static bool multiply_integers(skf__device *device, const skf__conv_args *args, s
 
 bool SKF__SIMD(conv_int8)(skf__device *device, const skf__conv_args *args, skf__kept_weights *kept)
 {
-    if (SKF__FAST_PAIRS && args->pass == SKF__CONV_FORWARD && !skf__is_depthwise(args) && skf__int8_sums_fit(args))
+    if (skf__has_fast_terms() && args->pass == SKF__CONV_FORWARD && !skf__is_depthwise(args) &&
+        skf__int8_sums_fit(args))
         return multiply_integers(device, args, kept);
     return multiply_floats(device, args);
 }

@@ -10,7 +10,8 @@ SKF__INLINE float log1p_of_fraction(float x)
 {
     const float s = x / (2 + x), t = s * s;
     const float tail =
-        2.0F / 3 + t * (2.0F / 5 + t * (2.0F / 7 + t * (2.0F / 9 + t * (2.0F / 11 + t * (2.0F / 13 + t * (2.0F / 15))))));
+        2.0F / 3 +
+        t * (2.0F / 5 + t * (2.0F / 7 + t * (2.0F / 9 + t * (2.0F / 11 + t * (2.0F / 13 + t * (2.0F / 15))))));
     return x - s * (x - t * tail);
 }
 
@@ -61,6 +62,25 @@ static LOOPS(float) = {SKF__FLOAT_FORMULAS(F32_ROW)};
 static LOOPS(double) = {SKF__FLOAT_FORMULAS(F64_ROW)};
 static LOOPS(int64_t) = {SKF__INTEGER_FORMULAS(I64_ROW)};
 
+#define REGISTER_CASE(name, inputs, expression)                                              \
+    case SKF__FORMULA_##name:                                                                \
+        for (int64_t i = 0; i + SKF__LANES <= count; i += SKF__LANES) {                      \
+            const skf__floats a = skf__get(as + i), b = (inputs) > 1 ? skf__get(bs + i) : a; \
+            (void)b;                                                                         \
+            skf__put(out + i, expression);                                                   \
+        }                                                                                    \
+        break;
+
+static void f32_registers(int32_t formula, float *out, const float *as, const float *bs, const float *cs, float p,
+                          float q, int64_t count)
+{
+    switch (formula) {
+        SKF__REGISTER_FORMULAS(REGISTER_CASE)
+    default:
+        float_loops[formula](out, as, bs, cs, p, q, count);
+    }
+}
+
 /* The last few elements go through a padded register, so that a result never depends on its place in the run. */
 static void f32_end(int32_t formula, float *out, const float *const inputs[3], float p, float q, int64_t first,
                     int64_t count)
@@ -69,7 +89,7 @@ static void f32_end(int32_t formula, float *out, const float *const inputs[3], f
     for (int32_t k = 0; k < skf__formula_inputs(formula); k++)
         for (int64_t i = 0; i < SKF__LANES; i++)
             padded[k][i] = inputs[k][first + (i < count ? i : 0)];
-    float_loops[formula](result, padded[0], padded[1], padded[2], p, q, SKF__LANES);
+    f32_registers(formula, result, padded[0], padded[1], padded[2], p, q, SKF__LANES);
     memcpy(out + first, result, (size_t)count * sizeof(float));
 }
 
@@ -77,7 +97,7 @@ void SKF__SIMD(formula)(int32_t formula, skf_dtype compute, void *out, const voi
                         double p, double q, int64_t count)
 {
     if (compute == SKF_F32) {
-        float_loops[formula](out, a, b, c, (float)p, (float)q, count);
+        f32_registers(formula, out, a, b, c, (float)p, (float)q, count);
         const int64_t rest = count % SKF__LANES;
         if (rest)
             f32_end(formula, out, (const float *[]){a, b, c}, (float)p, (float)q, count - rest, rest);

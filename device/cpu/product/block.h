@@ -7,7 +7,7 @@
 /* A tile of the result, SKF__TILE_ROWS by SKF__PANEL, takes three quarters of the registers. */
 enum {
     SKF__TILE_ROWS = 6,
-    SKF__TILE_VECTORS = SKF__LANES == 16 ? 4 : 2,
+    SKF__TILE_VECTORS = SKF__REGISTERS / 8,
     SKF__PANEL = SKF__TILE_VECTORS * SKF__LANES,
 };
 

@@ -29,8 +29,14 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
     const int64_t a_step = block->a_step, b_step = block->b_step;
     const char *ahead = tile->ahead;
     const int64_t ahead_step = tile->ahead_step;
+    const int64_t done = whole && vectors == SKF__TILE_VECTORS
+                             ? skf__start_tile(sums, a[0], block->a_row, a_step, b, b_step, block->depth,
+                                               warm ? (const char *)b : ahead, warm ? 0 : ahead_step)
+                             : 0;
+    b += done * b_step;
 #pragma GCC unroll 2
-    for (int64_t at = 0, left = block->depth; left > 0; left--, at += a_step, b += b_step, ahead += ahead_step) {
+    for (int64_t at = done * a_step, left = block->depth - done; left > 0;
+         left--, at += a_step, b += b_step, ahead += ahead_step) {
         if (!warm)
             __builtin_prefetch(ahead, 0, 2);
         skf__floats row[SKF__TILE_VECTORS];

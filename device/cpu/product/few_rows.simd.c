@@ -18,7 +18,7 @@ typedef struct {
 /* Of the weight in one tile, so that its sums and operands fit in the registers. */
 SKF__INLINE int32_t lines_for(int32_t rows)
 {
-    return SKF__LANES == 16 || rows <= 2 ? TILE_LINES : TILE_LINES / 2;
+    return SKF__REGISTERS == 32 || rows <= 2 ? TILE_LINES : TILE_LINES / 2;
 }
 
 /* Rows from `row` on, times lines from `line` on. Lines past the end repeat the last one, and are not stored. The
@@ -48,17 +48,21 @@ SKF__INLINE void multiply_tile(const skf__weight_product_args *args, skf_dtype f
         SKF__UNROLL
         for (int64_t i = 0; i < step_lines; i++, next += stride)
             __builtin_prefetch(next);
+        /* With four lanes, a group of each row of x is too many registers to keep, so all lines take one in turn. */
+        const bool across = SKF__LANES == 4;
         SKF__UNROLL
-        for (int32_t j = 0; j < lines; j++) {
-            const char *group = starts[j] + skf__weight_bytes(format, k);
-            const float scale = skf__has_scales(format) ? scales[j * groups] : 1;
+        for (int32_t outer = 0; outer < (across ? SKF__GROUP_VECTORS : lines); outer++) {
             SKF__UNROLL
-            for (int32_t v = 0; v < SKF__GROUP_VECTORS; v++) {
-                const skf__floats values = skf__get_weights(format, group, v, scale);
+            for (int32_t inner = 0; inner < (across ? lines : SKF__GROUP_VECTORS); inner++) {
+                const int32_t j = across ? inner : outer, v = across ? outer : inner;
+                const float scale = skf__has_scales(format) ? scales[j * groups] : 1;
+                const skf__floats values = skf__get_weights(format, starts[j] + skf__weight_bytes(format, k), v, scale);
                 SKF__UNROLL
                 for (int32_t i = 0; i < rows; i++)
                     sums[i][j] += values * skf__get(x + i * length + k + v * SKF__LANES);
             }
+            if (across)
+                __asm__ volatile("" : : : "memory"); /* or every load comes first, and they spill */
         }
     }
     ahead->next = next;

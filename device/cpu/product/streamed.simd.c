@@ -4,10 +4,10 @@
 #include "device/cpu/product/gemm.h"
 
 enum {
-    OUTPUTS = SKF__LANES == 16 ? 8 : 6, /* of a tile, which has up to two registers of rows for each */
-    GROUP = 2 * SKF__LANES,             /* rows in a tile */
-    STRIP = 48,                         /* outputs that are finished together */
-    RUN = 256,                          /* of the depth, in one running sum */
+    OUTPUTS = SKF__REGISTERS == 32 ? 8 : 6, /* of a tile, which has up to two registers of rows for each */
+    GROUP = 2 * SKF__LANES,                 /* rows in a tile */
+    STRIP = 48,                             /* outputs that are finished together */
+    RUN = 256,                              /* of the depth, in one running sum */
     MOST_ROWS = 2 * GROUP,
     MOST_PACKED_FLOATS = 1 << 17, /* half of a second-level cache */
     FEWEST_WEIGHTS = 1 << 17,
@@ -30,7 +30,25 @@ SKF__INLINE void add_tile(float *sums, const float *weights, int64_t leading, in
         lines[i] = weights + (i < outputs ? i * leading : 0);
         own[i][0] = own[i][1] = (skf__floats){0};
     }
-    for (int64_t k = 0; k < depth; k++, x += GROUP, ahead += OUTPUTS) {
+    int64_t k = 0;
+    for (; SKF__BY_LANE && k + SKF__LANES <= depth; k += SKF__LANES, ahead += SKF__LANES * OUTPUTS) {
+        skf__prefetch(ahead, SKF__LANES * OUTPUTS);
+        skf__floats factors[OUTPUTS];
+        SKF__UNROLL
+        for (int32_t i = 0; i < OUTPUTS; i++)
+            factors[i] = skf__get(lines[i] + k);
+        SKF__UNROLL
+        for (int32_t lane = 0; lane < SKF__LANES; lane++, x += GROUP) {
+            const skf__floats rows[] = {skf__get(x), skf__get(x + (vectors - 1) * SKF__LANES)};
+            SKF__UNROLL
+            for (int32_t i = 0; i < OUTPUTS; i++) {
+                SKF__UNROLL
+                for (int32_t j = 0; j < vectors; j++)
+                    own[i][j] = skf__multiply_add_lane(own[i][j], factors[i], lane, rows[j]);
+            }
+        }
+    }
+    for (; k < depth; k++, x += GROUP, ahead += OUTPUTS) {
         __builtin_prefetch(ahead, 0, 2);
         const skf__floats rows[] = {skf__get(x), skf__get(x + (vectors - 1) * SKF__LANES)};
         SKF__UNROLL
