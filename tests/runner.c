@@ -112,6 +112,7 @@ static SRunner *make_runner(int index)
             srunner_add_suite(runner, suite);
         }
         TCase *one = tcase_create(tests[i].name);
+        tcase_set_tags(one, tests[i].name); /* for CK_EXCLUDE_TAGS */
         tcase_set_timeout(one, TIMEOUT_SECONDS);
         tests[i].check = (TTest){tests[i].name, run_test, tests[i].file, tests[i].line};
         if (index < 0)
