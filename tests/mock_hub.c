@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 static mock_hub hub;
-static int listener;
+static int listener, port;
 static const char *published, *notices;
 
 static size_t read_published(const char *commit, const char *name, char *data, size_t room)
@@ -53,8 +53,10 @@ static void say(FILE *out, const char *request, bool is_head, const char *revisi
     if (answer || size == SIZE_MAX) {
         fprintf(out, "\r\n%s", is_head ? "" : request);
     } else if (redirects) {
-        fprintf(out, "X-Linked-Etag: \"%.4s\"\r\nX-Linked-Size: %zu\r\nLocation: /store/%s/%s\r\n\r\nmoved", commit,
-                size, commit, name);
+        fprintf(
+            out,
+            "X-Linked-Etag: \"%.4s\"\r\nX-Linked-Size: %zu\r\nLocation: http://localhost:%d/store/%s/%s\r\n\r\nmoved",
+            commit, size, port, commit, name);
     } else {
         if (!hub.hides_version)
             fprintf(out, "ETag: \"%s%.4s\"\r\n", is_store ? "stored-" : "", commit);
@@ -119,7 +121,7 @@ mock_hub *start_hub(void)
     ck_assert(bind(listener, (struct sockaddr *)&address, size) == 0 && listen(listener, 8) == 0);
     getsockname(listener, (struct sockaddr *)&address, &size);
     char endpoint[64];
-    snprintf(endpoint, sizeof endpoint, "http://127.0.0.1:%d/", ntohs(address.sin_port));
+    snprintf(endpoint, sizeof endpoint, "http://127.0.0.1:%d/", port = ntohs(address.sin_port));
     static const char *const variables[] = {"HF_HUB_CACHE",
                                             "HUGGINGFACE_HUB_CACHE",
                                             "HF_HUB_OFFLINE",

@@ -22,7 +22,7 @@ typedef struct {
     hub_fault faults[12];
     const char *answer_to_all; /* as in a fault */
     bool hides_commit, hides_version;
-    bool redirects;        /* to "/store/...", as for a large file */
+    bool redirects;        /* to "/store/..." under another host name, as for a large file */
     int requests, fetches; /* all, and those for bytes */
     size_t bytes_sent;
     char authorization[128]; /* of the latest request to the hub itself */

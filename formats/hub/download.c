@@ -55,8 +55,8 @@ static const char *advice(const transfer *t)
     const bool is_denied = answer->status == 401 || answer->status == 403;
     if (answer->status == 0)
         return "; HF_HUB_OFFLINE=1 makes do with what is cached";
-    if (is_denied && answer->is_redirected && *t->token)
-        return "; the token follows no redirect, so if the model was renamed, give its new name";
+    if (is_denied && answer->has_left_hub && *t->token)
+        return "; the hub redirected to another server, which does not get the token";
     if (strcmp(answer->error_code, "GatedRepo") == 0)
         return "; the model is gated, so accept its terms on the hub and run `hf auth login`";
     if (strcmp(answer->error_code, "RevisionNotFound") == 0)

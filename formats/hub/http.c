@@ -161,13 +161,21 @@ static bool is_web_address(const char *url)
     return strncasecmp(url, "https://", 8) == 0 || strncasecmp(url, "http://", 7) == 0;
 }
 
+/* Whether `url` starts with the scheme, host and port of the web address `other`, and then has a path. */
+static bool has_origin_of(const char *url, const char *other)
+{
+    const char *host = strstr(other, "://") + 3;
+    const size_t length = (size_t)(host - other) + strcspn(host, "/");
+    return strncasecmp(url, other, length) == 0 && url[length] == '/';
+}
+
 /* Returns where a redirect leads, which lasts until the handle's next request, or NULL. */
 static const char *ask_once(CURL *handle, exchange *state, const char *url, const char *token)
 {
     skf__http_answer *answer = state->answer;
     if (!is_web_address(url)) {
         snprintf(answer->failure, sizeof answer->failure, "the %s is not an http or https address",
-                 answer->is_redirected ? "redirect" : "endpoint");
+                 url == state->request->url ? "endpoint" : "redirect");
         return NULL;
     }
     curl.curl_easy_setopt(handle, CURLOPT_URL, url);
@@ -207,8 +215,8 @@ bool skf__http_ask(const skf__http_request *request, skf__http_answer *answer, c
     configure(handle, &state);
     const char *next = ask_once(handle, &state, request->url, request->token);
     for (int redirects = 0; next && redirects < MAX_REDIRECTS; redirects++) {
-        answer->is_redirected = true;
-        next = ask_once(handle, &state, next, NULL);
+        answer->has_left_hub |= !has_origin_of(next, request->url);
+        next = ask_once(handle, &state, next, answer->has_left_hub ? NULL : request->token);
     }
     if (next)
         snprintf(answer->failure, sizeof answer->failure, "there are more than %d redirects", MAX_REDIRECTS);

@@ -11,7 +11,7 @@ enum { SKF__COMMIT_BYTES = 65, SKF__HEADER_BYTES = 256 };
 /* Texts are "" and numbers are -1 where the server gave none. */
 typedef struct {
     int32_t status;                  /* 0 if no answer came */
-    bool is_redirected;              /* so the answer is to a request without the token */
+    bool has_left_hub;               /* by a redirect, so the answer is to a request without the token */
     char failure[SKF__HEADER_BYTES]; /* why the exchange broke off */
     bool may_recover;                /* from that failure */
     char commit[SKF__COMMIT_BYTES];
@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const char *url;
-    const char *token; /* or NULL; it goes to `url` alone, and along no redirect */
+    const char *token; /* or NULL; it goes to no other scheme, host or port than those of `url` */
     int64_t start;     /* asks for the bytes from here on */
     /* Takes the body of a successful answer, until it returns false. With NULL, only headers are asked for. */
     bool (*receive)(const skf__http_answer *answer, const void *data, size_t bytes, void *user);

@@ -205,7 +205,17 @@ TEST(the_token_comes_from_the_environment_or_the_login)
     }
 }
 
-TEST(the_token_follows_no_redirect_and_enters_no_message)
+TEST(the_token_follows_a_redirect_within_the_hub)
+{
+    mock_hub *hub = hub_with_notes();
+    hub->faults[0].answer = "307 Moved\r\nLocation: /me/net/resolve/main/notes.txt";
+    put("home/token", "sesame");
+    assert_notes(OLD);
+    ck_assert_int_eq(hub->fetches, 2);
+    ck_assert_str_eq(hub->authorization, "Bearer sesame");
+}
+
+TEST(the_token_reaches_no_other_host_and_enters_no_message)
 {
     mock_hub *hub = hub_with_notes();
     hub->redirects = true;
@@ -214,7 +224,7 @@ TEST(the_token_follows_no_redirect_and_enters_no_message)
     put("home/token", "sesame");
     get("notes.txt");
     ck_assert(!strstr(skf_error_message(), "sesame"));
-    ASSERT_ERROR(SKF_EIO, "the token follows no redirect");
+    ASSERT_ERROR(SKF_EIO, "does not get the token");
     assert_notes(OLD);
     ck_assert_str_eq(hub->authorization, "Bearer sesame");
     ck_assert(!hub->store_saw_token && !strstr(hub_notices(), "sesame"));
