@@ -16,10 +16,29 @@ static bool is_same_number(double a, double b)
     return a == b && signbit(a) == signbit(b);
 }
 
+static bool is_negation(const skf__step *step)
+{
+    return step->kind == SKF__STEP_FORMULA && step->code == SKF__FORMULA_NEG;
+}
+
+/* Most negations of a backward pass end in a sum, which can take the sign instead and give the same bits. */
+static void absorb_negation(const skf__step *steps, skf__step *step)
+{
+    const bool sums = step->kind == SKF__STEP_REDUCE || step->kind == SKF__STEP_ACCUMULATE;
+    if (sums && step->reducer == SKF__REDUCE_SUM && is_negation(&steps[step->in[0]])) {
+        step->in[0] = steps[step->in[0]].in[0];
+        step->p = -step->p;
+    }
+    for (int32_t i = 0; i < 2 && step->kind == SKF__STEP_FORMULA && step->code == SKF__FORMULA_ADD; i++)
+        if (is_negation(&steps[step->in[i]]))
+            *step = (skf__step){SKF__STEP_FORMULA, SKF__FORMULA_SUB, .in = {step->in[!i], steps[step->in[i]].in[0]}};
+}
+
 /* Equal steps are made once. */
 static int16_t add_step(skf__builder *b, skf__step step)
 {
     skf__step *steps = b->args.steps;
+    absorb_negation(steps, &step);
     for (int32_t i = 0; step.kind != SKF__STEP_LOAD && step.kind < SKF__STEP_STORE && i < b->args.step_count; i++)
         if (steps[i].kind == step.kind && steps[i].code == step.code && steps[i].reducer == step.reducer &&
             memcmp(steps[i].in, step.in, sizeof step.in) == 0 && is_same_number(steps[i].p, step.p) &&

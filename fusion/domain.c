@@ -38,9 +38,14 @@ static bool overwrites(const skf__program_args *args, const skf__step *step)
     return step->kind == SKF__STEP_STORE && args->operands[step->code].overwrites >= 0;
 }
 
-/* Nothing reads a store, so the steps between keep their order, and only their numbers change. */
+/* Also drops the formulas that nothing reads. Nothing reads a store either, so the steps between keep their order, and
+ * only their numbers change. */
 static void postpone_overwrites(skf__program_args *args)
 {
+    bool is_read[SKF__PROGRAM_STEPS] = {false};
+    for (int32_t i = 0; i < args->step_count; i++)
+        for (int32_t k = 0; k < skf__step_inputs(&args->steps[i]); k++)
+            is_read[args->steps[i].in[k]] = true;
     skf__step postponed[SKF__PROGRAM_OPERANDS];
     uint8_t renumbered[SKF__PROGRAM_STEPS];
     int32_t kept = 0, count = 0;
@@ -49,7 +54,8 @@ static void postpone_overwrites(skf__program_args *args)
         for (int32_t k = 0; k < skf__step_inputs(&step); k++)
             step.in[k] = renumbered[step.in[k]];
         renumbered[i] = (uint8_t)kept;
-        *(overwrites(args, &step) ? &postponed[count++] : &args->steps[kept++]) = step;
+        if (step.kind != SKF__STEP_FORMULA || is_read[i])
+            *(overwrites(args, &step) ? &postponed[count++] : &args->steps[kept++]) = step;
     }
     for (int32_t i = 0; i < count; i++) {
         int32_t *load = &args->operands[postponed[i].code].overwrites;
@@ -57,6 +63,7 @@ static void postpone_overwrites(skf__program_args *args)
         args->steps[kept] = postponed[i];
         args->steps[kept++].sweep = (uint8_t)(args->sweep_count - 1);
     }
+    args->step_count = kept;
 }
 
 static bool is_per_row(const skf__program_args *args, const skf__step *step)

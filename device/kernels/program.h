@@ -77,10 +77,11 @@ static inline int32_t skf__formula_cost(int32_t formula)
     }
 }
 
-/* A reduction's total is divided by p. Where q is not zero, the result is the root of that. */
+/* A reduction's total is divided by p. Where q is not zero, the result is the root of that. A negative p negates
+ * the terms, whose sum is never -0. */
 SKF__SHARED double skf__reduced(double total, double p, double q)
 {
-    return q != 0 ? sqrt(total / p) : total / p;
+    return q != 0 ? sqrt(total / p) : total / p + 0.0;
 }
 
 typedef struct {

@@ -181,6 +181,17 @@ TEST(tiny_tensors_are_not_deferred)
     ck_assert_int_eq(kernels_since(&mark), 4);
 }
 
+TEST_LOOP(a_rows_extreme_and_sum_count_every_lane, 40)
+{
+    const int64_t length = 33 + index;
+    const skf_tensor counts = skf_arange(1, (double)length + 1, 1), x = skf_mul(skf_eye(length, length), counts);
+    ASSERT_CLOSE(skf_amax(x, .axes = SKF_DIMS(1)), counts, 0);
+    ASSERT_CLOSE(skf_amin(skf_neg(x), .axes = SKF_DIMS(1)), skf_neg(counts), 0);
+    ASSERT_CLOSE(skf_sum(x, .axes = SKF_DIMS(1)), counts, 0);
+    for (int axis = 0; axis < 2; axis++)
+        ASSERT_CLOSE(skf_sum(skf_neg(x), .axes = SKF_DIMS(axis)), skf_neg(counts), 0);
+}
+
 /* Each link reads the one before it twice, so that following every path would take 2 ** LINKS steps. */
 TEST_LOOP(a_long_chain_takes_a_kernel_for_every_few_links, 2)
 {

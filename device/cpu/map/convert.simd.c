@@ -50,11 +50,22 @@ DEFINE_CONVERSION(store_f32, STORE_CASE, float, false)
 DEFINE_CONVERSION(store_f64, STORE_CASE, double, false)
 DEFINE_CONVERSION(store_i64, STORE_CASE, int64_t, true)
 
+/* One half of interleaved pairs, as in a rotary embedding. The constant stride vectorizes. */
+static void load_every_other(float *restrict to, const float *restrict from, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        to[i] = from[2 * i];
+}
+
 const void *SKF__SIMD(load)(void *scratch, skf_dtype compute, const void *data, skf_dtype dtype, int64_t stride,
                             int64_t count)
 {
     if (dtype == compute && stride == 1)
         return data;
+    if (dtype == SKF_F32 && compute == SKF_F32 && stride == 2) {
+        load_every_other(scratch, data, count);
+        return scratch;
+    }
     int64_t done = 0;
     if (dtype == SKF_F16 && compute == SKF_F32 && stride == 1)
         for (; done + 8 <= count; done += 8)

@@ -1,6 +1,7 @@
 /* The program kernel: each worker takes its tiles through all of the instructions, and their sums are joined. */
 #include "device/allocator.h"
 #include "device/cpu/product/block.h"
+#include "device/cpu/program/lanes.h"
 #include "device/cpu/program/schedule.h"
 #include "device/kernels/map.h"
 
@@ -25,6 +26,8 @@ typedef struct {
     int64_t *position;   /* of the tile */
     char *const *starts; /* of the job, in each operand */
     const char *ends[SKF__PROGRAM_OPERANDS];
+    /* The bytes from one job to the next, by the outermost axis whose position changes. */
+    int64_t moves[SKF_MAX_RANK][SKF__PROGRAM_OPERANDS];
     bool flat[SKF__PROGRAM_OPERANDS]; /* a tile of it lies in memory just as the instructions want one */
     const void **values;              /* of each instruction; element -1 stands for an input that is absent */
     const char *loaded[SKF__MOST_INSTRUCTIONS];
@@ -63,45 +66,6 @@ SKF__INLINE void fetch_ahead(worker *w, int64_t wanted)
     }
 }
 
-typedef double doubles __attribute__((vector_size(sizeof(skf__floats))));
-
-SKF__INLINE void add_lanes(doubles sums[2], skf__floats values, bool squares)
-{
-    typedef double wide __attribute__((vector_size(2 * sizeof(skf__floats))));
-    const union {
-        wide all;
-        doubles halves[2];
-    } terms = {__builtin_convertvector(values, wide)};
-    SKF__UNROLL
-    for (int32_t i = 0; i < 2; i++)
-        sums[i] += squares ? terms.halves[i] * terms.halves[i] : terms.halves[i];
-}
-
-SKF__INLINE double sum_of_lanes(doubles lanes)
-{
-    typedef double pair __attribute__((vector_size(16)));
-    union {
-        doubles all;
-        pair pairs[SKF__LANES / 4];
-    } parts = {lanes};
-    SKF__UNROLL
-    for (int32_t i = 1; i < SKF__LANES / 4; i++)
-        parts.pairs[0] += parts.pairs[i];
-    return parts.pairs[0][0] + parts.pairs[0][1];
-}
-
-/* The largest lane, of which none is NaN. */
-SKF__INLINE float largest_lane(skf__floats lanes)
-{
-    skf__float_words partners;
-    for (uint32_t i = 0; i < SKF__LANES; i++)
-        partners[i] = i;
-    SKF__UNROLL
-    for (uint32_t distance = SKF__LANES / 2; distance > 0; distance /= 2)
-        lanes = skf__larger(lanes, skf__shuffle(lanes, partners ^ distance));
-    return lanes[0];
-}
-
 static double identity_of(skf__reducer reducer)
 {
     return reducer == SKF__REDUCE_MAX ? -INFINITY : reducer == SKF__REDUCE_MIN ? INFINITY : 0;
@@ -121,6 +85,11 @@ static bool is_fetched_already(const worker *w, int32_t index, int64_t pitch_byt
     return false;
 }
 
+static int64_t job_length(const skf__tile_schedule *s, int32_t axis)
+{
+    return axis == s->args->rank - 1 ? s->job_columns : axis == s->across ? s->rows : 1;
+}
+
 static void describe_operand(worker *w, int32_t index)
 {
     const skf__tile_schedule *s = w->schedule;
@@ -128,16 +97,20 @@ static void describe_operand(worker *w, int32_t index)
     const skf__program_operand *operand = &args->operands[index];
     const int32_t last = args->rank - 1;
     const int64_t size = (int64_t)skf__dtype_size(operand->dtype), length = skf__min(s->job_columns, args->shape[last]);
-    int64_t reach = 1;
-    for (int32_t axis = 0; axis <= last; axis++)
+    int64_t reach = 1, inner = 0;
+    for (int32_t axis = last; axis >= 0; axis--) {
+        const int64_t move = job_length(s, axis) * operand->strides[axis] * size;
+        w->moves[axis][index] = move - inner;
+        inner += (s->blocks[axis] - 1) * move;
         reach += (args->shape[axis] - 1) * operand->strides[axis];
+    }
     w->ends[index] = skf__element(operand->data, operand->dtype, reach);
-    const int64_t pitch = s->rows > 1 ? operand->strides[s->across] : length;
-    const bool has_dense_rows = operand->strides[last] == 1;
-    w->flat[index] = has_dense_rows && operand->dtype == args->compute &&
+    const int64_t stride = operand->strides[last], pitch = s->rows > 1 ? operand->strides[s->across] : length * stride;
+    w->flat[index] = stride == 1 && operand->dtype == args->compute &&
                      (s->rows == 1 || (s->columns == args->shape[last] && pitch == s->columns));
-    const bool fetches = has_dense_rows && pitch >= length && pitch <= 4 * length && reach * size > CACHED_BYTES &&
-                         operand->overwrites < 0 && !is_fetched_already(w, index, s->rows > 1 ? pitch * size : 0);
+    const bool fetches = stride > 0 && pitch >= length * stride && pitch <= 4 * length && reach * size > CACHED_BYTES &&
+                         operand->overwrites < 0 &&
+                         !is_fetched_already(w, index, (s->rows > 1 ? pitch : stride) * size);
     w->spans[index] = fetches ? skf__round_up(s->rows * pitch * size, LINE_BYTES) : 0;
 }
 
@@ -176,13 +149,25 @@ static void find_origin(const skf__tile_schedule *s, int64_t job, origin *at)
     const skf__program_args *args = s->args;
     const int32_t last = args->rank - 1;
     for (int32_t axis = last; axis >= 0; job /= s->blocks[axis--])
-        at->position[axis] = job % s->blocks[axis] * (axis == last ? s->job_columns : axis == s->across ? s->rows : 1);
+        at->position[axis] = job % s->blocks[axis] * job_length(s, axis);
     for (int32_t i = 0; i < args->operand_count; i++) {
         int64_t offset = 0;
         for (int32_t axis = 0; axis <= last; axis++)
             offset += at->position[axis] * args->operands[i].strides[axis];
         at->starts[i] = skf__element(args->operands[i].data, args->operands[i].dtype, offset);
     }
+}
+
+/* The last job is followed by itself. */
+static void find_next_origin(const worker *w, const origin *at, origin *next)
+{
+    const skf__tile_schedule *s = w->schedule;
+    memcpy(next->position, at->position, sizeof at->position);
+    int32_t axis = s->args->rank - 1;
+    for (; axis >= 0 && (next->position[axis] += job_length(s, axis)) >= s->args->shape[axis]; axis--)
+        next->position[axis] = 0;
+    for (int32_t i = 0; i < s->args->operand_count; i++)
+        next->starts[i] = at->starts[i] + (axis < 0 ? 0 : w->moves[axis][i]);
 }
 
 static void list_fetches(worker *w, const origin *next)
@@ -225,7 +210,7 @@ static void run_jobs(worker *w, int64_t first, int64_t end)
     find_origin(w->schedule, first, &origins[first & 1]);
     for (int64_t job = first; job < end; job++) {
         origin *next = &origins[~job & 1];
-        find_origin(w->schedule, job + 1, next);
+        find_next_origin(w, &origins[job & 1], next);
         w->position = origins[job & 1].position;
         w->starts = origins[job & 1].starts;
         list_fetches(w, next);

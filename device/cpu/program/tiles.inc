@@ -59,12 +59,17 @@ SKF__INLINE double TYPED(sum)(const T *values, int64_t count, bool squares)
     const float *floats = (const float *)values;
     doubles sums[4] = {{0}};
     int64_t i = 0;
-    for (; COMPUTE == SKF_F32 && i + 2 * SKF__LANES <= count; i += 2 * SKF__LANES) {
-        add_lanes(sums, skf__get(floats + i), squares);
-        add_lanes(sums + 2, skf__get(floats + i + SKF__LANES), squares);
+    for (; COMPUTE == SKF_F32 && i + 4 * DOUBLES <= count; i += 4 * DOUBLES) {
+        SKF__UNROLL
+        for (int32_t k = 0; k < 4; k++) {
+            const doubles terms = get_doubles(floats + i + k * DOUBLES, DOUBLES);
+            sums[k] += squares ? terms * terms : terms;
+        }
     }
-    for (; COMPUTE == SKF_F32 && i < count; i += SKF__LANES)
-        add_lanes(sums, skf__get_first(floats + i, count - i), squares);
+    for (; COMPUTE == SKF_F32 && i < count; i += DOUBLES) {
+        const doubles terms = get_doubles(floats + i, count - i);
+        sums[0] += squares ? terms * terms : terms;
+    }
     double sum = sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 #pragma omp simd reduction(+ : sum)
     for (int64_t k = COMPUTE == SKF_F32 ? count : 0; k < count; k++)
@@ -103,6 +108,9 @@ SKF__INLINE T TYPED(extreme)(const T *values, int64_t count, bool largest)
 static void TYPED(reduce_rows)(double *totals, int64_t pitch, const T *values, int64_t rows, int64_t count,
                                skf__reducer reducer)
 {
+    for (; COMPUTE == SKF_F32 && reducer == SKF__REDUCE_SUM && rows >= DOUBLES;
+         rows -= DOUBLES, values += DOUBLES * count, totals += DOUBLES * pitch)
+        sum_rows_together(totals, pitch, (const float *)values, count);
     for (int64_t row = 0; row < rows; row++, values += count, totals += pitch) {
         if (reducer == SKF__REDUCE_SUM) {
             *totals += TYPED(sum)(values, count, false);

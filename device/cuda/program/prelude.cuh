@@ -243,7 +243,7 @@ template <typename Reducer> DEVICE double team_total(Reducer own, uint32_t team)
 /* As skf__reduced(), with p and q in two words. */
 DEVICE T reduced(double total, const Word *parameters)
 {
-    total = parameters[0].wide == 1 ? total : total / parameters[0].wide;
+    total = parameters[0].wide == 1 ? total : total / parameters[0].wide + 0.0;
     return (T)(parameters[1].wide != 0 ? sqrt(total) : total);
 }
 
