@@ -43,11 +43,12 @@ static void *many_small_in_one_scope(void *unused)
     return unused;
 }
 
+/* These use an op that is not deferred, and so takes memory. */
 static void *few_large(void *unused)
 {
     const skf_tensor x = skf_ones(SKF_DIMS(16 * MEBIBYTE_OF_FLOATS));
     for (int i = 0; i < 20; i++)
-        skf_neg(x);
+        skf_softmax(x, 0);
     return unused;
 }
 
@@ -56,7 +57,7 @@ static void *graphs_without_backward(void *unused)
     const skf_tensor x = skf_ones(SKF_DIMS(4 * MEBIBYTE_OF_FLOATS), .requires_grad = true);
     for (int i = 0; i < 100; i++) {
         SKF_SCOPED;
-        skf_escape(skf_sum(skf_relu(x)));
+        skf_escape(skf_sum(skf_softmax(x, 0)));
     }
     return unused;
 }
@@ -65,7 +66,7 @@ TEST_LOOP(a_loop_without_a_scope_is_reported_once, 4)
 {
     void *(*const programs[])(void *) = {many_small, many_small_in_one_scope, few_large, graphs_without_backward};
     const char *text = stderr_of(programs[index]);
-    ck_assert_ptr_eq(strstr(text, index < 3 ? "skiff: neg: " : "skiff: relu: "), text);
+    ck_assert_ptr_eq(strstr(text, index < 2 ? "skiff: neg: " : "skiff: softmax: "), text);
     ck_assert_ptr_nonnull(strstr(text, index == 1 ? "in one scope" : "outside any scope"));
     ck_assert_ptr_nonnull(strstr(text, "SKF_SCOPED"));
     ck_assert_str_eq(strchr(text, '\n'), "\n");
