@@ -46,8 +46,8 @@ skf_tensor skf_index_select(skf_tensor x, int axis, skf_tensor index);
 /** A copy of x with each slice of `source` along an axis added to the slice that the vector `index` lists. */
 skf_tensor skf_index_add(skf_tensor x, int axis, skf_tensor index, skf_tensor source);
 
-/** A literal list of tensors that is safe as a macro argument. */
-#define SKF_TENSORS(...) ((const skf_tensor[]){__VA_ARGS__})
+/** A literal list of tensors that is safe as a macro argument. In C++ it ends with its statement. */
+#define SKF_TENSORS(...) SKF__LITERAL_TENSORS(__VA_ARGS__)
 /** A copy of `x[indices[0], indices[1], ...]`, by PyTorch's rules. SKF_NONE stands for `:`, a skf_scalar() for one
  * position, and axes left over are kept whole. A negative position counts from the end. A SKF_BOOL mask covers as many
  * axes as it has, stands for the positions where it is true, and is read.

@@ -13,8 +13,7 @@ SKF__BEGIN_DECLS
 /** Runs layers in turn. It owns them, as children "0", "1", ..., and also runs any that skf_module_add() appends. */
 skf_module *skf_nn_sequential_of(skf_module *const *layers, size_t count);
 /** skf_nn_sequential_of() on the layers that are its arguments. */
-#define skf_nn_sequential(...) \
-    skf_nn_sequential_of((skf_module *[]){__VA_ARGS__}, sizeof((skf_module *[]){__VA_ARGS__}) / sizeof(skf_module *))
+#define skf_nn_sequential(...) SKF__LIST_CALL(skf_nn_sequential_of, skf_module *, __VA_ARGS__)
 
 /** Options of skf_nn_linear_with(). */
 typedef struct {

@@ -67,7 +67,9 @@ typedef struct {
     size_t offset;
     const char *name;
 } skf__field;
+#define SKF__LOCATE(type, name, kind) {SKF__##kind, offsetof(type, name), #name},
 
+#ifndef __cplusplus
 /* C pads `.betas = {0.5}` with a zero, so only the text of the options tells it from `.betas = {0.5, 0}`. */
 static inline int skf__omits_second(const char *text, const char *name)
 {
@@ -120,7 +122,6 @@ static inline void *skf__settle(int before, void *options, int after, const char
         0;                            \
     })
 #define SKF__PRESET(type, name, kind) .name = (__typeof__(((type *)0)->name))SKF__OMITTED,
-#define SKF__LOCATE(type, name, kind) {SKF__##kind, offsetof(type, name), #name},
 #define SKF__PLAIN_OPTIONS(type, ...) (&(type){.struct_size = sizeof(type), .reserved = 0, __VA_ARGS__})
 #define SKF__PRESET_OPTIONS(type, ...)                                                                        \
     ((type *)skf__settle(                                                                                     \
@@ -128,6 +129,9 @@ static inline void *skf__settle(int before, void *options, int after, const char
         &(type){SKF__ZEROS_##type(SKF__PRESET, type).struct_size = sizeof(type), .reserved = 0, __VA_ARGS__}, \
         SKF__WARN_AS_BEFORE, #__VA_ARGS__,                                                                    \
         (const skf__field[]){SKF__ZEROS_##type(SKF__LOCATE, type){SKF__END, 0, ""}}))
+#else
+#include "cxx_options.h"
+#endif
 
 /* A type that is in the list expands to commas, which move SKF__PRESET_OPTIONS into second place. */
 #define SKF__PROBE(type, name, kind) , SKF__PRESET_OPTIONS,

@@ -4,6 +4,9 @@
 #define SKIFF_POINTERS_H
 
 /** @cond */
+#define SKF__TYPED_CALL(fn, type, data, shape, ...) SKF__TYPED(fn, data, shape, SKF__OPTIONS(type, __VA_ARGS__))
+
+#ifndef __cplusplus
 /* clang-format off */
 #define SKF__INTEGER_DTYPE(type) (sizeof(type) == 8 ? SKF_I64 : SKF_I32)
 
@@ -14,7 +17,6 @@
 /* fn(pointer, type, ...), where `type` is the dtype that the pointer tells, negated if it is unsigned, or else 0. The
  * names are numbered so that a call among the arguments shadows none. */
 #define SKF__TYPED(fn, data, ...) SKF__TYPED_AS(SKF__PASTE_VALUES(skf__data_, __COUNTER__), fn, data, __VA_ARGS__)
-#define SKF__TYPED_CALL(fn, type, data, shape, ...) SKF__TYPED(fn, data, shape, SKF__OPTIONS(type, __VA_ARGS__))
 #define SKF__PASTE_VALUES(a, b) SKF__PASTE(a, b)
 #define SKF__TYPED_AS(...) SKF__TYPED_NAMED(__VA_ARGS__)
 #define SKF__TYPED_NAMED(p, fn, data, ...) __extension__({ \
@@ -29,6 +31,7 @@
                    default: 0), __VA_ARGS__); \
 })
 /* clang-format on */
+#endif
 /** @endcond */
 
 #endif

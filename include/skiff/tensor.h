@@ -58,9 +58,9 @@ typedef struct {
     int32_t rank;              /**< how many there are */
 } skf_dims;
 /** A literal skf_dims: `SKF_DIMS(2, 3)`. */
-#define SKF_DIMS(...) ((skf_dims){{__VA_ARGS__}, (int32_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))})
+#define SKF_DIMS(...) SKF__LITERAL_DIMS(__VA_ARGS__)
 /** Literal data that is safe as a macro argument. */
-#define SKF_FLOATS(...) ((const float[]){__VA_ARGS__})
+#define SKF_FLOATS(...) SKF__LITERAL_FLOATS(__VA_ARGS__)
 
 /** Element types. SKF_BOOL is one byte, 0 or 1. */
 typedef enum {
@@ -147,15 +147,13 @@ static inline skf_tensor skf__scalar_unsigned(uint64_t value)
 SKF__END_DECLS
 
 #ifdef __cplusplus
-extern "C++" {
-#include <type_traits>
-template <typename T, typename = typename std::enable_if<std::is_integral<T>::value || std::is_enum<T>::value>::type>
-inline skf_tensor skf_scalar(T value)
-{
-    return value < T(1) ? skf_scalar_integer((int64_t)value) : skf__scalar_unsigned((uint64_t)value);
-}
-}
+#include "cxx_values.h"
 #else
+#define SKF__LITERAL_DIMS(...) \
+    ((skf_dims){{__VA_ARGS__}, (int32_t)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))})
+#define SKF__LITERAL_FLOATS(...) ((const float[]){__VA_ARGS__})
+#define SKF__LITERAL_TENSORS(...) ((const skf_tensor[]){__VA_ARGS__})
+#define SKF__LIST_CALL(fn, type, ...) fn((type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}) / sizeof(type))
 /* clang-format off */
 #define skf_scalar(...) \
     _Generic((__VA_ARGS__) + 0LL, long long: skf_scalar_integer, unsigned long long: skf__scalar_unsigned, \
