@@ -27,6 +27,11 @@ $(BUILD)/tests/draw_weights: tests/examples/draw_weights.c $(PUBLIC_HEADERS) | $
 	@mkdir -p $(@D)
 	$(Q)$(LINK_PROGRAM)
 
+$(BUILD)/tests/ppo_allocations: tests/examples/ppo_allocations.c $(BUILD)/bin/ppo_cartpole
+	$(call say,CC,$<)
+	@mkdir -p $(@D)
+	$(Q)$(LINK_PROGRAM)
+
 .PHONY: check-examples
-check-examples: all $(BUILD)/tests/draw_weights ## run every example and the benchmark briefly
+check-examples: all $(BUILD)/tests/draw_weights $(BUILD)/tests/ppo_allocations ## run every example and the benchmark briefly
 	@tests/examples/check $(BUILD)
