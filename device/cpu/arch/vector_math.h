@@ -26,7 +26,8 @@ SKF__VECTOR_ABI float sinf(float), cosf(float), tanf(float), powf(float, float);
 /* Within 2 ulp. exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, and exp(r) by its Taylor series. */
 SKF__SHARED float skf__expf(float x)
 {
-    const float shifter = 12582912.0F; /* 1.5 * 2^23: adding it rounds to an integer, left in the low bits */
+    /* Adding 1.5 * 2^23 rounds to an integer, left in the low bits. 254 is the bias of two exponents. */
+    const float shifter = 12582912.0F + 254;
     const bool underflows = x < -104.0F;
     x = underflows ? 0.0F : x; /* going through subnormals to get zero would be slow */
     x = x > 89.0F ? 89.0F : x;
@@ -35,9 +36,8 @@ SKF__SHARED float skf__expf(float x)
     const float tail =
         1.0F / 2 + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)))));
     /* 2^n in two factors, so that both ends of the range are reached. */
-    const int32_t power = (int32_t)(skf__float_bits(shifted) - skf__float_bits(shifter)), half = power >> 1;
-    const float y = (1.0F + (r + r * r * tail)) * skf__bits_float(((uint32_t)half + 127U) << 23) *
-                    skf__bits_float(((uint32_t)(power - half) + 127U) << 23);
+    const uint32_t both = skf__float_bits(shifted), half = both >> 1 << 23;
+    const float y = (1.0F + (r + r * r * tail)) * skf__bits_float(half) * skf__bits_float((both << 23) - half);
     return underflows ? 0.0F : y;
 }
 
