@@ -125,6 +125,8 @@ bool skf__averaging_leaf_done(void *state);
 bool skf__averaging_end(void *state, bool ok);
 /* Follows any such pass that failed, even before it began. */
 void skf__averaging_failed(void);
+/* Whether a replica's parameter has a gradient that no average has covered, and which so differs by rank. */
+bool skf__has_local_gradient(const struct skf__tensor *parameter);
 
 /* Whether this process has joined a job of that many ranks, and can still reach them. */
 bool skf__job_has_ranks(int32_t count);

@@ -94,6 +94,17 @@ bool skf__has_replicas(void)
     return __atomic_load_n(&replicas, __ATOMIC_ACQUIRE) != NULL;
 }
 
+bool skf__has_local_gradient(const skf__tensor *parameter)
+{
+    bool is_local = false;
+    skf__mutex_lock(&lock);
+    for (const replica *r = replicas; r; r = r->next)
+        for (const skf__shared_parameter *p = r->parameters; p < r->parameters + r->count; p++)
+            is_local |= p->tensor == parameter && p->unsent;
+    skf__mutex_unlock(&lock);
+    return is_local;
+}
+
 static void release_replica(skf__module_attachment *attachment)
 {
     replica *r = (replica *)attachment, **link = &replicas;

@@ -164,6 +164,24 @@ TEST(gradients_accumulate_without_communication)
     skf_module_free(m);
 }
 
+TEST(gradients_that_differ_by_rank_are_not_saved)
+{
+    skf_tensor p[4];
+    skf_module *m = new_replica(p);
+    skf_optimizer *optimizer = skf_sgd(m, 0.1);
+    for (int synchronized = 0; synchronized < 2; synchronized++) {
+        SKF_SCOPED;
+        skf_set_gradient_sync(synchronized);
+        skf_backward(times(p[0], skf_rank()));
+        skf_save(temp_path("run"), m, .optimizer = optimizer);
+        if (!synchronized && RANKS > 1 && skf_rank() == 0)
+            ASSERT_ERROR(SKF_EGRAD, "has not been averaged");
+    }
+    ck_assert_int_eq(access(temp_path("run"), F_OK) == 0, skf_rank() == 0);
+    skf_optimizer_free(optimizer);
+    skf_module_free(m);
+}
+
 TEST(two_replicas_share_a_pass_and_other_passes_stay_local)
 {
     skf_tensor p[4], q[4];

@@ -17,6 +17,12 @@ bool skf__list_gradients(const skf_optimizer *o, const char *part, bool (*add)(v
         skf__tensor *grad = skf__trained_grad(parameter);
         if (!grad || grad->numel == 0 || grad->storage->applied || skf__grad_tainted(parameter))
             continue;
+        if (skf__has_local_gradient(parameter))
+            return skf__fail(
+                SKF_EGRAD, "save",
+                "the gradient of \"%s\" has not been averaged, so the other ranks' would be lost; save after "
+                "a step, or after a pass with gradient sync on",
+                o->slots[i].name);
         const skf__port *port = &parameter->node->ports[parameter->slot];
         if (!add(file, skf__state_name(part, FIELD, o->slots[i].name),
                  skf__wide_grad_is_current(port) ? port->wide_grad : grad))
