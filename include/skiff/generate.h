@@ -34,23 +34,23 @@ typedef struct {
 skf_tensor skf_lm_next_with(skf_module *model, skf_kv_cache *cache, skf_tensor ids, const skf_lm_next_options *options);
 #define skf_lm_next(...) SKF__CALL3(skf_lm_next_with, skf_lm_next_options, __VA_ARGS__, )
 
-/** Options of skf_sample_with(), which apply in this order. */
+/** Options of skf_sample_tokens_with(), which apply in this order. */
 typedef struct {
     SKF__HEADER;
     double temperature; /**< divides the logits, and 0 takes the likeliest token; 0, or 1 with `top_k` or `top_p` */
     int64_t top_k;      /**< keeps this many of the likeliest tokens; all */
     double top_p;       /**< keeps the fewest of the likeliest tokens whose probabilities add up to this; 1 */
-} skf_sample_options;
+} skf_sample_tokens_options;
 /** An SKF_I64 token [N] for each row of `logits` [N, vocabulary], from the thread's random stream. A row with a NaN, or
  * whose largest logit is infinite, is SKF_EINVAL. Waits for the device. */
-skf_tensor skf_sample_with(skf_tensor logits, const skf_sample_options *options);
-#define skf_sample(...) SKF__CALL1(skf_sample_with, skf_sample_options, __VA_ARGS__, )
+skf_tensor skf_sample_tokens_with(skf_tensor logits, const skf_sample_tokens_options *options);
+#define skf_sample_tokens(...) SKF__CALL1(skf_sample_tokens_with, skf_sample_tokens_options, __VA_ARGS__, )
 
 /** Options of skf_generate_with(). */
 typedef struct {
     SKF__HEADER;
     int64_t max_tokens;   /**< the most new tokens in a row; 128. A model's last learned position also ends a row */
-    double temperature;   /**< as in skf_sample_options */
+    double temperature;   /**< as in skf_sample_tokens_options */
     int64_t top_k;        /**< the same */
     double top_p;         /**< the same */
     skf_tensor mask;      /**< of the prompts: false at the padding, which may be on either side */

@@ -52,7 +52,7 @@
 #define SKF__ZEROS_skf_progress_options(F, t) F(t, interval, REAL)
 #define SKF__ZEROS_skf_random_flip_options(F, t) F(t, probability, REAL)
 #define SKF__ZEROS_skf_rmsprop_options(F, t) F(t, alpha, REAL) F(t, eps, REAL)
-#define SKF__ZEROS_skf_sample_options(F, t) F(t, temperature, REAL) F(t, top_p, REAL)
+#define SKF__ZEROS_skf_sample_tokens_options(F, t) F(t, temperature, REAL) F(t, top_p, REAL)
 #define SKF__ZEROS_skf_vector_norm_options(F, t) F(t, p, REAL)
 #define SKF__PAIR(F, t, pair) F(t, pair[0], REAL) F(t, pair[1], SECOND)
 /* clang-format on */

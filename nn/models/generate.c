@@ -20,7 +20,7 @@ typedef struct {
     skf_module *model;
     const skf__decoder *decoder;
     const skf_generate_options *options;
-    skf_sample_options sampling;
+    skf_sample_tokens_options sampling;
     const char *device;
     skf_kv_cache *cache;
     row *rows;
@@ -133,7 +133,7 @@ static bool step(generation *g, skf_tensor prompts, skf_tensor prompt_mask)
         return false;
     skf_tensor mask = g->steps == 0 ? prompt_mask : SKF_NONE;
     const skf_tensor ids = g->steps == 0 ? prompts : last_tokens(g, &mask);
-    const skf_tensor chosen = skf_sample_with(skf_lm_next(g->model, g->cache, ids, .mask = mask), &g->sampling);
+    const skf_tensor chosen = skf_sample_tokens_with(skf_lm_next(g->model, g->cache, ids, .mask = mask), &g->sampling);
     int64_t *tokens = g->tokens + g->steps++ * g->row_count;
     skf_read(chosen, tokens, (size_t)g->row_count * sizeof *tokens);
     for (int64_t i = 0; i < g->row_count && skf_error() == SKF_OK; i++)

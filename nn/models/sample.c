@@ -9,7 +9,7 @@
 
 #define LAST_AXIS .axes = SKF_DIMS(1), .keepdim = true
 
-bool skf__check_sampling(const skf_sample_options *options, const char *who)
+bool skf__check_sampling(const skf_sample_tokens_options *options, const char *who)
 {
     if (!(options->temperature >= 0 && isfinite(options->temperature)))
         return skf__fail(SKF_EINVAL, who, "temperature is %g, but must be finite and not negative",
@@ -37,7 +37,7 @@ static skf_tensor keep_nucleus(skf_tensor p, double top_p, skf_tensor *tokens)
     return skf_where(skf_lt(skf_sub(skf_cumsum(p, 1), p), skf_scalar(top_p)), p, skf_scalar(0));
 }
 
-static skf_tensor sample(skf_tensor logits, const skf_sample_options *options, const char *who)
+static skf_tensor sample(skf_tensor logits, const skf_sample_tokens_options *options, const char *who)
 {
     const double top_p = skf__or_default(options->top_p, 1);
     const double temperature = skf__or_default(options->temperature, options->top_k != 0 || options->top_p != 0);
@@ -59,9 +59,9 @@ static skf_tensor sample(skf_tensor logits, const skf_sample_options *options, c
     return skf_select(skf_is_none(tokens) ? chosen : skf_gather(tokens, 1, chosen), 1, 0);
 }
 
-skf_tensor skf_sample_with(skf_tensor logits, const skf_sample_options *options)
+skf_tensor skf_sample_tokens_with(skf_tensor logits, const skf_sample_tokens_options *options)
 {
-    const char *who = "sample";
+    const char *who = "sample_tokens";
     SKF__BLAME(who);
     options = SKF__READ_OPTIONS(options, who);
     const skf__tensor *t = options && skf__check_sampling(options, who) ? skf__resolve(logits, who) : NULL;

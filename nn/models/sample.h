@@ -4,6 +4,6 @@
 
 #include "skiff/generate.h"
 
-bool skf__check_sampling(const skf_sample_options *options, const char *who);
+bool skf__check_sampling(const skf_sample_tokens_options *options, const char *who);
 
 #endif

@@ -82,8 +82,8 @@ MISUSE_COSTLY(generate_with, 4)
                 .lengths = MAYBE(&lengths)));
 }
 
-MISUSE_CALL(sample_with, shaped(SKF_DIMS(2, 5)),
-            OPTIONS(skf_sample_options, .temperature = real(MAYBE(0.5)), .top_k = number(below(3)),
+MISUSE_CALL(sample_tokens_with, shaped(SKF_DIMS(2, 5)),
+            OPTIONS(skf_sample_tokens_options, .temperature = real(MAYBE(0.5)), .top_k = number(below(3)),
                     .top_p = real(MAYBE(0.5))))
 
 MISUSE(kv_cache_new)

@@ -153,13 +153,13 @@ TEST(sampling_follows_its_distribution)
 {
     const skf_tensor logits =
         skf_expand(skf_log(skf_from(SKF_FLOATS(0.2F, 0.4F, 0.1F, 0.3F), SKF_DIMS(1, 4))), SKF_DIMS(20000, 4));
-    ASSERT_VALUES(shares(skf_sample(logits)), 0, 1, 0, 0);
-    ASSERT_VALUES(shares(skf_sample(logits, .temperature = 0, .top_k = 3)), 0, 1, 0, 0);
-    ASSERT_VALUES(shares(skf_sample(logits, .temperature = 1e-200)), 0, 1, 0, 0);
-    ASSERT_NEAR(shares(skf_sample(logits, .temperature = 0.5)), 0.012, 4 / 30.0, 16 / 30.0, 1 / 30.0, 9 / 30.0);
-    ASSERT_NEAR(shares(skf_sample(logits, .top_k = 3)), 0.012, 2 / 9.0, 4 / 9.0, 0, 3 / 9.0);
-    ASSERT_NEAR(shares(skf_sample(logits, .top_p = 0.6)), 0.012, 0, 4 / 7.0, 0, 3 / 7.0);
-    ASSERT_NEAR(shares(skf_sample(logits, .top_k = 3, .top_p = 0.75)), 0.012, 0, 4 / 7.0, 0, 3 / 7.0);
-    skf_sample(skf_from(SKF_FLOATS(1, NAN), SKF_DIMS(1, 2)));
+    ASSERT_VALUES(shares(skf_sample_tokens(logits)), 0, 1, 0, 0);
+    ASSERT_VALUES(shares(skf_sample_tokens(logits, .temperature = 0, .top_k = 3)), 0, 1, 0, 0);
+    ASSERT_VALUES(shares(skf_sample_tokens(logits, .temperature = 1e-200)), 0, 1, 0, 0);
+    ASSERT_NEAR(shares(skf_sample_tokens(logits, .temperature = 0.5)), 0.012, 4 / 30.0, 16 / 30.0, 1 / 30.0, 9 / 30.0);
+    ASSERT_NEAR(shares(skf_sample_tokens(logits, .top_k = 3)), 0.012, 2 / 9.0, 4 / 9.0, 0, 3 / 9.0);
+    ASSERT_NEAR(shares(skf_sample_tokens(logits, .top_p = 0.6)), 0.012, 0, 4 / 7.0, 0, 3 / 7.0);
+    ASSERT_NEAR(shares(skf_sample_tokens(logits, .top_k = 3, .top_p = 0.75)), 0.012, 0, 4 / 7.0, 0, 3 / 7.0);
+    skf_sample_tokens(skf_from(SKF_FLOATS(1, NAN), SKF_DIMS(1, 2)));
     ASSERT_ERROR(SKF_EINVAL, "NaN");
 }
