@@ -19,7 +19,7 @@ from pathlib import Path
 
 COMPILERS = {
     "c": [*shlex.split(os.environ.get("CC", "cc")), "-std=c11", "-D_GNU_SOURCE"],
-    "cpp": [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++17"],
+    "cpp": [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20"],
 }
 WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wfatal-errors"]
 # A fragment defines things for code that it does not show.
