@@ -25,8 +25,10 @@ LIBRARY_LIBS := $(shell $(PKG_CONFIG) --libs $(LINKED_PACKAGES)) -fopenmp -ldl -
 STATIC_LIBS := $(LIBRARY_LIBS)
 else
 include mk/optional.mk
-# A section for each function and variable lets --gc-sections drop all that a program does not reach.
-LIBRARY_CFLAGS += -DSKF__MINIMAL -ffunction-sections -fdata-sections $(if $(filter openmp,$(INCLUDED)),-fopenmp,-fopenmp-simd) \
+# A section for each function and variable lets --gc-sections drop all that a program does not reach. Tables for
+# unwinding would be a tenth of the rest, and -g gives a debugger its own.
+LIBRARY_CFLAGS += -DSKF__MINIMAL -ffunction-sections -fdata-sections -fno-asynchronous-unwind-tables -fno-unwind-tables \
+	$(if $(filter openmp,$(INCLUDED)),-fopenmp,-fopenmp-simd) \
 	$(addprefix -I,$(wildcard $(LEFT_OUT:%=minimal/without_%))) $(uv_CFLAGS) $(if $(filter mvec,$(LEFT_OUT)),-DSKF__WITHOUT_mvec)
 LIBRARY_LIBS := $(OPTIONAL_LIBS) -lpthread -lm
 STATIC_LIBS := $(OPTIONAL_STATIC_LIBS) -lpthread -lm
