@@ -12,6 +12,10 @@ AR = $(shell $(CC) -print-prog-name=ar)
 endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
+# Unlike gcc, clang objects to fields that are left zero, and to the formulas' conditions without branches.
+ifneq ($(findstring clang,$(shell $(CC) --version)),)
+WARNINGS += -Wno-missing-field-initializers -Wno-bitwise-conditional-parentheses
+endif
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
 LIBRARY_CFLAGS := $(PUBLIC_CFLAGS) -I. -I$(BUILD)/generated -fPIC -fvisibility=hidden -fno-semantic-interposition \
