@@ -50,10 +50,11 @@ SKF__INLINE void multiply_tile(const skf__weight_product_args *args, skf_dtype f
             __builtin_prefetch(next);
         /* With four lanes, a group of each row of x is too many registers to keep, so all lines take one in turn. */
         const bool across = SKF__LANES == 4;
+        const int32_t outers = across ? SKF__GROUP_VECTORS : lines, inners = across ? lines : SKF__GROUP_VECTORS;
         SKF__UNROLL
-        for (int32_t outer = 0; outer < (across ? SKF__GROUP_VECTORS : lines); outer++) {
+        for (int32_t outer = 0; outer < outers; outer++) {
             SKF__UNROLL
-            for (int32_t inner = 0; inner < (across ? lines : SKF__GROUP_VECTORS); inner++) {
+            for (int32_t inner = 0; inner < inners; inner++) {
                 const int32_t j = across ? inner : outer, v = across ? outer : inner;
                 const float scale = skf__has_scales(format) ? scales[j * groups] : 1;
                 const skf__floats values = skf__get_weights(format, starts[j] + skf__weight_bytes(format, k), v, scale);
