@@ -4,5 +4,5 @@
 
 bool skf__csv_split(skf__csv_cells *cells, const skf__csv_text *source, bool is_sample)
 {
-    return SKF__CANNOT_READ("csv", source->who, source->path, "a CSV file");
+    return SKF__LEFT_OUT("csv", source->who, "reading a CSV file");
 }

@@ -12,14 +12,18 @@ AR = $(shell $(CC) -print-prog-name=ar)
 endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(WERROR),-Werror)
-# Unlike gcc, clang objects to fields that are left zero, and to the formulas' conditions without branches.
+# Unlike gcc, clang objects to fields that are left zero, to conditions without branches, and to a NaN test in a
+# template's copy for integers.
 ifneq ($(findstring clang,$(shell $(CC) --version)),)
-WARNINGS += -Wno-missing-field-initializers -Wno-bitwise-conditional-parentheses
+WARNINGS += -Wno-missing-field-initializers -Wno-bitwise-conditional-parentheses -Wno-tautological-compare
 endif
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 PUBLIC_CFLAGS := -std=c11 -D_GNU_SOURCE -Iinclude $(WARNINGS) $(SANITIZER)
 LIBRARY_CFLAGS := $(PUBLIC_CFLAGS) -I. -I$(BUILD)/generated -fPIC -fvisibility=hidden -fno-semantic-interposition \
 	-fno-math-errno -fno-trapping-math
+
+# Debian's alternatives prefer OpenBLAS's pthread build, which fights OpenMP for the cores.
+OPENBLAS_DIR ?= $(or $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openblas-openmp),$(shell $(PKG_CONFIG) --variable=libdir openblas 2>/dev/null))
 
 ifeq ($(MINIMAL),)
 LINKED_PACKAGES := libuv jansson
@@ -37,8 +41,6 @@ LIBRARY_CFLAGS += -DSKF__MINIMAL -ffunction-sections -fdata-sections -fno-asynch
 LIBRARY_LIBS := $(OPTIONAL_LIBS) -lpthread -lm
 STATIC_LIBS := $(OPTIONAL_STATIC_LIBS) -lpthread -lm
 endif
-# Debian's alternatives prefer OpenBLAS's pthread build, which fights OpenMP for the cores. It is loaded on first use.
-OPENBLAS_DIR ?= $(or $(wildcard /usr/lib/$(shell $(CC) -print-multiarch)/openblas-openmp),$(shell $(PKG_CONFIG) --variable=libdir openblas))
 # Prints the paths of the libraries that are loaded on first use.
 LIST_LOADED = tools/loaded-libraries $(SHARED) $(OPENBLAS_DIR) /usr/lib/$(shell $(CC) -print-multiarch) /usr/lib64 /usr/lib
 %/blas.o %/blas.c.passed: LIBRARY_CFLAGS += -DSKF__OPENBLAS_DIR='"$(OPENBLAS_DIR)"'

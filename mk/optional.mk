@@ -23,7 +23,8 @@ $(call optional,csv,formats/table/cells.c,csv.h,,-lcsv,libcsv-dev)
 $(call optional,protobuf,formats/protobuf.c onnx/% train/logs/tensorboard.c train/logs/event.proto,protobuf-c/protobuf-c.h, \
 	libprotobuf-c,-lprotobuf-c,libprotobuf-c-dev protobuf-c-compiler libonnx-dev)
 $(call optional,dlpack,formats/dlpack.c,dlpack/dlpack.h,,,libdlpack-dev)
-$(call optional,openblas,device/cpu/runtime/blas.c,cblas.h,openblas,-lopenblas,libopenblas-openmp-dev,openmp)
+$(call optional,openblas,device/cpu/runtime/blas.c,cblas.h,,$(if $(filter openblas,$(WITH)), \
+	$(foreach folder,$(OPENBLAS_DIR),-L$(folder) -Wl,-rpath,$(folder)) -lopenblas),libopenblas-openmp-dev,openmp)
 $(call optional,onednn,device/cpu/runtime/onednn%,oneapi/dnnl/dnnl.h,,-ldnnl,libdnnl-dev,openmp)
 $(call optional,openmp,device/cpu/runtime/team.c,omp.h,,-fopenmp,gcc or libomp-dev)
 $(call optional,uv,,uv.h,libuv,-luv,libuv1-dev)

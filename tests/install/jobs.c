@@ -36,7 +36,7 @@ static bool algebra(void)
 static bool convolution(void)
 {
     const skf_tensor x = skf_ones(SKF_DIMS(1, 28, 28, 3), .requires_grad = true);
-    skf_backward(skf_sum(skf_conv2d(x, skf_ones(SKF_DIMS(32, 3, 5, 5)), .data_format = SKF_CHANNELS_LAST)));
+    skf_backward(skf_sum(skf_conv2d(x, skf_ones(SKF_DIMS(32, 3, 5, 5)), .data_format = SKF_NHWC)));
     return skf_item(skf_max(skf_grad(x))) == 25 * 32 && skf_item(skf_min(skf_grad(x))) == 32;
 }
 

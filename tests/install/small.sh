@@ -38,7 +38,7 @@ missing_libraries_are_named_or_done_without() {
         : >"hidden/${path##*/}"
     done
     LD_LIBRARY_PATH=$PWD/hidden jobs_need {gzip=zlib1g,png=libpng16-16,jpeg=libjpeg.*,webp=libwebpdemux2,gif=libgif7} \
-        {tiff=libtiff6,zip=libzip4,csv=libcsv3,onnx=libprotobuf-c1,tensorboard=libprotobuf-c1}
+        {tiff=libtiff6,zip=libzip4,csv=libcsv3,onnx=libprotobuf-c1,tensorboard=libprotobuf-c1,tokenizer=libutf8proc-dev}
     ! grep -qw avx2 /proc/cpuinfo || grep "^skiff: oneDNN: using skiff's own kernels.*libdnnl" notices
 }
 
@@ -60,6 +60,13 @@ minimal_mlp_links_into_2_mb() {
     strip mlp
     bytes_at_most 2000000 mlp
     ./mlp
+}
+
+minimal_static_ppo_balances_the_pole() {
+    install_minimal minimal
+    cp "$source"/examples/{ppo_cartpole.c,arguments.h} .
+    link_static cc ppo_cartpole.c ppo
+    ./ppo | tail -n 1 | awk '{ print; balances = $3 >= 475 } END { exit !balances }'
 }
 
 minimal_build_says_what_it_leaves_out() {
@@ -94,4 +101,5 @@ minimal_build_needs_only_musl_and_make() {
 }
 
 checks+=(mlp_maps_15_mb_at_most missing_libraries_are_named_or_done_without minimal_mlp_links_into_2_mb
-    minimal_build_says_what_it_leaves_out minimal_build_takes_what_is_asked_for minimal_build_needs_only_musl_and_make)
+    minimal_static_ppo_balances_the_pole minimal_build_says_what_it_leaves_out minimal_build_takes_what_is_asked_for
+    minimal_build_needs_only_musl_and_make)
