@@ -1,4 +1,4 @@
-// Fits y = 2a - 3b + 1 from C++, through the functions that the option macros wrap.
+// Fits y = 2a - 3b + 1 from C++17, through the functions that the option macros wrap.
 #include <skiff.h>
 
 #include <cmath>
