@@ -56,6 +56,7 @@ SKF__INLINE simde__m512 skf__simulate_from_f16(simde__m256i bits)
 #undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_extractf32x8_ps
+#undef _mm512_madd_epi16
 #undef __mmask16
 #define _mm512_maskz_loadu_ps skf__simulate_masked_load
 #define _mm512_mask_storeu_ps skf__simulate_masked_store
@@ -63,6 +64,7 @@ SKF__INLINE simde__m512 skf__simulate_from_f16(simde__m256i bits)
 #define _mm512_cvtepi8_epi32(bytes) __builtin_convertvector((skf__bytes_of_lanes)(bytes), skf__integers)
 #define _mm512_cvtepu16_epi32(words) __builtin_convertvector((skf__half_words)(words), skf__integers)
 #define _mm512_extractf32x8_ps(lanes, half) ((skf__simulated_register){lanes}.halves[half])
+#define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its alias has the wrong parameters */
 #define __mmask16 uint16_t
 
 #endif
