@@ -1,4 +1,4 @@
-/* What each instruction set does in its own way: being chosen, f32 maths, and 16-bit conversions. */
+/* What each instruction set does in its own way: being chosen, loading, f32 maths, and 16-bit conversions. */
 #include "core/dtype.h"
 #include "core/observe/profile.h"
 #include "device/cpu/conv/geometry.h"
@@ -9,6 +9,8 @@
 
 #include <float.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef bool map_kernel(skf__device *device, const skf__map_args *args);
 map_kernel SKF__COPIES(map);
@@ -30,8 +32,8 @@ static const char *int8_kernel(skf__notes *notes)
                                  .w = ones};
     *skf__forced_conv_algorithm() = SKF__CONV_GEMM;
     skf__self()->kernel_notes = notes;
-    ck_assert(skf__cpu()->backend->int8(skf__cpu(), &(skf__int8_args){conv, &kept, 1, &(float){1}, .step_count = 1,
-                                                                      .result = {&sum, 0}, .seen = &(uint32_t){0}}));
+    ck_assert(skf__cpu_int8(skf__cpu(), &(skf__int8_args){conv, &kept, 1, &(float){1}, .step_count = 1,
+                                                          .result = {&sum, 0}, .seen = &(uint32_t){0}}));
     skf__self()->kernel_notes = NULL;
     skf__kept_weights_clear(&kept);
     ck_assert(sum == 4);
@@ -55,6 +57,34 @@ TEST(the_kernels_are_those_of_the_chosen_instruction_set)
     map_kernel *const copies[] = {SKF__COPIES(map)};
     ck_assert(skf__cpu()->backend->map == copies[sets[isa].copy]);
     ck_assert_str_eq(int8_kernel(&(skf__notes){0}), sets[isa].int8_kernel);
+}
+
+/* Sanitizers do not see the loads of assembly, so here a page that may not be touched follows each operand. */
+TEST(a_product_touches_nothing_past_its_operands)
+{
+    const int64_t page = sysconf(_SC_PAGESIZE), floats = page / 4;
+    float *pages = mmap(NULL, (size_t)(6 * page), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *ends[3];
+    ck_assert(pages != MAP_FAILED);
+    for (int64_t i = 0; i < 6 * floats; i++)
+        pages[i] = 1;
+    for (int32_t i = 0; i < 3; i++) {
+        ends[i] = pages + (2 * i + 1) * floats;
+        ck_assert_int_eq(mprotect(ends[i], (size_t)page, PROT_NONE), 0);
+    }
+    for (int64_t depth = 1; depth <= 13; depth++)
+        for (int32_t form = 0; form < 16; form++) {
+            const int64_t rows = 12, columns = 64 - form / 4;
+            const skf__matmul_args args = {.dtype = SKF_F32,
+                                           .rows = rows,
+                                           .columns = columns,
+                                           .depth = depth,
+                                           .a = {ends[0] - rows * depth, form & 1, form & 1 ? rows : depth},
+                                           .b = {ends[1] - depth * columns, form & 2, form & 2 ? depth : columns},
+                                           .out = ends[2] - rows * columns};
+            ck_assert(SKF__RUN(skf__cpu(), matmul, &args));
+            ck_assert(*(float *)args.out == depth && ends[2][-1] == depth);
+        }
+    munmap(pages, (size_t)(6 * page));
 }
 
 static const float landmarks[] = {

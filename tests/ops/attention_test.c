@@ -123,6 +123,15 @@ TEST(one_head_is_shared_among_threads)
           1e-5, 1);
 }
 
+TEST_LOOP(a_few_queries_without_gradients_match_f64, 4)
+{
+    const skf_tensor q = skf_randn(SKF_DIMS(2, index + 1, 32)), k = skf_randn(SKF_DIMS(2, 141, 32));
+    const skf_tensor v = skf_randn(SKF_DIMS(2, 141, 16));
+    ASSERT_CLOSE(skf_attention(q, k, v),
+                 skf_attention(skf_to(q, .dtype = SKF_F64), skf_to(k, .dtype = SKF_F64), skf_to(v, .dtype = SKF_F64)),
+                 1e-5);
+}
+
 TEST(a_window_is_shared_among_threads)
 {
     omp_set_num_threads(4);

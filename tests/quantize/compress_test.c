@@ -71,18 +71,26 @@ static void check_product(skf_module *layer, skf_tensor weight, int64_t rows, sk
     ASSERT_CLOSE(skf_grad(x), skf_matmul(in_f64(grad), weight), 1e-5);
 }
 
+static void check_products(skf_weight_format format, int64_t inputs, int64_t outputs)
+{
+    const int64_t rows[] = {1, 2, 3, 4, 7, 16, 25, 50}, odd = format < SKF_WEIGHTS_INT8 ? 5 : 0;
+    skf_module *layer = skf_nn_linear(inputs + odd, outputs);
+    skf_module_compress(layer, format);
+    const skf_tensor weight = decoded(layer, format);
+    for (size_t k = 0; k < sizeof rows / sizeof *rows; k++)
+        check_product(layer, weight, rows[k], SKF_F32);
+    skf_module_free(layer);
+}
+
 TEST_LOOP(products_and_input_gradients_are_those_of_the_decoded_weight, 4)
 {
-    const int64_t odd = index < 2 ? 5 : 0, shapes[][2] = {{32 + odd, 1}, {96 + odd, 71}, {1120 + odd, 613}};
-    const int64_t rows[] = {1, 2, 3, 4, 7, 16, 25, 50};
-    for (size_t i = 0; i < 3; i++) {
-        skf_module *layer = skf_nn_linear(shapes[i][0], shapes[i][1]);
-        skf_module_compress(layer, formats[index]);
-        const skf_tensor weight = decoded(layer, formats[index]);
-        for (size_t k = 0; k < sizeof rows / sizeof *rows; k++)
-            check_product(layer, weight, rows[k], SKF_F32);
-        skf_module_free(layer);
-    }
+    check_products(formats[index], 32, 1);
+    check_products(formats[index], 96, 71);
+}
+
+TEST_LOOP(compressed_products_cross_block_and_thread_boundaries, 4)
+{
+    check_products(formats[index], 1120, 613);
 }
 
 /* f64 takes the path of a device that has no kernel. */
