@@ -112,7 +112,7 @@ static SRunner *make_runner(int index)
             srunner_add_suite(runner, suite);
         }
         TCase *one = tcase_create(tests[i].name);
-        tcase_set_tags(one, tests[i].name); /* for CK_EXCLUDE_TAGS */
+        tcase_set_tags(one, tests[i].name); /* for CK_INCLUDE_TAGS and CK_EXCLUDE_TAGS */
         tcase_set_timeout(one, TIMEOUT_SECONDS);
         tests[i].check = (TTest){tests[i].name, run_test, tests[i].file, tests[i].line};
         if (index < 0)
@@ -123,6 +123,22 @@ static SRunner *make_runner(int index)
         suite_add_tcase(suite, one);
     }
     return runner;
+}
+
+/* Check passes over a tag that no test has, so a renamed test would silently leave a list. */
+static bool included_tests_exist(void)
+{
+    const char *name = getenv("CK_INCLUDE_TAGS");
+    for (size_t length; name && (length = strcspn(name += strspn(name, " "), " ")); name += length) {
+        size_t i = 0;
+        while (i < test_count && (strncmp(tests[i].name, name, length) != 0 || tests[i].name[length]))
+            i++;
+        if (i == test_count) {
+            fprintf(stderr, "tests: CK_INCLUDE_TAGS has %.*s, which is no test\n", (int)length, name);
+            return false;
+        }
+    }
+    return true;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -137,6 +153,8 @@ int main(int argc, char **argv)
         list_tests();
         return EXIT_SUCCESS;
     }
+    if (!included_tests_exist())
+        return EXIT_FAILURE;
     const int index = argc == 3 && strcmp(argv[1], "--index") == 0 ? (int)strtol(argv[2], NULL, 10) : -1;
     snprintf(root, sizeof root, "%s/skiff-test-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     skipped = mmap(NULL, (1 + MOST_TESTS) * sizeof *skipped, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
