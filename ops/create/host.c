@@ -45,6 +45,16 @@ static skf__tensor *window_on(const void *data, const skf_dims *shape, skf_dtype
     return skf__wrap((void *)data, bytes, shape, dtype, skf__cpu(), NULL, NULL);
 }
 
+/* Unsigned 32-bit numbers, as i64. */
+static skf__tensor *widened(const uint32_t *data, const skf_dims *shape)
+{
+    skf__tensor *t = skf__empty(shape, SKF_I64, skf__cpu(), skf__row_major());
+    int64_t *values = t ? skf__access(t) : NULL;
+    for (int64_t i = 0; t && i < t->numel; i++)
+        values[i] = data[i];
+    return t;
+}
+
 skf_tensor skf__from_typed(const void *row_major, int type, skf_dims shape, const skf_tensor_options *options)
 {
     const char *who = "from";
@@ -53,10 +63,12 @@ skf_tensor skf__from_typed(const void *row_major, int type, skf_dims shape, cons
     if (!check_type(type, who) || !skf__check_shape(&shape, who) || !skf__read_placement(options, SKF_F32, who, &place))
         return SKF__POISON;
     const skf_dtype given = dtype_of(type);
-    if (!given || given == place.dtype || !row_major || skf__product(&shape, 0, shape.rank) == 0)
+    if (!given || type == (int)place.dtype || !row_major || skf__product(&shape, 0, shape.rank) == 0)
         return skf_from_with(row_major, shape, options);
     const bool exact = !skf__is_float(given) && !(options && options->dtype);
-    SKF__OWNED skf__tensor *window = check_aligned(row_major, given, who) ? window_on(row_major, &shape, given) : NULL;
+    SKF__OWNED skf__tensor *window = !check_aligned(row_major, given, who) ? NULL
+                                     : type == -SKF_I32                    ? widened(row_major, &shape)
+                                                                           : window_on(row_major, &shape, given);
     if (!window || !check_values(window, place.dtype, type < 0, exact, who))
         return SKF__POISON;
     SKF__OWNED skf__tensor *converted = skf__empty(&shape, place.dtype, skf__cpu(), skf__row_major());
@@ -72,7 +84,7 @@ skf_status skf__read_typed(void *row_major, int type, skf_tensor t, size_t bytes
     if (!tensor || !check_type(type, who))
         return skf_error();
     const skf_dtype wanted = dtype_of(type);
-    if (!wanted || wanted == tensor->dtype || !row_major || tensor->numel == 0)
+    if (!wanted || type == (int)tensor->dtype || !row_major || tensor->numel == 0)
         return (skf_read)(t, row_major, bytes);
     const size_t needed = (size_t)tensor->numel * skf__dtype_size(wanted);
     if (bytes != needed)

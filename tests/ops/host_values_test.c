@@ -108,7 +108,10 @@ TEST(a_value_that_does_not_fit_is_refused)
     ASSERT_MISFIT(skf_from(((double[]){1e300}), SKF_DIMS(1)), "does not fit in f32");
     ASSERT_MISFIT(skf_from(SKF_FLOATS(NAN), SKF_DIMS(1), .dtype = SKF_I64), "does not fit in i64");
     ASSERT_MISFIT(skf_from(((int64_t[]){16777217}), SKF_DIMS(1)), "f32 would round 16777217");
-    ASSERT_MISFIT(skf_from(((unsigned[]){UINT32_MAX}), SKF_DIMS(1), .dtype = SKF_I64), "does not fit");
+    ASSERT_VALUES(skf_from(((unsigned[]){UINT32_MAX}), SKF_DIMS(1), .dtype = SKF_I64), UINT32_MAX);
+    ASSERT_MISFIT(skf_from(((unsigned[]){UINT32_MAX}), SKF_DIMS(1), .dtype = SKF_I32), "does not fit");
+    ASSERT_MISFIT(skf_from(((uint64_t[]){UINT64_MAX}), SKF_DIMS(1), .dtype = SKF_I64), "does not fit");
+    ASSERT_MISFIT(skf_read(skf_full(SKF_DIMS(1), -1, .dtype = SKF_I32), &(uint32_t){0}, 4), "does not fit");
     ASSERT_MISFIT(skf_full(SKF_DIMS(1), 1e5, .dtype = SKF_F16), "does not fit in f16");
     ASSERT_MISFIT(skf_full_like(kept, -1), "-1 does not fit in u8");
     ASSERT_MISFIT(skf_fill_(kept, 256), "256 does not fit in u8");
