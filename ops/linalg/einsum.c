@@ -247,13 +247,13 @@ static bool infer_einsum(skf__call *call)
     return skf__parse_equation(attrs->text, call->inputs, call->input_count, &attrs->equation);
 }
 
-static const skf__op einsum_op = {
-    .name = "einsum",
-    .attrs_size = sizeof(einsum_attrs),
-    .amp = SKF__AMP_ALLOW,
-    .infer = infer_einsum,
-    .compose = compose_einsum,
-};
+#define EINSUM_OP(class)                                                                             \
+    {                                                                                                \
+        .name = "einsum", .attrs_size = sizeof(einsum_attrs), .amp = (class), .infer = infer_einsum, \
+        .compose = compose_einsum                                                                    \
+    }
+/* One operand makes no product, so low precision would cost digits and gain nothing. */
+static const skf__op einsum_op = EINSUM_OP(SKF__AMP_ALLOW), unary_op = EINSUM_OP(SKF__AMP_NONE);
 
 skf_tensor skf_einsum(const char *equation, const skf_tensor *operands, size_t count)
 {
@@ -265,7 +265,7 @@ skf_tensor skf_einsum(const char *equation, const skf_tensor *operands, size_t c
     }
     if (!skf__given(equation, who, "the equation") || !skf__given(operands, who, "operands"))
         return SKF__POISON;
-    return skf__apply(&einsum_op, operands, (int32_t)count, &(einsum_attrs){.text = equation});
+    return skf__apply(count > 1 ? &einsum_op : &unary_op, operands, (int32_t)count, &(einsum_attrs){.text = equation});
 }
 
 const skf__op *const skf__ops_einsum[] = {&einsum_op, NULL};
