@@ -8,7 +8,10 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#define ZLIB_FUNCTIONS(X) X(gzdopen) X(gzbuffer) X(gzfread) X(gzerror) X(gzclose_r)
+/* clang-format off */
+#define ZLIB_FUNCTIONS(X) \
+    X(gzdopen) X(gzbuffer) X(gzfread) X(gzerror) X(gzclose_r)
+/* clang-format on */
 
 static struct {
     ZLIB_FUNCTIONS(SKF__POINTER_TO)

@@ -6,10 +6,11 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#define SKF__PROTOBUF_FUNCTIONS(X)                                                               \
-    X(protobuf_c_message_get_packed_size)                                                        \
-    X(protobuf_c_message_pack) X(protobuf_c_message_pack_to_buffer) X(protobuf_c_message_unpack) \
-        X(protobuf_c_message_free_unpacked) X(protobuf_c_message_descriptor_get_field)
+/* clang-format off */
+#define SKF__PROTOBUF_FUNCTIONS(X) \
+    X(protobuf_c_message_get_packed_size) X(protobuf_c_message_pack) X(protobuf_c_message_pack_to_buffer) \
+    X(protobuf_c_message_unpack) X(protobuf_c_message_free_unpacked) X(protobuf_c_message_descriptor_get_field)
+/* clang-format on */
 
 typedef struct {
     SKF__PROTOBUF_FUNCTIONS(SKF__POINTER_TO)

@@ -13,9 +13,11 @@
 
 enum { USUAL_TIMEOUT_SECONDS = 30, MAX_REDIRECTS = 10 };
 
+/* clang-format off */
 #define CURL_FUNCTIONS(X) \
-    X(curl_global_init)   \
-    X(curl_easy_init) X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) X(curl_easy_cleanup)
+    X(curl_global_init) X(curl_easy_init) X(curl_easy_setopt) X(curl_easy_perform) X(curl_easy_getinfo) \
+    X(curl_easy_cleanup)
+/* clang-format on */
 
 static struct {
     CURL_FUNCTIONS(SKF__POINTER_TO)

@@ -23,10 +23,12 @@
 #define PACKAGE "libjpeg62-turbo"
 #endif
 
-#define JPEG_FUNCTIONS(X)                                                                                       \
-    X(jpeg_CreateDecompress)                                                                                    \
-    X(jpeg_crop_scanline) X(jpeg_destroy_decompress) X(jpeg_input_complete) X(jpeg_mem_src) X(jpeg_read_header) \
-        X(jpeg_read_scanlines) X(jpeg_save_markers) X(jpeg_skip_scanlines) X(jpeg_start_decompress) X(jpeg_std_error)
+/* clang-format off */
+#define JPEG_FUNCTIONS(X) \
+    X(jpeg_CreateDecompress) X(jpeg_crop_scanline) X(jpeg_destroy_decompress) X(jpeg_input_complete) X(jpeg_mem_src) \
+    X(jpeg_read_header) X(jpeg_read_scanlines) X(jpeg_save_markers) X(jpeg_skip_scanlines) X(jpeg_start_decompress) \
+    X(jpeg_std_error)
+/* clang-format on */
 
 /* Each progressive scan passes over the whole image, so a small file with very many would take minutes. */
 enum { MAX_SCANS = 256 };

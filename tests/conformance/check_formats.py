@@ -106,7 +106,7 @@ def assert_holds(path, arrays):
 def check_npz(path):
     forms = itertools.product([*NUMPY_DTYPES.values(), *WIDENED], SHAPES, "CF", "<>")
     arrays = {
-        f"é/{dtype} {shape} {order}{endian}": sample(dtype, shape).astype(np.dtype(dtype).newbyteorder(endian), order)
+        f"é/{dtype} {shape} {order}{endian}": sample(dtype, shape).astype(endian + np.dtype(dtype).str[1:], order)
         for dtype, shape, order, endian in forms
     }
     others = {"names": np.array(["a", "b"]), "records": np.zeros(2, "f4,i4"), "objects": np.array([{}, None])}

@@ -23,11 +23,10 @@ static void TYPED(search_values)(const void *context, int64_t begin, int64_t end
     for (int64_t count; begin < end; begin += count) {
         count = skf__min(skf__min(end - begin, args->count - begin % args->count), BATCH);
         const T *sorted = (const T *)args->sorted + begin / args->count * args->length;
+        const T *values = (const T *)args->values + begin;
         if (args->right)
-            TYPED(search_batch)
-            (sorted, args->length, (const T *)args->values + begin, count, true, args->positions + begin);
+            TYPED(search_batch)(sorted, args->length, values, count, true, args->positions + begin);
         else
-            TYPED(search_batch)
-            (sorted, args->length, (const T *)args->values + begin, count, false, args->positions + begin);
+            TYPED(search_batch)(sorted, args->length, values, count, false, args->positions + begin);
     }
 }

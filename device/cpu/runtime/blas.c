@@ -17,11 +17,11 @@
 #include <sys/mman.h>
 
 #define LIBRARY "libopenblas.so.0"
+/* clang-format off */
 #define BLAS_FUNCTIONS(X) \
-    X(cblas_sgemm)        \
-    X(cblas_dgemm)        \
-    X(cblas_strsm)        \
-    X(cblas_dtrsm) X(cblas_strsv) X(cblas_dtrsv) X(sgetrf_) X(dgetrf_) X(spotrf_) X(dpotrf_) X(openblas_get_corename)
+    X(cblas_sgemm) X(cblas_dgemm) X(cblas_strsm) X(cblas_dtrsm) X(cblas_strsv) X(cblas_dtrsv) X(sgetrf_) X(dgetrf_) \
+    X(spotrf_) X(dpotrf_) X(openblas_get_corename)
+/* clang-format on */
 
 static struct {
     BLAS_FUNCTIONS(SKF__POINTER_TO)

@@ -340,8 +340,8 @@ skf__outcome skf__cuda_flash(skf__device *device, const skf__attention_args *arg
                 " MiB; raise SKIFF_CUDA_WORKSPACE_MB",
                 args->queries, args->keys, skf__cuda_workspace_limit() >> 20);
     skf__cache_key key = {{SKF__KEY_ATTENTION, part.dtype, part.backward, part.causal, part.deterministic, part.batch,
-                          part.heads, part.queries, part.keys, part.width, part.value_width, part.bias_batch,
-                          part.bias_heads, skf__float_bits(part.scale), skf__float_bits(part.kept_share)}};
+                           part.heads, part.queries, part.keys, part.width, part.value_width, part.bias_batch,
+                           part.bias_heads, skf__float_bits(part.scale), skf__float_bits(part.kept_share)}};
     int64_t *strides = &key.word[SKF__KEY_WORDS - 3 * SKF__FLASH_HEADS];
     for (int i = 0; i < skf__flash_operands(&part); i++) {
         skf__heads &heads = part.of[i] = operands[i];
