@@ -75,7 +75,6 @@ typedef struct {
 
 struct skf_onnx_graph {
     skf__export *job;
-    int32_t opset;
     skf__graph_value *values;
     size_t value_count, value_capacity;
     skf__graph_node **nodes; /* each comes after those that it reads */
@@ -86,9 +85,10 @@ struct skf_onnx_graph {
     void *blocks;                            /* all that skf__graph_allocate() has given out */
     int64_t lengths[SKF__MOST_DYNAMIC_AXES]; /* of the dynamic axes in this trace */
     uint32_t serial;                         /* of the trace */
-    const skf__call *call;                   /* the op that is being lowered */
-    skf_onnx_value *results;                 /* its outputs */
-    const char *row_type;                    /* the node type in its row of the table */
+    int32_t opset;
+    const skf__call *call;   /* the op that is being lowered */
+    skf_onnx_value *results; /* its outputs */
+    const char *row_type;    /* the node type in its row of the table */
 };
 
 /* Sets up a zeroed graph. Free it even after a failure. */
