@@ -154,9 +154,11 @@ TEST(f32_powers_are_within_4_ulp_of_the_c_library_everywhere)
     }
     const skf_tensor result = skf_pow(skf_from(base, SKF_DIMS(SAMPLES)), skf_from(exponent, SKF_DIMS(SAMPLES)));
     ck_assert_int_eq(skf_read(result, y, sizeof y), SKF_OK);
-    for (int64_t i = 0; i < SAMPLES; i++)
-        if (ulp_between(y[i], pow(base[i], exponent[i])) > 4)
-            ck_abort_msg("%a to the %a is %a, not %a", base[i], exponent[i], y[i], pow(base[i], exponent[i]));
+    for (int64_t i = 0; i < SAMPLES; i++) {
+        const double exact = pow((double)base[i], (double)exponent[i]);
+        if (ulp_between(y[i], exact) > 4)
+            ck_abort_msg("%a to the %a is %a, not %a", base[i], exponent[i], y[i], exact);
+    }
 }
 
 TEST(whole_powers_and_their_logarithms_are_exact)

@@ -126,11 +126,12 @@ SKF__INLINE skf__floats skf__multiply_add_lane(skf__floats sum, skf__floats fact
 }
 
 /* Only the assembler hears of the newer instructions, so the compiler cannot use them ahead of the check at run time.
- * The directive replaces the compiler's own, and so also allows what that may have. */
+ * Armv8.4 includes them, which clang 14 knows by no other name. The directive replaces the compiler's own, and so also
+ * allows the extensions that that may have. */
 #ifdef __ARM_FEATURE_DOTPROD
 #define SKF__ALLOW_DOTPROD ""
 #else
-#define SKF__ALLOW_DOTPROD ".arch armv8.2-a+dotprod+crypto+sve\n"
+#define SKF__ALLOW_DOTPROD ".arch armv8.4-a+crypto+sve\n"
 #endif
 
 SKF__INLINE bool skf__has_fast_terms(void)
