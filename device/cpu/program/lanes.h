@@ -12,7 +12,7 @@ enum { DOUBLES = SKF__LANES / 2 };
 #define PERMUTED(Indices, a, b, source)                                   \
     __extension__({                                                       \
         enum { COUNT = sizeof(a) / sizeof((a)[0]) };                      \
-        __typeof__(a) result = (a);                                       \
+        __typeof__((a) + 0) result = (a);                                 \
         SKF__UNROLL                                                       \
         for (uint32_t i = 0; i < COUNT; i++)                              \
             result[i] = ((source) < COUNT ? (a) : (b))[(source) % COUNT]; \
