@@ -8,17 +8,17 @@
 #include <math.h>
 
 /* Rows as in device/kernels/formulas.h, in which a and b are registers. */
-#define SKF__REGISTER_FORMULAS(X)                                                               \
-    X(ELU, 1, skf__larger(vdupq_n_f32(0), a) + p * skf__expm1(skf__smaller(vdupq_n_f32(0), a))) \
-    X(POW, 2, skf__pow(a, b))                                                                   \
-    X(EXPM1, 1, skf__expm1(a))                                                                  \
-    X(LOG, 1, skf__log(a))                                                                      \
-    X(LOG1P, 1, skf__log1p(a))                                                                  \
-    X(LOG2, 1, skf__log2(a))                                                                    \
-    X(LOG10, 1, skf__log10(a))                                                                  \
-    X(SIN, 1, skf__sin(a))                                                                      \
-    X(COS, 1, skf__cos(a))                                                                      \
-    X(TAN, 1, skf__tan(a))                                                                      \
+#define SKF__REGISTER_FORMULAS(X)                                                       \
+    X(ELU, 1, vbslq_f32(vcgezq_f32(a), a, p *skf__expm1(vminq_f32(a, vdupq_n_f32(0))))) \
+    X(POW, 2, skf__pow(a, b))                                                           \
+    X(EXPM1, 1, skf__expm1(a))                                                          \
+    X(LOG, 1, skf__log(a))                                                              \
+    X(LOG1P, 1, skf__log1p(a))                                                          \
+    X(LOG2, 1, skf__log2(a))                                                            \
+    X(LOG10, 1, skf__log10(a))                                                          \
+    X(SIN, 1, skf__sin(a))                                                              \
+    X(COS, 1, skf__cos(a))                                                              \
+    X(TAN, 1, skf__tan(a))                                                              \
     X(ERF, 1, skf__erf(a))
 
 /* sum + a * b, rounded once whatever the compiler's options. */
