@@ -61,6 +61,36 @@ static bool number_names(const skf__csv_table *table, int64_t *labels, class_lis
     return true;
 }
 
+/* For pointers into the list of given classes. */
+static int by_text_at(const void *a, const void *b)
+{
+    return by_text(*(const void *const *)a, *(const void *const *)b);
+}
+
+static bool look_up_names(const skf__csv_table *table, int64_t *labels)
+{
+    const char *const *given = table->options.classes;
+    const size_t count = table->options.class_count;
+    const char *const **sorted = skf__calloc(count, sizeof *sorted);
+    bool ok = sorted != NULL;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = skf__given(*(sorted[i] = given + i), who, "a class's name");
+    if (ok)
+        qsort((void *)sorted, count, sizeof *sorted, by_text_at);
+    for (size_t i = 1; ok && i < count; i++)
+        ok = by_text_at((const void *)&sorted[i - 1], (const void *)&sorted[i]) != 0 ||
+             skf__fail(SKF_EINVAL, who, "classes has \"%.80s\" twice", *sorted[i]);
+    for (int64_t row = 0; ok && row < table->row_count; row++) {
+        const char *const name = label_of(table, row), *const *const key = &name;
+        const char *const *const *found =
+            bsearch((const void *)&key, (const void *)sorted, count, sizeof *sorted, by_text_at);
+        labels[row] = found ? *found - given : 0;
+        ok = found || refuse_label(table, row, "is not among the classes");
+    }
+    skf__free((void *)sorted);
+    return ok;
+}
+
 /* "None" or "NA" can name a class, but among numbers it is a gap. */
 static bool fill_labels(const skf__csv_table *table, int64_t *labels, class_list *classes)
 {
@@ -84,7 +114,9 @@ static bool fill_labels(const skf__csv_table *table, int64_t *labels, class_list
 static skf__tensor *read_labels(const skf__csv_table *table, class_list *classes)
 {
     SKF__OWNED skf__tensor *t = skf__empty(&SKF_DIMS(table->row_count), SKF_I64, skf__cpu(), skf__row_major());
-    return t && (t->numel == 0 || fill_labels(table, skf__access(t), classes)) ? skf__retain(t) : NULL;
+    const bool ok = t && (table->options.classes ? look_up_names(table, skf__access(t))
+                                                 : t->numel == 0 || fill_labels(table, skf__access(t), classes));
+    return ok ? skf__retain(t) : NULL;
 }
 
 static skf_dataset *dataset_of(const skf__csv_table *table)
@@ -95,6 +127,11 @@ static skf_dataset *dataset_of(const skf__csv_table *table)
         skf__raise(SKF_EINVAL, who, "classify needs one column as y, not %d", targets->count);
         return NULL;
     }
+    if ((options->classes || options->class_count) &&
+        !(options->classify && options->classes && options->class_count - 1 < SKF__MAX_CLASSES)) {
+        skf__raise(SKF_EINVAL, who, "classes needs classify, and a class_count from 1 to %d", SKF__MAX_CLASSES);
+        return NULL;
+    }
     class_list classes = {0};
     SKF__OWNED skf__tensor *x = skf__csv_numbers(table, &table->chosen[0], options->dtype);
     SKF__OWNED skf__tensor *y = !x || targets->count == 0 ? NULL
@@ -102,9 +139,10 @@ static skf_dataset *dataset_of(const skf__csv_table *table)
                                                           : skf__csv_numbers(table, targets, options->dtype);
     skf_dataset *dataset =
         x && (y || targets->count == 0) ? skf__dataset_of_rows((skf__tensor *[SKF__FIELDS]){x, y}, who) : NULL;
-    if (dataset && classes.names)
-        dataset = skf__dataset_finish(dataset,
-                                      skf__source_set_classes(dataset->source, classes.names, (int64_t)classes.count));
+    const char *const *names = options->classes ? options->classes : classes.names;
+    const size_t count = options->classes ? options->class_count : classes.count;
+    if (dataset && names)
+        dataset = skf__dataset_finish(dataset, skf__source_set_classes(dataset->source, names, (int64_t)count));
     skf__free((void *)classes.names);
     return dataset;
 }

@@ -20,6 +20,9 @@ typedef struct {
     bool no_header;      /**< every row is data, and the columns are called "1", "2" and so on */
     bool allow_missing;  /**< an empty cell, or one such as "NA", is NaN and not an error. It needs a float dtype */
     bool classify;       /**< skf_dataset_csv(): y is one column of labels */
+    /** With `classify`, the names of the classes in the order of their numbers. Any other label is then an error. */
+    const char *const *classes;
+    size_t class_count; /**< of `classes` */
 } skf_csv_options;
 
 /** Reads [rows, columns] onto the thread's device. `columns` is a comma-separated list of names, with double quotes

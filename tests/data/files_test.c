@@ -113,6 +113,14 @@ TEST(a_table_gives_inputs_with_targets_or_labels)
     ASSERT_VALUES(batch.y, 1.5, 2.5, 3.5);
     ASSERT_SHAPE(batch.y, 3, 1);
 
+    const char *const kinds[] = {"z", "m", "a", "m"}, *few = text_file("few.csv", "x,y\n1,a\n2,z\n3,a\n");
+    skf_dataset *listed = skf_dataset_csv(few, "x", "y", .classify = true, .classes = kinds, .class_count = 3);
+    ck_assert_int_eq(skf_dataset_classes(listed), 3);
+    ASSERT_VALUES(whole(listed).y, 2, 0, 2);
+    skf_dataset_csv(few, "x", "y", .classify = true, .classes = kinds, .class_count = 2);
+    ASSERT_ERROR(SKF_EFORMAT, "is not among the classes");
+    skf_dataset_csv(few, "x", "y", .classify = true, .classes = kinds, .class_count = 4);
+    ASSERT_ERROR(SKF_EINVAL, "twice");
     skf_dataset_csv(path, "width", "length", .classify = true);
     ASSERT_ERROR(SKF_EFORMAT, "line 2, column 1 (\"length\"): \"1,5\" is not a label");
     skf_dataset_csv(text_file("gap.csv", "x,y\n1,0\n2,NA\n"), "x", "y", .classify = true);
