@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 
-enum { FREE_PIXELS = 1 << 24, MOST_PIXELS_PER_BYTE = 4096 };
+enum { LONGEST_SIDE = 1 << 20, FREE_PIXELS = 1 << 24, MOST_PIXELS_PER_BYTE = 4096 };
 
 static uint32_t exif_number(const uint8_t *exif, size_t offset, size_t size)
 {
@@ -36,6 +36,9 @@ bool skf__image_accept(skf__image_reader *reader, int64_t width, int64_t height,
     if (width > SKF__IMAGE_MAX_PIXELS / height)
         return skf__fail(SKF_ELIMIT, reader->who, "%s claims %lld x %lld pixels, and the limit is %d", reader->path,
                          (long long)width, (long long)height, SKF__IMAGE_MAX_PIXELS);
+    if (skf__max(width, height) > LONGEST_SIDE)
+        return skf__fail(SKF_ELIMIT, reader->who, "%s claims %lld x %lld pixels, and the limit for a side is %d",
+                         reader->path, (long long)width, (long long)height, LONGEST_SIDE);
     if (least_bytes > (int64_t)reader->file_size)
         return skf__fail(SKF_EFORMAT, reader->who, "%s is truncated: %zu bytes cannot hold %lld x %lld pixels",
                          reader->path, reader->file_size, (long long)width, (long long)height);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { BEST_DEFLATE_RATIO = 1032, MAX_SIDE = 1 << 20 };
+enum { BEST_DEFLATE_RATIO = 1032 };
 
 typedef struct {
     skf__image_reader *reader;
@@ -52,9 +52,6 @@ static bool accept_header(png_structp codec, png_infop info, skf__image_reader *
 {
     const int64_t width = skf__libpng.png_get_image_width(codec, info),
                   height = skf__libpng.png_get_image_height(codec, info);
-    if (width > MAX_SIDE || height > MAX_SIDE)
-        return skf__fail(SKF_ELIMIT, reader->who, "%s claims %lld x %lld pixels, and the limit for a side is %d",
-                         reader->path, (long long)width, (long long)height, MAX_SIDE);
     png_bytep exif = NULL;
     png_uint_32 exif_size = 0;
     skf__libpng.png_get_eXIf_1(codec, info, &exif_size, &exif);

@@ -62,6 +62,8 @@ TEST(a_header_that_claims_too_much_is_refused_before_memory_is_set_aside)
     ASSERT_ERROR(SKF_ELIMIT, "65535 x 65535 pixels, and the limit is");
     skf_image_read(FILE_OF("GIF89a\0\x20\0\x20\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"));
     ASSERT_ERROR(SKF_ELIMIT, "4096 for each byte");
+    skf_image_read(FILE_OF("P6 1 2000000 255\n"));
+    ASSERT_ERROR(SKF_ELIMIT, "the limit for a side");
     skf_image_read(FILE_OF("P6 9000 9000 255\n"));
     ASSERT_ERROR(SKF_EFORMAT, "cannot hold 9000 x 9000");
     skf_image_read(FILE_OF("P6 99999999999999999999 99999999999999999999 65535\n"));

@@ -46,9 +46,13 @@ bool fuzz_seed(int index, const char *path)
 
 void fuzz_read(const char *path)
 {
-    skf_mask_read(path);
+    /* A few bytes can hold millions of pixels, which take seconds to resample in this build. */
+    enum { MOST_PIXELS = 1 << 18 };
+    const bool is_large = skf_numel(skf_mask_read(path)) > MOST_PIXELS;
     if (skf_error() != SKF_ENOMEM)
         skf_error_clear();
+    if (is_large)
+        return;
     skf_dataset *dataset = skf_dataset_images((const char *[]){path, path}, NULL, 2);
     skf_transform_random_flip(dataset);
     skf_transform_random_resized_crop(dataset, 6, 5, .bicubic = true);
