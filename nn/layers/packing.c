@@ -75,8 +75,7 @@ static skf_tensor updated(skf_tensor all, skf_tensor first)
 {
     if (skf_is_none(first) || skf_size(first, 0) == skf_size(all, 0))
         return first;
-    const int64_t count = skf_size(first, 0);
-    return skf_cat((const skf_tensor[]){first, skf_narrow(all, 0, count, skf_size(all, 0) - count)}, 2, 0);
+    return skf_cat((const skf_tensor[]){first, skf_slice(all, 0, skf_size(first, 0), skf_size(all, 0), 1)}, 2, 0);
 }
 
 skf_tensor skf__recur_packed(const skf__cell *cell, const skf__packed_batch *packing, skf_tensor rows, bool backwards,

@@ -27,12 +27,12 @@ SKF__INLINE void multiply_tile(const skf__block *block, const tile_rows *tile, c
             sums[i][j] = (skf__floats){0};
     }
     const int64_t a_step = block->a_step, b_step = block->b_step;
-    const char *ahead = tile->ahead;
-    const int64_t ahead_step = tile->ahead_step;
-    const int64_t done = whole && vectors == SKF__TILE_VECTORS
-                             ? skf__start_tile(sums, a[0], block->a_row, a_step, b, b_step, block->depth,
-                                               warm ? (const char *)b : ahead, warm ? 0 : ahead_step)
-                             : 0;
+    const char *ahead = warm ? (const char *)b : tile->ahead;
+    const int64_t ahead_step = warm ? 0 : tile->ahead_step;
+    const int64_t done =
+        whole && vectors == SKF__TILE_VECTORS
+            ? skf__start_tile(sums, a[0], block->a_row, a_step, b, b_step, block->depth, ahead, ahead_step)
+            : 0;
     b += done * b_step;
 #pragma GCC unroll 2
     for (int64_t at = done * a_step, left = block->depth - done; left > 0;
