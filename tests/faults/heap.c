@@ -118,6 +118,14 @@ UNCHECKED static void forget(const void *block)
 }
 
 #pragma GCC visibility push(default)
+#ifdef __SANITIZE_ADDRESS__
+/* The leak check passes over the loader's own blocks. It tells them by malloc's caller, which is always this file. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:ld-linux";
+}
+#endif
+
 UNCHECKED void *malloc(size_t bytes)
 {
     if (!is_watched(__builtin_return_address(0)))

@@ -70,12 +70,22 @@ static bool reduce(__attribute__((unused)) skf__device *device, const skf__reduc
     return skf__cpu()->backend->reduce(skf__cpu(), &near);
 }
 
+/* The leak check cannot follow the cache's addresses to their bytes. */
+static void return_segments(void)
+{
+    for (int i = 0; i < 2; i++) {
+        skf_set_device(i ? "small:1" : "small:0");
+        skf_empty_cache();
+    }
+}
+
 /* Registers the backend, and sends its notices to a file. */
 static const char *set_up(void)
 {
     static const skf__backend backend = {reserve,        unreserve,     upload,     download,
                                          .count = count, .open = start, .map = map, .reduce = reduce};
     ck_assert(skf__register_backend(&(skf__listing){"small", "the small backend", .backend = &backend}));
+    ck_assert_int_eq(atexit(return_segments), 0);
     const char *path = temp_path("notices");
     ck_assert_ptr_nonnull(freopen(path, "w", stderr));
     return path;
