@@ -36,7 +36,7 @@ skf__deferred *skf__attach_recipe(const skf__call *call, skf__tensor *const *inp
         return NULL;
     const skf__tensor *out = call->outputs[0];
     *recipe = (skf__deferred){
-        .base = {release_recipe},
+        .base = {.release = release_recipe},
         .name = op->name,
         .call = *call,
         .spec = {out->shape, out->dtype, out->row_major ? skf__row_major() : skf__order_of(out), true},

@@ -6,9 +6,9 @@ FUZZ_SECONDS ?= 10
 FUZZ_CC ?= clang
 FUZZ_CFLAGS ?= -O1 -g1
 
-# The CPU kernels, which read no files, keep the usual compiler and its OpenMP runtime. So does generated code.
+# Kernels and pixel loops, which read no files, keep the usual compiler and its OpenMP runtime. So does generated code.
 FUZZ_SOURCES := $(filter-out device/cpu/%,$(SOURCES)) tests/fuzz/harness.c
-FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(filter $(BUILD)/obj/device/cpu/% %.pb-c.o,$(OBJECTS))
+FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(filter-out $(FUZZ_SOURCES:%.c=$(BUILD)/obj/%.o),$(OBJECTS))
 FUZZ_SANITIZER := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
 $(BUILD)/obj/fuzz/%.o: %.c | generated

@@ -35,8 +35,8 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
         if (!fuzz_seed(index, path))
             break;
         fuzz_read(path);
+        require(skf_error() == SKF_OK, "a seed is not valid");
     }
-    require(skf_error() == SKF_OK, "a seed is not valid");
     return 0;
 }
 

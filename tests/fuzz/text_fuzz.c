@@ -29,10 +29,11 @@ static bool take(const skf__text_record *record, void *user)
     return true;
 }
 
+/* Every seed is valid in the way that comes last. */
 void fuzz_read(const char *path)
 {
     const skf_dataset_text_options ways[] = {
-        {.format = SKF_TEXT_AUTO}, {.format = SKF_TEXT_LINES}, {.format = SKF_TEXT_JSON, .classify = true}};
+        {.format = SKF_TEXT_JSON, .classify = true}, {.format = SKF_TEXT_AUTO}, {.format = SKF_TEXT_LINES}};
     for (size_t i = 0; i < SKF__COUNT(ways) && skf_error() != SKF_ENOMEM; i++) {
         skf_error_clear();
         skf__read_records(path, &ways[i], take, NULL, "fuzz");
