@@ -35,7 +35,7 @@ static void absorb_negation(const skf__step *steps, skf__step *step)
 }
 
 /* Equal steps are made once. */
-static int16_t add_step(skf__builder *b, skf__step step)
+static int32_t add_step(skf__builder *b, skf__step step)
 {
     skf__step *steps = b->args.steps;
     absorb_negation(steps, &step);
@@ -43,7 +43,7 @@ static int16_t add_step(skf__builder *b, skf__step step)
         if (steps[i].kind == step.kind && steps[i].code == step.code && steps[i].reducer == step.reducer &&
             memcmp(steps[i].in, step.in, sizeof step.in) == 0 && is_same_number(steps[i].p, step.p) &&
             is_same_number(steps[i].q, step.q))
-            return (int16_t)i;
+            return i;
     for (int32_t i = 0; i < skf__step_inputs(&step); i++) {
         const skf__step *input = &steps[step.in[i]];
         step.sweep = (uint8_t)skf__max(step.sweep, input->sweep + (input->kind == SKF__STEP_REDUCE));
@@ -51,7 +51,7 @@ static int16_t add_step(skf__builder *b, skf__step step)
     if (b->args.step_count == SKF__PROGRAM_STEPS || step.sweep + (step.kind == SKF__STEP_REDUCE) >= SKF__PROGRAM_SWEEPS)
         return FAILED;
     steps[b->args.step_count] = step;
-    return (int16_t)b->args.step_count++;
+    return b->args.step_count++;
 }
 
 /* The operand belongs to the value that is made next, unless another is named. */
@@ -87,7 +87,7 @@ static bool gives_truth(int32_t formula)
 }
 
 /* The step that has a value as its buffer would hold it. */
-static int16_t read_value(skf__builder *b, int32_t index)
+static int32_t read_value(skf__builder *b, int32_t index)
 {
     skf__value *value = &b->values[index];
     const skf__deferred *recipe = value->recipe;
@@ -95,7 +95,7 @@ static int16_t read_value(skf__builder *b, int32_t index)
         (recipe->kind == SKF__RECIPE_FORMULA && gives_truth(recipe->formula)))
         return value->exact;
     if (recipe->spec.dtype == SKF_F32) /* a cast from f64 */
-        return (int16_t)block_on(b, value->buffer);
+        return block_on(b, value->buffer);
     return add_step(b, (skf__step){SKF__STEP_ROUND, (uint8_t)recipe->spec.dtype, .in = {(uint8_t)value->exact}});
 }
 
@@ -169,7 +169,7 @@ static int32_t visit_input(skf__builder *b, const skf__tensor *input, const skf_
 /* Notes a part of a value that is being made, and gives its step. */
 static bool take_part(skf__builder *b, skf__value *value, int32_t position, int32_t part, skf__step *step)
 {
-    const int16_t read = part == FAILED ? FAILED : read_value(b, part);
+    const int32_t read = part == FAILED ? FAILED : read_value(b, part);
     value->parts[position] = (int16_t)part;
     step->in[position] = (uint8_t)read;
     return read != FAILED;
@@ -194,7 +194,7 @@ static bool inline_formula(skf__builder *b, skf__value *value)
     for (int32_t i = 0; i < recipe->call.input_count; i++) {
         if (recipe->inputs[i] && !take_part(b, value, i, visit_input(b, recipe->inputs[i], &accesses[i]), &step))
             return false;
-        const int16_t constant =
+        const int32_t constant =
             recipe->inputs[i] ? step.in[i] : add_step(b, (skf__step){SKF__STEP_CONSTANT, .p = recipe->constants[i]});
         if (constant == FAILED)
             return false;
@@ -325,6 +325,7 @@ static bool inline_cat(skf__builder *b, skf__value *value)
 
 static int32_t load(skf__builder *b, skf__value value, const skf__tensor *t)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only an output has no window, and it has a recipe */
     const int32_t operand = add_operand(b, b->value_count, t->dtype, &value.access, false);
     value.is_parameter = t->storage->parameter;
     value.exact = operand == FAILED ? FAILED : add_step(b, (skf__step){SKF__STEP_LOAD, .code = (uint8_t)operand});
@@ -380,7 +381,7 @@ static void result_strides(const skf__deferred *recipe, int64_t strides[SKF_MAX_
 {
     const skf__spec *spec = &recipe->spec;
     const bool reduces = recipe->kind == SKF__RECIPE_REDUCTION;
-    int64_t own[SKF_MAX_RANK];
+    int64_t own[SKF_MAX_RANK] = {0};
     for (int64_t position = spec->shape.rank - 1, stride = 1; position >= 0; position--) {
         const int32_t axis = spec->order.axis[position];
         own[axis] = spec->shape.dim[axis] > 1 ? stride : 0;

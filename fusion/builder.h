@@ -17,7 +17,7 @@ typedef struct {
     skf__buffer *buffer;
     skf__deferred *recipe; /* NULL if the buffer is computed, and so loaded */
     skf__indexing access;
-    int16_t exact;    /* its step, before any rounding to its dtype */
+    int32_t exact;    /* its step, before any rounding to its dtype */
     int16_t parts[3]; /* the values that it is made of, or -1 */
     int16_t first;    /* the first value of the same buffer */
     bool is_parameter;

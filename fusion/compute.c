@@ -20,7 +20,8 @@ static bool run_formula(const skf__deferred *recipe, const skf__tensor *out)
             inputs[i] = &constants[i];
         }
     }
-    skf__self()->casts += recipe->formula == SKF__FORMULA_COPY && recipe->inputs[0] && inputs[0]->dtype != out->dtype;
+    skf__self()->casts +=
+        recipe->formula == SKF__FORMULA_COPY && recipe->inputs[0] && recipe->inputs[0]->dtype != out->dtype;
     return skf__map(recipe->formula, recipe->compute ? recipe->compute : SKF_F32, out, inputs, recipe->parameters);
 }
 

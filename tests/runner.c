@@ -22,6 +22,15 @@ static size_t test_count, current;
 static int *skipped; /* shared with the tests' processes */
 static char root[PATH_BYTES / 2];
 
+#ifdef __SANITIZE_ADDRESS__
+/* gcc 12's sanitizer guesses the bounds of a loaded library's thread-local block, and its leak check crashes on a wrong
+ * guess. It finds those blocks among the loader's allocations anyway. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+    return "intercept_tls_get_addr=0";
+}
+#endif
+
 void test_register(const char *name, const char *file, int line, void (*body)(int), int count)
 {
     if (test_count == MOST_TESTS)
@@ -40,6 +49,12 @@ void test_skip(const char *reason)
         printf("skipped %s: %s\n", tests[current].name, reason);
     fflush(stdout);
     skipped[0]++;
+}
+
+bool fusion_is_forced_off(void)
+{
+    const char *value = getenv("SKIFF_FUSION");
+    return value && value[0] == '0';
 }
 
 bool have_cuda(void)

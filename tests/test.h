@@ -29,6 +29,10 @@ bool have_cuda(void);
 #define REQUIRE_CUDA() \
     if (!have_cuda())  \
     SKIP("no CUDA device")
+bool fusion_is_forced_off(void);
+#define REQUIRE_FUSION()        \
+    if (fusion_is_forced_off()) \
+    SKIP("SKIFF_FUSION=0")
 
 /* t, in logical order, is these numbers, each within tolerance * (1 + |expected|). NaN matches NaN. */
 #define ASSERT_NEAR(t, tolerance, ...)                                                \

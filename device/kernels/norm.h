@@ -147,6 +147,7 @@ SKF__SHARED bool skf__outside_f32(float squares, float smallest)
 
 SKF__SHARED double skf__norm_read(const void *data, skf_dtype dtype, int64_t index)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a norm without x has running statistics */
     return dtype == SKF_F64 ? ((const double *)data)[index] : (double)((const float *)data)[index];
 }
 

@@ -123,7 +123,7 @@ SKF__SHARED REAL NAMED(blend_square)(const TERMS *terms, REAL *moment, REAL weig
 {
     const REAL old = *moment, taken = weight * sample * sample;
     const REAL square = terms->second.keep * old + terms->second.take * taken, root = ROOT(square);
-    const __typeof__((old < 0) | (old < 0)) odd = (old < 0) | (square < (NUMBER)0x1p-80) | (square > (NUMBER)0x1p80);
+    const __typeof__((old < 0) | (square < 0)) odd = (old < 0) | (square < (NUMBER)0x1p-80) | (square > (NUMBER)0x1p80);
     *moment = NAMED(blend)(terms, &terms->second, old, taken); /* `square` within an ulp, but it does not drift */
     if (SKF__LIKELY(!ANY(odd)))
         return root;

@@ -156,7 +156,7 @@ static bool backward_kernel(skf__call *call)
                                           skf__access(outputs[2])};
     if (!skf__finish_gradient(grad, &match, SKF__RUN(call->device, norm_backward, &args)))
         return false;
-    if (match.spent)
+    if (dx && match.spent)
         skf__swap_bytes(dx->storage->buffer, match.spent->storage->buffer);
     return dx == outputs[0] || skf__copy(outputs[0], dx);
 }

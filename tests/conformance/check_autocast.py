@@ -26,10 +26,10 @@ LEFT_OUT = ("at_kinks", "unary_special", "binary_special", "promotion", "with_a_
 def compare(case: Case, draw: Draw, label: str, name: str) -> None:
     sk.autocast(level=sk.AMP_O1, dtype=sk.BF16)
     ours = as_tuple(case.ours(*(x and draw.tensor(x) for x in case.inputs)))[0]
-    inputs = [x and to_torch(x) for x in case.inputs]
+    inputs = [None if x is None else to_torch(x) for x in case.inputs]
     widened = draw.dtype == "BF16" and label.startswith(NO_BF16_THERE)
     with torch.autocast("cpu", torch.bfloat16):
-        theirs = as_tuple(case.theirs(*(x.float() if widened else x for x in inputs)))[0]
+        theirs = as_tuple(case.theirs(*(x.float() if widened and x is not None else x for x in inputs)))[0]
     found = (TORCH_DTYPES[dtype_name(ours)], theirs.dtype)
     expected = (theirs.dtype, theirs.dtype)
     if name.startswith("global") and len(sk.shape(ours)) == 5:

@@ -217,7 +217,8 @@ TEST(a_resumed_run_gives_new_loaders_threads_and_children_what_an_unbroken_one_d
         drawn[turn][2] = on_thread(draw_into);
         drawn[turn][3] = in_child(draw_into);
     }
-    ck_assert_mem_eq(drawn[1], drawn[2], sizeof drawn[1]);
+    for (int i = 0; i < 4; i++)
+        ck_assert_double_eq(drawn[1][i], drawn[2][i]);
     skf_optimizer_free(optimizer);
     skf_module_free(net);
 }

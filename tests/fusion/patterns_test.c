@@ -77,16 +77,9 @@ static int64_t run(int which, const operands *o, bool fused, skf_tensor results[
     return skf_counter(SKF_KERNELS) - before;
 }
 
-static bool fusion_is_forced_off(void)
-{
-    const char *value = getenv("SKIFF_FUSION");
-    return value && value[0] == '0';
-}
-
 TEST_LOOP(fused_equals_plain_in_fewer_kernels, 4 * PATTERNS)
 {
-    if (fusion_is_forced_off())
-        SKIP("SKIFF_FUSION=0");
+    REQUIRE_FUSION();
     const bool wide = index / PATTERNS % 2;
     const operands o = make_operands(index < 2 * PATTERNS ? 40 : 6, wide ? SKF_F64 : SKF_F32);
     skf_tensor plain[5], fused[5];
@@ -117,8 +110,7 @@ TEST(nan_passes_through_a_fused_relu_and_pool)
 
 TEST_LOOP(a_product_takes_an_epilogue_only_if_it_cannot_run_twice, 2)
 {
-    if (fusion_is_forced_off())
-        SKIP("SKIFF_FUSION=0");
+    REQUIRE_FUSION();
     const skf_tensor x = skf_ones(SKF_DIMS(64, 8)), weight = skf_full(SKF_DIMS(32, 8), -1),
                      bias = skf_ones(SKF_DIMS(32));
     const int64_t before = skf_counter(SKF_KERNELS);
@@ -136,8 +128,7 @@ TEST_LOOP(a_product_takes_an_epilogue_only_if_it_cannot_run_twice, 2)
 
 TEST(a_pooled_activation_is_never_stored)
 {
-    if (fusion_is_forced_off())
-        SKIP("SKIFF_FUSION=0");
+    REQUIRE_FUSION();
     const operands o = make_operands(32, SKF_F32);
     const int64_t before = skf_counter(SKF_LIVE_BYTES), whole = skf_numel(o.a) * (int64_t)sizeof(float);
     pattern(1, &o);

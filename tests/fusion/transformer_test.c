@@ -1,13 +1,7 @@
 /* A transformer under autocast passes over its activations no more than it must. */
 #include "tests/test.h"
 
-#include <stdlib.h>
-
 enum { SAMPLES = 2, LENGTH = 24, WIDTH = 32, HEADS = 2 };
-
-#define REQUIRE_FUSION()                                            \
-    if (getenv("SKIFF_FUSION") && getenv("SKIFF_FUSION")[0] == '0') \
-    SKIP("SKIFF_FUSION=0")
 
 typedef struct {
     int64_t kernels, casts;

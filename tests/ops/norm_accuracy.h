@@ -93,14 +93,14 @@ static inline void check_extreme_magnitudes(norm_kind kind, const char *device)
 {
     static const struct {
         skf_dtype dtype;
-        double mean, spread, grad, eps;
         int orders;
+        double mean, spread, grad, eps;
     } rows[] = {
-        {SKF_F32, 0, 1e20, 1, 1e-5, 2},    {SKF_F32, 1e20, 1e20, 1e20, 1e-5, 1}, {SKF_F32, 0, 1e30, 1, 1e-5, 2},
-        {SKF_F32, 0, 1e-30, 1, 1e-70, 2},  {SKF_F32, 0, 1e-30, 1e-30, 1e-70, 2}, {SKF_F32, 0, 1e-30, 1, 1e-5, 1},
-        {SKF_F32, 1e7, 1, 1, 1e-5, 2},     {SKF_F32, 1e30, 1e24, 1, 1e-5, 2},    {SKF_F32, -2e38, 2e37, 1e10, 1e-5, 1},
-        {SKF_BF16, 0, 1e20, 1, 1e-5, 2},   {SKF_BF16, 0, 1e-30, 1, 1e-70, 2},    {SKF_BF16, 200, 1, 1, 1e-5, 2},
-        {SKF_F16, 1e4, 5e3, 1e3, 1e-5, 2}, {SKF_F16, 2000, 1, 1, 1e-5, 2},
+        {SKF_F32, 2, 0, 1e20, 1, 1e-5},    {SKF_F32, 1, 1e20, 1e20, 1e20, 1e-5}, {SKF_F32, 2, 0, 1e30, 1, 1e-5},
+        {SKF_F32, 2, 0, 1e-30, 1, 1e-70},  {SKF_F32, 2, 0, 1e-30, 1e-30, 1e-70}, {SKF_F32, 1, 0, 1e-30, 1, 1e-5},
+        {SKF_F32, 2, 1e7, 1, 1, 1e-5},     {SKF_F32, 2, 1e30, 1e24, 1, 1e-5},    {SKF_F32, 1, -2e38, 2e37, 1e10, 1e-5},
+        {SKF_BF16, 2, 0, 1e20, 1, 1e-5},   {SKF_BF16, 2, 0, 1e-30, 1, 1e-70},    {SKF_BF16, 2, 200, 1, 1, 1e-5},
+        {SKF_F16, 2, 1e4, 5e3, 1e3, 1e-5}, {SKF_F16, 2, 2000, 1, 1, 1e-5},
     };
     for (size_t i = 0; i < 2 * sizeof rows / sizeof *rows; i++) {
         SKF_SCOPED;

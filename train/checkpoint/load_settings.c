@@ -50,7 +50,7 @@ static bool choose_schedule_and_clip(const skf__loading *loading, const char *pa
         return false;
     if (!knows_initial_settings(loading))
         return true;
-    skf__schedule initial;
+    skf__schedule initial = {0};
     double clip[2], initial_clip[2];
     if (!read_schedule(loading, (skf__state_key){part, "initial_schedule", NULL}, &initial) ||
         !read_clip(loading, (skf__state_key){part, "clip", NULL}, clip) ||

@@ -1,8 +1,8 @@
 /* Includes the file that SKF__TEMPLATE names once for f32 and f64, and for i64 if SKF__TEMPLATE_INTEGERS is defined.
  *
- * In a template, T is the compute type and COMPUTE its dtype, WIDE and WIDE_DTYPE are those of long sums, Index is the
- * integer as wide as a floating-point T, and TYPED(name) is this copy's name for a function. PLUS and TIMES wrap for
- * integers. */
+ * In a template, T is the compute type, COMPUTE its dtype, and IS_F32 whether that is f32. WIDE and WIDE_DTYPE are
+ * those of long sums, Index is the integer as wide as a floating-point T, and TYPED(name) is this copy's name for a
+ * function. PLUS and TIMES wrap for integers. */
 #include "device/cpu/arch/simd.h"
 #include "device/cpu/arch/vector_math.h"
 
@@ -16,6 +16,7 @@
 #define T float
 #define Index int32_t
 #define COMPUTE SKF_F32
+#define IS_F32 true
 #define TYPED(name) name##_f32
 #define EXP skf__expf
 #define LOG logf
@@ -23,6 +24,7 @@
 #undef T
 #undef Index
 #undef COMPUTE
+#undef IS_F32
 #undef TYPED
 #undef EXP
 #undef LOG
@@ -30,6 +32,7 @@
 #define T double
 #define Index int64_t
 #define COMPUTE SKF_F64
+#define IS_F32 false
 #define TYPED(name) name##_f64
 #define EXP exp
 #define LOG log
@@ -37,6 +40,7 @@
 #undef T
 #undef Index
 #undef COMPUTE
+#undef IS_F32
 #undef TYPED
 #undef EXP
 #undef LOG
@@ -58,6 +62,7 @@
 #define TIMES(a, b) ((int64_t)((uint64_t)(a) * (uint64_t)(b)))
 #define T int64_t
 #define COMPUTE SKF_I64
+#define IS_F32 false
 #define TYPED(name) name##_i64
 #include SKF__TEMPLATE
 #define PICK(name, dtype) ((dtype) == SKF_F64 ? name##_f64 : skf__is_float(dtype) ? name##_f32 : name##_i64)

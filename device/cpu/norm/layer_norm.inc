@@ -33,7 +33,7 @@ static inline skf__normalizer TYPED(normalizer)(const T *x, int64_t width, bool 
     }
     const T centre = (T)mean;
     ROW_SUM(squares, (x[i] - centre) * (x[i] - centre))
-    if (COMPUTE == SKF_F32 && skf__outside_f32((float)squares, skf__smallest_squares(width, eps)))
+    if (IS_F32 && skf__outside_f32((float)squares, skf__smallest_squares(width, eps)))
         return TYPED(wide_normalizer)(x, width, rms, eps);
     const double variance = squares / (double)width - (mean - centre) * (mean - centre);
     return skf__normalizer_of(mean, variance < 0 ? 0 : variance, eps, COMPUTE);

@@ -27,7 +27,6 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int
 {
     enum { TILES = 64 };
     const int64_t channels = grid->channels;
-    const float smallest = skf__smallest_squares(TILES, eps);
     TYPED(run) scratch, origin = {{0}}, linear = {{0}}, square = {{0}}, centre;
     memset(sums, 0, 2 * (size_t)channels * sizeof *sums);
     x = skf__element(x, grid->dtype, sample * grid->rows * channels);
@@ -56,8 +55,8 @@ static void TYPED(moments)(const skf__grid *grid, const void *x, double eps, int
                 });
             }
             int out_of_range = 0;
-            for (int64_t i = 0; COMPUTE == SKF_F32 && i < count; i++)
-                out_of_range |= skf__outside_f32((float)square.values[i], smallest);
+            for (int64_t i = 0; IS_F32 && i < count; i++)
+                out_of_range |= skf__outside_f32((float)square.values[i], skf__smallest_squares(TILES, eps));
             if (out_of_range) {
                 const int64_t rows = tiles * tile.rows;
                 TYPED(add_wide_moments)
@@ -99,7 +98,7 @@ static inline __attribute__((always_inline)) void TYPED(combine)(T *restrict out
 static void TYPED(pack_bits)(uint8_t *bits, const T *values, int64_t count)
 {
     for (int64_t i = 0; i < count; i += 8) {
-        if (COMPUTE == SKF_F32) {
+        if (IS_F32) {
             bits[i / 8] = skf__eight_positive((const float *)values + i);
             continue;
         }

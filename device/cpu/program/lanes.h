@@ -9,14 +9,14 @@ enum { DOUBLES = SKF__LANES / 2 };
 
 /* Lane i of the result is lane `source`, an expression in i, of a and b side by side. */
 #ifdef __clang__
-#define PERMUTED(Indices, a, b, source)                                   \
-    __extension__({                                                       \
-        enum { COUNT = sizeof(a) / sizeof((a)[0]) };                      \
-        __typeof__((a) + 0) result = (a);                                 \
-        SKF__UNROLL                                                       \
-        for (uint32_t i = 0; i < COUNT; i++)                              \
-            result[i] = ((source) < COUNT ? (a) : (b))[(source) % COUNT]; \
-        result;                                                           \
+#define PERMUTED(Indices, a, b, source)                           \
+    __extension__({                                               \
+        enum { COUNT = sizeof(a) / sizeof((a)[0]) };              \
+        __typeof__((a) + 0) result = (a), both[2] = {a, b};       \
+        SKF__UNROLL                                               \
+        for (uint32_t i = 0; i < COUNT; i++)                      \
+            result[i] = both[(source) / COUNT][(source) % COUNT]; \
+        result;                                                   \
     })
 #else
 #define PERMUTED(Indices, a, b, source)                           \

@@ -20,9 +20,16 @@ typedef struct {
     int64_t pitch, stride;
 } window;
 
+/* Where a job starts. */
+typedef struct {
+    int64_t position[SKF_MAX_RANK];
+    char *starts[SKF__PROGRAM_OPERANDS];
+} origin;
+
 typedef struct {
     const skf__tile_schedule *schedule;
     char *room;
+    origin origins[2];   /* of this job and the next, by turns */
     int64_t *position;   /* of the tile */
     char *const *starts; /* of the job, in each operand */
     const char *ends[SKF__PROGRAM_OPERANDS];
@@ -138,12 +145,6 @@ static void prepare_rooms(worker *w)
     }
 }
 
-/* Where a job starts. */
-typedef struct {
-    int64_t position[SKF_MAX_RANK];
-    char *starts[SKF__PROGRAM_OPERANDS];
-} origin;
-
 static void find_origin(const skf__tile_schedule *s, int64_t job, origin *at)
 {
     const skf__program_args *args = s->args;
@@ -175,6 +176,7 @@ static void list_fetches(worker *w, const origin *next)
     int64_t bytes = 0;
     w->fetch_count = 0;
     for (int32_t i = w->schedule->args->operand_count - 1; i >= 0; i--) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): each operand has been described */
         if (w->spans[i] > 0 && next->starts[i] != w->starts[i]) {
             w->fetches[w->fetch_count].next = next->starts[i];
             w->fetches[w->fetch_count++].end = next->starts[i] + w->spans[i];
@@ -206,7 +208,7 @@ static void run_job(worker *w)
 
 static void run_jobs(worker *w, int64_t first, int64_t end)
 {
-    origin origins[2];
+    origin *origins = w->origins;
     find_origin(w->schedule, first, &origins[first & 1]);
     for (int64_t job = first; job < end; job++) {
         origin *next = &origins[~job & 1];

@@ -121,7 +121,7 @@ static void write_at_once(const writer *w, const skf__step *store, int16_t maker
     skf__instruction *code = w->schedule->code;
     const int32_t overwritten = w->schedule->args->operands[store->code].overwrites;
     const bool computes = code[maker].opcode == SKF__DO_FORMULA || code[maker].opcode == SKF__DO_ARITHMETIC;
-    const int16_t load = overwritten < 0 ? -1 : w->tile[overwritten];
+    const int32_t load = overwritten < 0 ? -1 : w->tile[overwritten];
     if (computes && code[maker].writes < 0 && (load < 0 || code[load].last_read <= maker))
         code[maker].writes = store->code;
 }
@@ -145,7 +145,7 @@ static void write_step(writer *w, int32_t index)
     for (int32_t i = 0; i < skf__step_inputs(step); i++) {
         if (!per_row && single < 0 && is_arithmetic(step) && is_one_number(s, &steps[step->in[i]]))
             single = (int8_t)i;
-        in[i] = per_row || single == i ? w->own[step->in[i]] : as_tile(w, step->in[i]);
+        in[i] = (int16_t)(per_row || single == i ? w->own[step->in[i]] : as_tile(w, step->in[i]));
     }
     w->own[index] = append(w, is_arithmetic(step) ? SKF__DO_ARITHMETIC : opcodes[step->kind], index, per_row, in);
     s->code[w->own[index]].single = single;
@@ -257,7 +257,8 @@ void skf__schedule_tiles(const skf__program_args *args, skf__tile_schedule *s)
     choose_tiles(s);
     writer w = {.schedule = s};
     for (int32_t i = 0; i < args->step_count; i++)
-        w.own[i] = args->steps[i].kind == SKF__STEP_CONSTANT ? append(&w, SKF__DO_CONSTANT, i, true, FROM(-1)) : -1;
+        w.own[i] =
+            (int16_t)(args->steps[i].kind == SKF__STEP_CONSTANT ? append(&w, SKF__DO_CONSTANT, i, true, FROM(-1)) : -1);
     for (; w.sweep < args->sweep_count; w.sweep++)
         write_sweep(&w);
     give_rooms(s);

@@ -47,7 +47,7 @@ static void TYPED(spread)(T *out, const T *values, int64_t rows, int64_t count)
 SKF__INLINE void TYPED(copy_rows)(T *out, int64_t out_pitch, const T *values, int64_t pitch, int64_t rows,
                                   int64_t count)
 {
-    const int64_t floats = count * (int64_t)(sizeof(T) / sizeof(float));
+    const int64_t floats = IS_F32 ? count : 2 * count;
     for (int64_t row = 0; row < rows; row++, out += out_pitch, values += pitch)
         for (int64_t i = 0; i < floats; i += SKF__LANES)
             skf__put_first((float *)out + i, skf__get_first((const float *)values + i, floats - i), floats - i);
@@ -59,20 +59,20 @@ SKF__INLINE double TYPED(sum)(const T *values, int64_t count, bool squares)
     const float *floats = (const float *)values;
     doubles sums[4] = {{0}};
     int64_t i = 0;
-    for (; COMPUTE == SKF_F32 && i + 4 * DOUBLES <= count; i += 4 * DOUBLES) {
+    for (; IS_F32 && i + 4 * DOUBLES <= count; i += 4 * DOUBLES) {
         SKF__UNROLL
         for (int32_t k = 0; k < 4; k++) {
             const doubles terms = get_doubles(floats + i + k * DOUBLES, DOUBLES);
             sums[k] += squares ? terms * terms : terms;
         }
     }
-    for (; COMPUTE == SKF_F32 && i < count; i += DOUBLES) {
+    for (; IS_F32 && i < count; i += DOUBLES) {
         const doubles terms = get_doubles(floats + i, count - i);
         sums[0] += squares ? terms * terms : terms;
     }
     double sum = sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 #pragma omp simd reduction(+ : sum)
-    for (int64_t k = COMPUTE == SKF_F32 ? count : 0; k < count; k++)
+    for (int64_t k = IS_F32 ? count : 0; k < count; k++)
         sum += squares ? (double)values[k] * values[k] : values[k];
     return sum;
 }
@@ -97,7 +97,7 @@ SKF__INLINE T TYPED(extreme)(const T *values, int64_t count, bool largest)
     }
     if (skf__any_set((skf__wide_words)unordered))
         return (T)NAN;
-    if (COMPUTE == SKF_F32)
+    if (IS_F32)
         return largest ? largest_lane((skf__floats)lanes) : -largest_lane(-(skf__floats)lanes);
     for (int64_t i = 0; i < WIDTH; i++)
         best = (largest ? lanes[i] > best : lanes[i] < best) ? lanes[i] : best;
@@ -108,7 +108,7 @@ SKF__INLINE T TYPED(extreme)(const T *values, int64_t count, bool largest)
 static void TYPED(reduce_rows)(double *totals, int64_t pitch, const T *values, int64_t rows, int64_t count,
                                skf__reducer reducer)
 {
-    for (; COMPUTE == SKF_F32 && reducer == SKF__REDUCE_SUM && rows >= DOUBLES;
+    for (; IS_F32 && reducer == SKF__REDUCE_SUM && rows >= DOUBLES;
          rows -= DOUBLES, values += DOUBLES * count, totals += DOUBLES * pitch)
         sum_rows_together(totals, pitch, (const float *)values, count);
     for (int64_t row = 0; row < rows; row++, values += count, totals += pitch) {
@@ -144,7 +144,7 @@ static void TYPED(load_tile)(const skf__program_operand *operand, const tile *t,
     const char *data = from->data;
     if (operand->dtype == COMPUTE && from->stride == 1) {
         TYPED(copy_rows)(out, t->columns, (const T *)data, from->pitch, t->rows, t->columns);
-    } else if (operand->dtype == SKF_F32 && COMPUTE == SKF_F32 && from->pitch == 1) {
+    } else if (operand->dtype == SKF_F32 && IS_F32 && from->pitch == 1) {
         SKF__SIMD(transpose)((float *)out, t->columns, (const float *)data, from->stride, t->columns, t->rows);
     } else if (from->pitch == t->columns * from->stride) {
         SKF__SIMD(load)(out, COMPUTE, data, operand->dtype, from->stride, t->rows * t->columns);
@@ -165,7 +165,7 @@ static void TYPED(store_tile)(const skf__program_operand *operand, const tile *t
         const bool flat = to->pitch == t->columns;
         TYPED(copy_rows)
         ((T *)data, to->pitch, values, t->columns, flat ? 1 : t->rows, t->columns * (flat ? t->rows : 1));
-    } else if (operand->dtype == SKF_F32 && COMPUTE == SKF_F32 && to->pitch == 1) {
+    } else if (operand->dtype == SKF_F32 && IS_F32 && to->pitch == 1) {
         SKF__SIMD(transpose)((float *)data, to->stride, (const float *)values, t->columns, t->rows, t->columns);
     } else {
         for (int64_t row = 0; row < t->rows; row++)

@@ -84,7 +84,7 @@ SKF__SHARED void TYPED(reduce_batch)(skf__reducer reducer, const skf__reduce_arg
             total = COMBINE(reducer, total, part);
         }
         totals[row] = total;
-        if (COMPUTE == SKF_F32 && SKF__UNLIKELY(!skf__stayed_in_range(reducer, (double)total)))
+        if (IS_F32 && SKF__UNLIKELY(!skf__stayed_in_range(reducer, (double)total)))
             redo_row(args, offset, length, &totals[row]);
     }
 }
@@ -150,7 +150,7 @@ SKF__SHARED void TYPED(reduce_tile)(skf__reducer reducer, const skf__reduce_args
             totals[j] = COMBINE(reducer, totals[j], totals[copy * width + j]);
     }
     int64_t strays = 0;
-    for (int64_t j = 0; COMPUTE == SKF_F32 && j < width; j++)
+    for (int64_t j = 0; IS_F32 && j < width; j++)
         strays += !skf__stayed_in_range(reducer, (double)totals[j]);
     if (SKF__UNLIKELY(strays > 0))
         redo_tile(args, offset, length, width, totals);
