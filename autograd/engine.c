@@ -129,9 +129,9 @@ static bool deliver(const engine *e, skf__tensor **sum, skf__tensor *grad, const
     const skf__op *op = target->node->op;
     const bool alike = (*sum)->dtype == term->dtype;
     /* The dispatcher can fuse the sum with its terms, or with the rule that reads it. */
-    const bool fuses =
-        skf__is_fusible(*sum) || skf__is_fusible(term) ||
-        (op && op->fusion == SKF__FUSE_FORMULA && term->numel >= SKF__FUSION_ELEMENTS && skf__mode(SKF__MODE_FUSION));
+    const bool fuses = skf__is_fusible(*sum) || skf__is_fusible(term) ||
+                       (op && op->fusion == SKF__FUSE_FORMULA && skf__is_worth_a_program(term->device, term->numel) &&
+                        skf__mode(SKF__MODE_FUSION));
     if (!e->request->create_graph && !fuses) {
         if (!is_private(*sum) && is_private(term) && alike) {
             term = *sum;

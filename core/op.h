@@ -23,6 +23,16 @@ typedef enum {
 /* Smaller tensors stay in the first-level cache, where a pass costs less than a recipe. */
 enum { SKF__FUSION_ELEMENTS = 1024 };
 
+/* Building a program takes about ten microseconds, which the host wins back only on larger tensors. A GPU saves
+ * launches at any size. The tests lower this, to reach programs with little work. */
+enum { SKF__HOST_PROGRAM_ELEMENTS = 16384 };
+extern int32_t skf__host_program_elements;
+
+static inline bool skf__is_worth_a_program(const skf__device *device, int64_t elements)
+{
+    return elements >= (device->is_host ? skf__host_program_elements : SKF__FUSION_ELEMENTS);
+}
+
 /* The part that an op can play in fusion. */
 typedef enum {
     SKF__FUSE_NONE,

@@ -2,11 +2,14 @@
 #include "device/device.h"
 
 #include "core/free_list.h"
+#include "core/op.h"
 #include "core/sync.h"
 #include "core/tensor.h"
 #include "device/allocator.h"
 #include "device/cpu/runtime/cpu.h"
 #include "device/registry.h"
+
+int32_t skf__host_program_elements = SKF__HOST_PROGRAM_ELEMENTS;
 
 static skf__device cpu = {.is_host = true, .name = "cpu"};
 

@@ -69,6 +69,15 @@ skf__tensor *skf__row_major_copy(const skf__call *call, const skf__tensor *t)
     return rules ? rules->row_major_copy(call, t) : skf__convert(t, t->dtype, t->device, skf__row_major());
 }
 
+/* What already waits is carried on at any size. A norm's kernel and an int8 chain need no program. */
+static bool is_too_small_to_start(const skf__call *call)
+{
+    const skf__fusion_class fusion = call->op->fusion;
+    const skf_dims *shape = fusion == SKF__FUSE_REDUCTION ? &call->inputs[0]->shape : &call->specs[0].shape;
+    return (fusion == SKF__FUSE_PRODUCT || fusion >= SKF__FUSE_FORMULA) &&
+           !skf__is_worth_a_program(call->device, skf__elements_of(shape)) && !any_input(call, skf__is_deferred);
+}
+
 static bool should_defer(const skf__call *call)
 {
     const skf__fusion_class fusion = call->op->fusion;
@@ -78,6 +87,8 @@ static bool should_defer(const skf__call *call)
     if (fusion != SKF__FUSE_REDUCTION && skf__is_small(&spec->shape))
         return fusion == SKF__FUSE_FORMULA && any_input(call, is_from_reduction) && !is_elsewhere(call) &&
                skf__product(&spec->shape, 0, spec->shape.rank) > 0;
+    if (is_too_small_to_start(call))
+        return false;
     /* With an input that it cannot hold, a part of a program runs at once, but still takes its deferred inputs along.
      */
     const bool holds = can_hold(call->inputs, call->input_count), gains = holds || any_input(call, skf__is_deferred);
@@ -252,8 +263,8 @@ bool skf__defer_cat(skf__call *call, int32_t axis, skf__tensor *const *parts, co
 /* Optimizers and collectives read gradients without the dispatcher. */
 static bool can_wait_for_write(const skf__tensor *target)
 {
-    return target->numel >= SKF__FUSION_ELEMENTS && skf__is_float(target->dtype) && skf__is_whole(target) &&
-           skf__can_donate(target->storage->buffer) && !target->storage->is_gradient;
+    return skf__is_worth_a_program(target->device, target->numel) && skf__is_float(target->dtype) &&
+           skf__is_whole(target) && skf__can_donate(target->storage->buffer) && !target->storage->is_gradient;
 }
 
 bool skf__can_defer_write(const skf__call *call)

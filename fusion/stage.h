@@ -11,12 +11,18 @@ static inline bool skf__is_fusing(uint32_t flags)
     return (flags & (SKF__MODE_FUSION | SKF__MODE_CHECK_FINITE | SKF__MODE_TRACE)) == SKF__MODE_FUSION;
 }
 
-static inline bool skf__is_small(const skf_dims *shape)
+/* May wrap, since a shape is checked for size only when its tensor is made. */
+static inline int64_t skf__elements_of(const skf_dims *shape)
 {
-    uint64_t elements = 1; /* may wrap, since a shape is checked for size only when its tensor is made */
+    uint64_t elements = 1;
     for (int32_t i = 0; i < shape->rank; i++)
         elements *= (uint64_t)shape->dim[i];
-    return elements < SKF__FUSION_ELEMENTS;
+    return (int64_t)elements;
+}
+
+static inline bool skf__is_small(const skf_dims *shape)
+{
+    return (uint64_t)skf__elements_of(shape) < SKF__FUSION_ELEMENTS;
 }
 
 /* The part of the decision that every op pays for. A small op may follow a reduction, which is then due. */

@@ -1,6 +1,7 @@
 /* The main program of each test folder: runs the registered tests under Check, and counts them.
  * `--list` prints each test's suite, name and number of loops instead, and `--index N` runs only that turn of a loop.
  */
+#include "core/op.h"
 #include "tests/test.h"
 
 #include <ftw.h>
@@ -177,6 +178,7 @@ int main(int argc, char **argv)
         perror("tests");
         return EXIT_FAILURE;
     }
+    skf__host_program_elements = SKF__FUSION_ELEMENTS;
     SRunner *runner = make_runner(index);
     srunner_run_all(runner, CK_SILENT);
     const int run = srunner_ntests_run(runner), failed = srunner_ntests_failed(runner);

@@ -1,4 +1,5 @@
 /* Formulas that users write take few kernels, and the work stays linear in what they ask for. */
+#include "core/op.h"
 #include "tests/numbers.h"
 
 #define LAST .axes = SKF_DIMS(-1), .keepdim = true
@@ -319,4 +320,16 @@ TEST_LOOP(a_norm_writes_only_over_a_gradient_that_nothing_else_holds, 32)
         ASSERT_CLOSE(held, made[2], 0);
     }
     ASSERT_CLOSE(results[1], results[0], 1e-5);
+}
+
+/* The runner lowers the size from which programs start. This puts the library's own back. */
+TEST_LOOP(the_host_starts_a_program_only_where_it_pays, 2)
+{
+    skf__host_program_elements = SKF__HOST_PROGRAM_ELEMENTS;
+    skf_set_fusion(true);
+    const skf_tensor x = skf_full(SKF_DIMS(SKF__HOST_PROGRAM_ELEMENTS - 1 + index), 3);
+    int64_t mark = skf_counter(SKF_KERNELS);
+    const skf_tensor y = computed(skf_neg(skf_add(skf_mul(x, x), x)));
+    ck_assert_int_eq(kernels_since(&mark), index ? 1 : 3);
+    ASSERT_CLOSE(y, skf_full(skf_shape(x), -12), 0);
 }
