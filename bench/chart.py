@@ -22,7 +22,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 def draw(reports: list[dict[str, Any]]) -> str:
     """The axis is logarithmic and bars start at 1x, so a slow-down points left."""
     bars: dict[str, list[tuple[float, str]]] = {}
-    shapes = [text(12, 22, "Training step: skiff's speed-up over PyTorch's fastest mode", weight="bold")]
+    shapes = [text(12, 22, "skiff's speed-up over PyTorch's fastest mode", weight="bold")]
     for index, report in enumerate(reports):
         colour = COLOURS[index % len(COLOURS)]
         shapes += [box(12, 34 + 18 * index, 10, 10, colour)]
