@@ -1,4 +1,5 @@
 /* Compiles, with the real NVRTC, the programs that fusion makes on the CPU. Their source and PTX go to a folder. */
+#include "core/op.h"
 #include "device/cuda/program/compiler.h"
 #include "device/cuda/program/source.h"
 #include "device/device.h"
@@ -97,6 +98,7 @@ int main(int argc, char **argv)
         return 1;
     }
     folder = argv[1];
+    skf__host_program_elements = SKF__FUSION_ELEMENTS; /* as on a GPU */
     host = skf__cpu()->backend;
     static skf__backend watched;
     watched = *host;
