@@ -42,7 +42,7 @@ static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dty
     FOR_EACH_RUN(r, row)
     {
         const T *x = TYPED(fetch)(exps, data, dtype, r);
-        T top = peak, sum = 0;
+        T top = peak;
 #pragma omp simd reduction(max : top)
         for (int64_t i = 0; i < r.count; i++)
             top = x[i] > top ? x[i] : top;
@@ -50,13 +50,17 @@ static void TYPED(measure_row)(const strip *row, const void *data, skf_dtype dty
             total *= exp((double)peak - top);
         peak = top;
         const T shift = peak == -INFINITY ? 0 : peak;
+        for (int64_t first = 0; first < r.count; first += NARROW_TERMS) {
+            const int64_t end = skf__min(first + NARROW_TERMS, r.count);
+            T sum = 0;
 #pragma omp simd reduction(+ : sum)
-        for (int64_t i = 0; i < r.count; i++) {
-            const T value = EXP(SKF__FROM_PEAK(x[i], shift));
-            exps[i] = value;
-            sum += value;
+            for (int64_t i = first; i < end; i++) {
+                const T value = EXP(SKF__FROM_PEAK(x[i], shift));
+                exps[i] = value;
+                sum += value;
+            }
+            total += sum;
         }
-        total += sum;
     }
     *peak_out = peak;
     *total_out = (T)SKF__SETTLED_TOTAL(total, peak);
@@ -136,20 +140,23 @@ static void TYPED(softmax_lines)(const void *context, int64_t begin, int64_t end
 /* Adds a run's terms to the sums of their lines. */
 SKF__SHARED void TYPED(add_terms)(const strip *lines, const T *terms, int64_t count, double *sums)
 {
-    if (lines->is_row) {
+    if (!lines->is_row) {
+        for (int64_t j = 0; j < count; j++)
+            sums[j] += terms[j];
+        return;
+    }
+    for (int64_t first = 0; first < count; first += NARROW_TERMS) {
+        const int64_t end = skf__min(first + NARROW_TERMS, count);
         T sum = 0;
 #pragma omp simd reduction(+ : sum)
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = first; i < end; i++)
             sum += terms[i];
         if (SKF__UNLIKELY(isinf(sum))) { /* it may fit in f64 */
-            for (int64_t i = 0; i < count; i++)
+            for (int64_t i = first; i < end; i++)
                 sums[0] += terms[i];
         } else {
             sums[0] += sum;
         }
-    } else {
-        for (int64_t j = 0; j < count; j++)
-            sums[j] += terms[j];
     }
 }
 

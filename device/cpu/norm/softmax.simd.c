@@ -9,6 +9,8 @@ enum {
     WIDEST_STRIP = 256,
     EXP_COST = 4, /* in elements touched */
 };
+/* A row's sum moves to f64 after this many terms, so it stays accurate where the compiler adds them in one lane. */
+enum { NARROW_TERMS = 256 };
 
 /* `width` lines that are worked on together. Element c of the j-th lies at offset + c * step + j * spacing. */
 typedef struct {
